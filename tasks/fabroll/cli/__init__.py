@@ -1,0 +1,1 @@
+"""The Invoke tasks: flags in, exit status out."""

@@ -1,0 +1,1 @@
+"""Pacemaker and Corosync."""

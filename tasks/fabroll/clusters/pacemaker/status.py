@@ -1,0 +1,114 @@
+"""One picture of a Pacemaker cluster, whichever tool and version drew it."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+NodeState = Literal["online", "offline", "standby", "maintenance", "pending", "shutdown", "unclean"]
+
+
+@dataclass(frozen=True)
+class Node:
+    name: str
+    online: bool
+    kind: Literal["member", "remote", "guest"] = "member"
+    id: str | None = None
+    standby: bool = False
+    standby_on_fail: bool = False
+    maintenance: bool = False
+    pending: bool = False
+    shutdown: bool = False
+    unclean: bool = False
+    health: str | None = None  # "green", "yellow" or "red"
+
+    @property
+    def state(self) -> NodeState:
+        """The worst thing that is true of it."""
+        ranked: list[tuple[bool, NodeState]] = [
+            (self.unclean, "unclean"),
+            (self.pending, "pending"),
+            (not self.online, "offline"),
+            (self.shutdown, "shutdown"),
+            (self.standby or self.standby_on_fail, "standby"),
+            (self.maintenance, "maintenance"),
+        ]
+        return next((state for holds, state in ranked if holds), "online")
+
+
+@dataclass(frozen=True)
+class Parent:
+    id: str
+    kind: Literal["group", "clone", "bundle"]
+    promotable: bool = False
+
+
+@dataclass(frozen=True)
+class Resource:
+    """A primitive, or one instance of a cloned one."""
+
+    id: str
+    role: str  # Started, Stopped, Promoted, Unpromoted, or under way: Starting, Stopping and so on.
+    nodes: tuple[str, ...] = ()  # Where it is active; nowhere when stopped.
+    agent: str | None = None  # As ocf:heartbeat:IPaddr2 or systemd:nginx.
+    parents: tuple[Parent, ...] = ()  # Outermost first.
+    pending: str | None = None  # The action under way.
+    managed: bool = True
+    failed: bool = False
+    failure_ignored: bool = False
+    blocked: bool = False
+    orphaned: bool = False
+    disabled: bool = False  # Its target role is Stopped.
+
+    @property
+    def name(self) -> str:
+        """Its id in the configuration, without the number of a clone instance."""
+        return self.id.partition(":")[0]
+
+    @property
+    def cloned(self) -> bool:
+        return any(parent.kind != "group" for parent in self.parents)
+
+    @property
+    def promotable(self) -> bool:
+        return any(parent.promotable for parent in self.parents)
+
+    @property
+    def is_fence_device(self) -> bool:
+        return (self.agent or "").startswith("stonith:")
+
+    def belongs_to(self, name: str) -> bool:
+        """Whether `name` is this primitive, or a group, clone or bundle around it."""
+        return name == self.name or any(name == parent.id.partition(":")[0] for parent in self.parents)
+
+
+@dataclass(frozen=True)
+class Failure:
+    """A failed action that Pacemaker still remembers."""
+
+    resource: str
+    action: str
+    node: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class Status:
+    """None stands for what the source does not say."""
+
+    nodes: tuple[Node, ...]
+    resources: tuple[Resource, ...] = ()
+    dc: str | None = None
+    dc_printed: bool = True  # crm_simulate's summaries say nothing of a DC.
+    quorum: bool | None = None
+    maintenance_mode: bool = False
+    fencing: bool | None = None
+    failures: tuple[Failure, ...] = ()
+    not_understood: tuple[str, ...] = ()  # Lines of a node or resource section.
+
+    def node(self, name: str) -> Node | None:
+        return next((node for node in self.nodes if node.name == name), None)
+
+    def active_on(self, node: str) -> list[Resource]:
+        return [resource for resource in self.resources if node in resource.nodes]
+
+    def instances_of(self, name: str) -> list[Resource]:
+        return [resource for resource in self.resources if resource.belongs_to(name)]

@@ -1,0 +1,1 @@
+"""Reaching hosts and asking them things. Nothing outside this package knows Paramiko."""

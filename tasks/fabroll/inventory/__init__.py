@@ -1,0 +1,1 @@
+"""From flags, inventory files and configuration to hosts and typed settings."""

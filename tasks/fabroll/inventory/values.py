@@ -1,0 +1,128 @@
+"""Parsers from what people type, or YAML and Python give, to typed values. Each raises ValueError."""
+
+import re
+from collections.abc import Callable
+from datetime import datetime, timedelta
+from os import PathLike, fspath
+from urllib.parse import urlsplit
+
+# A shell command, or from Python a function of the host's name.
+Hook = str | Callable[[str], object]
+
+_DURATION = re.compile(r"(?:(\d+(?:\.\d+)?)h)?(?:(\d+(?:\.\d+)?)m)?(?:(\d+(?:\.\d+)?)s?)?")
+_LONGEST = timedelta(days=7).total_seconds()
+_TRUTH = dict.fromkeys(("yes", "y", "true", "on", "1"), True) | dict.fromkeys(
+    ("no", "n", "false", "off", "0"), False
+)
+
+
+def text(value: object) -> str:
+    if isinstance(value, PathLike):
+        value = fspath(value)
+    if isinstance(value, bool) or not isinstance(value, str | int | float):
+        raise ValueError("it must be text")
+    if not str(value).strip() or "\0" in str(value):
+        raise ValueError("it must be text, and not empty")
+    return str(value).strip()
+
+
+def boolean(value: object) -> bool:
+    try:
+        return _TRUTH[str(value).strip().lower()]
+    except KeyError:
+        raise ValueError("it must be yes or no") from None
+
+
+def count(value: object) -> int:
+    if not re.fullmatch(r"[0-9]{1,9}", str(value).strip()) or int(str(value)) < 1:
+        raise ValueError("it must be a whole number, 1 or more")
+    return int(str(value))
+
+
+def port(value: object) -> int:
+    if not re.fullmatch(r"[0-9]{1,5}", str(value).strip()) or not 0 < int(str(value)) < 65536:
+        raise ValueError("it must be a port, from 1 to 65535")
+    return int(str(value))
+
+
+def duration(value: object) -> float:
+    """Seconds, from `90`, `90s`, `10m` or `1h30m`."""
+    written = str(value.total_seconds() if isinstance(value, timedelta) else value).replace(" ", "").lower()
+    match = _DURATION.fullmatch(written)
+    if not written or not match:
+        raise ValueError("it must be a duration such as 90s, 10m or 1h30m")
+    seconds = sum(float(part or 0) * unit for part, unit in zip(match.groups(), (3600, 60, 1), strict=True))
+    if seconds > _LONGEST:
+        raise ValueError("it must be at most 7 days")
+    return seconds
+
+
+def time_limit(value: object) -> float:
+    if (seconds := duration(value)) <= 0:
+        raise ValueError("it must be longer than 0s")
+    return seconds
+
+
+def moment(value: object) -> datetime:
+    """The next time that the local clock shows `HH:MM`, or the end of a duration from now."""
+    now = datetime.now()
+    if isinstance(value, datetime):
+        return value
+    try:
+        if ":" not in str(value):
+            return now + timedelta(seconds=duration(value))
+        today = datetime.combine(now, datetime.strptime(str(value).strip(), "%H:%M").time())
+    except ValueError:
+        raise ValueError("it must be a time such as 04:00, or a duration such as 45m") from None
+    # Within the very minute named, the window has just closed; it does not reopen for a day.
+    return today if today + timedelta(minutes=1) > now else today + timedelta(days=1)
+
+
+def names(value: object) -> tuple[str, ...]:
+    """From `a,b`, or a list of such, in order and once each."""
+    items = value if isinstance(value, list | tuple) else [value]
+    parts = (part.strip() for item in items if item != "" for part in text(item).split(","))
+    return tuple(dict.fromkeys(filter(None, parts)))
+
+
+def some_names(value: object) -> tuple[str, ...]:
+    if not (found := names(value)):
+        raise ValueError("it must not be empty")
+    return found
+
+
+def units(value: object) -> tuple[str, ...]:
+    for unit in some_names(value):
+        if not re.fullmatch(r"[\w:.@\\][\w:.@\\-]*", unit, re.ASCII):
+            raise ValueError(f"{unit!r} is not the name of one systemd unit")
+    return some_names(value)
+
+
+def share(value: object) -> str:
+    """A number of hosts, or a percentage of them."""
+    written = str(value).strip()
+    if not re.fullmatch(r"[1-9][0-9]{0,8}|([1-9][0-9]?|100)%", written):
+        raise ValueError("it must be a number of hosts, such as 3, or a percentage, such as 25%")
+    return written
+
+
+def url(value: object) -> str:
+    parts = urlsplit(text(value))
+    if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
+        raise ValueError("it must be an http:// or https:// URL")
+    if parts.username is not None:
+        raise ValueError("a password in a URL would show in the host's process list; use --health-command")
+    return text(value)
+
+
+def hook(value: object) -> Hook:
+    return value if callable(value) else text(value)
+
+
+def one_of(*choices: str) -> Callable[[object], str]:
+    def parse(value: object) -> str:
+        if str(value).strip() not in choices:
+            raise ValueError(f"it must be {' or '.join(choices)}")
+        return str(value).strip()
+
+    return parse

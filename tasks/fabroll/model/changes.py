@@ -1,0 +1,27 @@
+"""A change to the cluster, as a record that can be journalled and undone by another process."""
+
+from dataclasses import dataclass
+
+from fabroll.model.commands import Command
+
+
+@dataclass(frozen=True)
+class Change:
+    """Both commands must be safe to repeat, and `undo` safe to run when `command` never did.
+
+    A run can die between writing the record and acting on it, and `--resume` cannot tell which.
+    """
+
+    summary: str  # What now holds, as in "m1 is in standby".
+    via: tuple[str, ...]  # Hosts that can run the commands; the first reachable one does.
+    command: Command
+    undo: Command | None = None  # None where nothing stays behind, as with a restart.
+
+
+@dataclass(frozen=True)
+class Outstanding:
+    """A change that is not yet undone, with the host and the cluster that it was made for."""
+
+    host: str
+    cluster: str
+    change: Change

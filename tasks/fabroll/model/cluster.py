@@ -1,0 +1,163 @@
+"""The protocol between the roll and each kind of cluster."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from fabroll.model.changes import Change
+from fabroll.model.commands import Output
+from fabroll.model.findings import Finding
+
+# One look at something awaited: None once it holds, otherwise what was seen instead.
+Look = Callable[[], str | None]
+
+# Clusters drain in this order and are restored in the reverse.
+BALANCER, SERVICE, MEMBERSHIP = 0, 1, 2
+
+
+@dataclass(frozen=True)
+class Standing:
+    """How the members stand just now. It decides the order."""
+
+    unhealthy: Mapping[str, str] = field(default_factory=dict)  # Host to reason. These go first.
+    leaders: Mapping[str, int] = field(default_factory=dict)  # Host to weight. The heaviest goes last.
+
+
+@dataclass(frozen=True)
+class Forecast:
+    """What a cluster expects of a whole roll."""
+
+    findings: Sequence[Finding] = ()
+    moves: Mapping[str, Sequence[str]] = field(default_factory=dict)  # What moves in each host's turn.
+
+
+class Turn(Protocol):
+    """One cluster's means of acting while one host is in hand."""
+
+    @property
+    def host(self) -> str: ...
+
+    @property
+    def pending(self) -> Sequence[str]:
+        """The other hosts that are still to be restarted, this batch included, soonest first."""
+
+    @property
+    def leaving(self) -> Sequence[str]:
+        """The hosts that go down now: this one and the rest of its batch."""
+
+    @property
+    def done(self) -> Sequence[str]:
+        """The hosts that this run has finished with."""
+
+    def apply(self, change: Change, *, check: bool = True) -> Output:
+        """Journal the change, then make it. With `check`, a command that fails is an error."""
+
+    def undo(self, change: Change) -> None: ...
+
+    def made(self) -> Sequence[Change]:
+        """This cluster's changes for this host that are not undone, oldest first, resumed ones too."""
+
+    def wait(self, what: str, look: Look, *, at_least: float = 0, limit: float | None = None) -> None:
+        """Poll until `look` is satisfied: up to `limit`, or else the longer of --timeout and `at_least`."""
+
+    def note(self, text: str) -> None:
+        """Tell the operator, and keep it in the journal."""
+
+
+class Service(Protocol):
+    """Something on one host that can be restarted, and the proof that it was."""
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def ready_before_next(self) -> bool:
+        """Whether the host must be ready again before its next service is restarted."""
+
+    def instance(self) -> str:
+        """Identify what runs now. The roll journals this before the restart."""
+
+    def restart(self, turn: Turn) -> None: ...
+
+    def has_begun(self, before: str) -> bool:
+        """Whether a restart of the instance `before` is under way or over. Asked on resuming."""
+
+    def prove(self, turn: Turn, before: str) -> None:
+        """Wait until a new instance has replaced `before`."""
+
+
+class LockStore(Protocol):
+    """One place that holds the lock. Its content is a line of text that starts with the run's id."""
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def guards(self) -> Sequence[str]:
+        """The hosts that need no other lock."""
+
+    def read(self) -> str | None: ...
+
+    def create(self, content: str) -> str:
+        """Store `content` unless the lock exists, atomically. Return what it holds afterwards."""
+
+    def replace(self, run_id: str, content: str) -> bool:
+        """Store `content` if that run holds the lock, and say whether it does."""
+
+    def remove(self, run_id: str) -> None:
+        """Remove the lock if that run holds it."""
+
+
+class Cluster:
+    """A set of hosts that depend on each other. Override what applies; the rest does nothing.
+
+    Methods that are given no `Turn` only read. A `HostError` from them counts as "unsafe".
+    Methods that are given one may be called again after a crash, and must then do no harm.
+    """
+
+    name: str  # Unique in a run, and the same when the run is resumed.
+    members: Sequence[str]
+    layer = SERVICE
+    judges_readiness = False  # Whether `await_ready` is proof enough that a rebooted host is back.
+    address: str | None = None  # A URL at which clients reach the service; tcp:// if not HTTP.
+
+    def forecast(self, order: Sequence[str]) -> Forecast:
+        """Check, before anything changes, that the members can be rolled in this order."""
+        return Forecast()
+
+    def standing(self) -> Standing:
+        return Standing()
+
+    def may_leave(self, hosts: Sequence[str]) -> Sequence[Finding]:
+        """Judge the cluster as it is now, without these members. Their own health does not count."""
+        return ()
+
+    def hand_over(self, turn: Turn) -> None:
+        """Move leadership off the host, to one that is done where possible."""
+
+    def drain(self, turn: Turn) -> None:
+        """Take the host out of service, and wait until it is idle."""
+
+    def hold(self, turn: Turn) -> None:
+        """See that the drain still stands. Called before the restart and while the host is out."""
+
+    def services(self, host: str) -> Sequence[Service]:
+        """What services mode restarts on the host now, in order."""
+        return ()
+
+    def await_ready(self, turn: Turn) -> None:
+        """Wait until the restarted host is fit to serve."""
+
+    def restore(self, turn: Turn) -> None:
+        """Put the host back in service."""
+        for change in reversed(turn.made()):
+            turn.undo(change)
+
+    def settle(self, turn: Turn) -> None:
+        """Wait until the cluster is at rest with the host back in it."""
+
+    def locks(self) -> Sequence[LockStore]:
+        """Where the cluster itself can keep the lock."""
+        return ()

@@ -1,0 +1,47 @@
+"""Commands are argument lists, so that a name or a value is never parsed as shell."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+Command = tuple[str, ...]
+
+
+def script(name: str, text: str, *arguments: str) -> Command:
+    """A POSIX shell script. `text` is code; data goes in `arguments`, which it sees as $1, $2..."""
+    return ("sh", "-c", text, f"fabroll-{name}", *arguments)
+
+
+def command_name(command: Command) -> str:
+    """What to call a command in a message: the program, or the name given to a script."""
+    is_script = command[:2] == ("sh", "-c") and len(command) > 3
+    return command[3].removeprefix("fabroll-") if is_script else command[0]
+
+
+@dataclass(frozen=True)
+class Output:
+    status: int
+    stdout: str = ""
+    stderr: str = ""
+
+    @property
+    def ok(self) -> bool:
+        return self.status == 0
+
+    @property
+    def complaint(self) -> str:
+        """The end of what a failed command said, on one line."""
+        said = " ".join((self.stderr.strip() or self.stdout).split())[-400:]
+        return f"{said} (exit {self.status})" if said else f"exit {self.status}"
+
+
+class Shell(Protocol):
+    """A way to run commands on one machine. Safe to share between threads."""
+
+    def run(self, command: Command, *, timeout: float, root: bool = True) -> Output:
+        """Run to the end, connecting first if need be, and never take much longer than `timeout`.
+
+        Raises a `HostError` where there is no exit status to report.
+        """
+
+    def close(self) -> None:
+        """Drop the connection. The next `run` makes a new one."""

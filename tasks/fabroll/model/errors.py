@@ -1,0 +1,98 @@
+"""Every expected failure."""
+
+from collections.abc import Iterable
+
+from fabroll.model.findings import Code, Finding, Rule
+
+
+class FabrollError(Exception):
+    """The root of all expected failures. `result` is whatever the task had learnt by then."""
+
+    exit_status = 2
+
+    def __init__(self, message: str, *, findings: Iterable[Finding] = (), result: object = None) -> None:
+        super().__init__(message)
+        self.findings = tuple(findings)
+        self.result = result
+
+
+class UsageError(FabrollError):
+    """Bad usage or unreadable input. Nothing was changed."""
+
+    exit_status = 1
+
+
+class Refused(FabrollError):
+    """Unsafe, unhealthy or declined. Nothing was changed."""
+
+    @classmethod
+    def over(cls, findings: Iterable[Finding], result: object = None) -> "Refused":
+        findings = tuple(findings)
+        reasons = "; ".join(str(finding) for finding in findings if finding.severity == "error")
+        return cls(reasons, findings=findings, result=result)
+
+
+class Stopped(FabrollError):
+    """Ended part-way, after the first change."""
+
+    exit_status = 3
+
+
+class Interrupted(FabrollError):
+    """Ended by a signal."""
+
+    exit_status = 130
+
+
+class WaitExpired(FabrollError):
+    """A deadline passed. The message says what was last seen."""
+
+
+class HostCode(Code):
+    UNREACHABLE = Rule("Check that the host is up and that `ssh` reaches it.", waivable=False)
+    LOGIN_FAILED = Rule("Give the right user and key, as `ssh` needs them.", waivable=False)
+    HOST_KEY = Rule("Check the key with the host's owner, then put it in known_hosts.", waivable=False)
+    NO_ROOT = Rule(
+        "Log in as root, or allow the user sudo; --prompt-for-sudo-password supplies a password.",
+        waivable=False,
+    )
+    UNREADABLE = Rule("Run the same command on the host to see why it fails.", waivable=False)
+
+
+class HostError(FabrollError):
+    """A host could not be asked, or gave no usable answer."""
+
+    code = HostCode.UNREADABLE
+    worth_retrying = True
+
+    def __init__(self, host: str, reason: str, remedy: str | None = None) -> None:
+        self.finding = self.code.finding(host, reason, remedy)
+        super().__init__(str(self.finding), findings=[self.finding])
+
+
+class Unreachable(HostError):
+    """No session could be opened, so the command did not run."""
+
+    code = HostCode.UNREACHABLE
+
+
+class LoginFailed(Unreachable):
+    """Worth retrying, because a booting host turns away everyone but root."""
+
+    code = HostCode.LOGIN_FAILED
+
+
+class OutcomeUnknown(HostError):
+    """The connection or the deadline ended after the command was sent. It may have run."""
+
+    code = HostCode.UNREACHABLE
+
+
+class HostKeyRejected(HostError):
+    code = HostCode.HOST_KEY
+    worth_retrying = False
+
+
+class NoRoot(HostError):
+    code = HostCode.NO_ROOT
+    worth_retrying = False

@@ -1,0 +1,159 @@
+"""What a run reports as it goes. The display, the JSON, the journal and the report all read these.
+
+They are also the journal's stored format: add fields with defaults, and rename none.
+"""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal
+
+import msgspec
+
+from fabroll.model.changes import Outstanding
+from fabroll.model.findings import Finding
+
+Outcome = Literal["done", "dry-run", "refused", "paused", "failed", "interrupted"]
+Step = Literal["gate", "hand over", "drain", "patch", "restart", "prove", "ready", "restore", "settle"]
+
+
+@dataclass(frozen=True)
+class PlanEntry:
+    host: str
+    role: str  # "unhealthy", "follower", "leader" or "member", then ", this machine" for the operator's.
+    action: str | None  # "reboot" or "restart a, b"; None where the host has nothing to restart.
+    moves: tuple[str, ...] = ()
+    batch: int = 0  # Hosts with the same number go down together.
+
+
+class Event(msgspec.Struct, frozen=True, kw_only=True, tag=True, tag_field="event"):
+    at: float = msgspec.field(default_factory=time.time)
+
+
+class Planned(Event, frozen=True):
+    """The preflight is over. With an error among the findings, the run goes no further."""
+
+    mode: str
+    plan: tuple[PlanEntry, ...]
+    findings: tuple[Finding, ...]
+
+
+class RunStarted(Event, frozen=True):
+    """The first line of a journal."""
+
+    format: int
+    run_id: str
+    task: str
+    operator: str  # user@machine
+    hosts: tuple[str, ...]
+    machines: dict[str, str]  # Host to an identity that outlasts a reboot and another spelling.
+    options: dict[str, object]  # The flags given, to be given again on resuming.
+    resume_command: str
+
+
+class RunResumed(Event, frozen=True):
+    pass
+
+
+class HostStarted(Event, frozen=True):
+    host: str
+    kernel: str
+
+
+class StepStarted(Event, frozen=True):
+    host: str
+    step: Step
+
+
+class Waiting(Event, frozen=True):
+    """Sent when a wait first sees something other than it wants, and when that changes. Not journalled."""
+
+    host: str
+    what: str
+    saw: str
+
+
+class Noted(Event, frozen=True):
+    """A remark, or the output of the operator's command. It may have many lines."""
+
+    host: str | None
+    text: str
+
+
+class Found(Event, frozen=True):
+    """A finding made after the preflight."""
+
+    finding: Finding
+
+
+class Changing(Event, frozen=True):
+    """Written before the change is made."""
+
+    made: Outstanding
+
+
+class Undone(Event, frozen=True):
+    made: Outstanding
+
+
+class Patched(Event, frozen=True):
+    """--while-drained has succeeded on the host."""
+
+    host: str
+
+
+class Restarting(Event, frozen=True):
+    """Written before the restart is sent, with the identity of what is to be replaced."""
+
+    host: str
+    service: str
+    before: str
+
+
+class Restarted(Event, frozen=True):
+    host: str
+    service: str
+
+
+class HostEnded(Event, frozen=True):
+    """`untouched` means that its turn was given up before the restart, and all was put back."""
+
+    host: str
+    outcome: Literal["done", "failed", "skipped", "untouched"]
+    reason: str = ""
+    kernel: str = ""
+
+
+class ClientsSaw(Event, frozen=True):
+    """What probes of the cluster address saw, from the operator's machine."""
+
+    address: str
+    probes: int
+    failed: int
+    gaps: tuple[tuple[float, float], ...]  # When each stretch of failures began and ended.
+
+
+class RunEnded(Event, frozen=True):
+    outcome: Outcome
+    reason: str = ""
+
+
+AnyEvent = (
+    Planned
+    | RunStarted
+    | RunResumed
+    | HostStarted
+    | StepStarted
+    | Waiting
+    | Noted
+    | Found
+    | Changing
+    | Undone
+    | Patched
+    | Restarting
+    | Restarted
+    | HostEnded
+    | ClientsSaw
+    | RunEnded
+)
+Listener = Callable[[Event], None]

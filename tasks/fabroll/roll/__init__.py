@@ -1,0 +1,1 @@
+"""The roll: preflight, plan, the loop over hosts, lock and journal."""

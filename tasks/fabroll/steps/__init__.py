@@ -1,0 +1,1 @@
+"""The steps of a roll, each usable alone."""
