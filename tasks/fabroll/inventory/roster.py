@@ -38,6 +38,8 @@ class Roster:
     balancers: tuple[Entry, ...] = ()
     groups: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # Empty without an inventory.
     warnings: tuple[str, ...] = ()  # About the inventory.
+    cluster_hostnames: tuple[str, ...] = ()  # Of the inventory's nodes, masters and etcd hosts, for no_proxy.
+    master_count: int | None = None  # How many masters the inventory says there are; None if it does not say.
 
     @property
     def entries(self) -> tuple[Entry, ...]:

@@ -1,0 +1,79 @@
+"""Settings from each place that can give them, and the precedence among those places."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from fabroll.inventory import values
+from fabroll.inventory.given import Given
+from fabroll.inventory.settings import SPECS, Settings
+from fabroll.inventory.spelling import suggest
+from fabroll.model.errors import UsageError
+
+
+@dataclass(frozen=True)
+class Choice:
+    """One setting's parsed value."""
+
+    value: Any
+    origin: str
+
+
+# What one place says, by setting. Layers merge with `|`, the strongest last.
+Layer = dict[str, Choice]
+
+_ALIASES = {alias: name for name, spec in SPECS.items() for alias in spec.aliases}
+
+
+def flag_for(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def may_hold_secret(name: str) -> bool:
+    """A command line often carries a token, and nothing marks where."""
+    return SPECS[name].parse is values.hook
+
+
+def choose(name: str, given: Given) -> Choice:
+    return Choice(given.parsed(name, SPECS[name].parse, secret=may_hold_secret(name)), given.origin)
+
+
+def require_settable_in_files(name: str, origin: str) -> None:
+    if SPECS[name].scope == "flag":
+        raise UsageError(f"{origin} holds for one run only; give it as {flag_for(name)}")
+
+
+def from_flags(flags: Mapping[str, object]) -> Layer:
+    for name in flags:
+        if name not in SPECS:
+            raise UsageError(f"unknown setting {name}{suggest(name, SPECS)}")
+    return {
+        name: choose(name, Given(value, flag_for(name))) for name, value in flags.items() if value is not None
+    }
+
+
+def from_config(config: Mapping[str, object]) -> Layer:
+    found: dict[str, Given] = {}
+    for key, value in config.items():
+        spelling = str(key).replace("-", "_")
+        name = _ALIASES.get(spelling, spelling)
+        origin = f"fabroll.{key} in the configuration"
+        if name not in SPECS:
+            raise UsageError(f"unknown setting {origin}{suggest(spelling, [*SPECS, *_ALIASES])}")
+        require_settable_in_files(name, origin)
+        if value is not None:
+            found[spelling] = Given(value, origin)
+    return {
+        name: choose(name, found[spelling])
+        for name, spec in SPECS.items()
+        for spelling in reversed((name, *spec.aliases))
+        if spelling in found
+    }
+
+
+def settings_of(layer: Layer) -> Settings:
+    return Settings(**{name: choice.value for name, choice in layer.items()})
+
+
+def origins_of(layer: Layer) -> dict[str, str]:
+    return {name: choice.origin for name, choice in layer.items()}
