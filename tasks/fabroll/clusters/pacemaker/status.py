@@ -1,16 +1,21 @@
 """One picture of a Pacemaker cluster, whichever tool and version drew it."""
 
+import re
 from dataclasses import dataclass
 from typing import Literal
 
 NodeState = Literal["online", "offline", "standby", "maintenance", "pending", "shutdown", "unclean"]
+NodeKind = Literal["member", "remote", "guest"]
+
+# What Pacemaker appends to a bundle's id to name a replica's address, container and connection.
+_REPLICA_SUFFIX = re.compile(r"-(?:ip-.+|(?:docker-|podman-|rkt-)?\d+)")
 
 
 @dataclass(frozen=True)
 class Node:
     name: str
     online: bool
-    kind: Literal["member", "remote", "guest"] = "member"
+    kind: NodeKind = "member"
     id: str | None = None
     standby: bool = False
     standby_on_fail: bool = False
@@ -50,13 +55,14 @@ class Resource:
     nodes: tuple[str, ...] = ()  # Where it is active; nowhere when stopped.
     agent: str | None = None  # As ocf:heartbeat:IPaddr2 or systemd:nginx.
     parents: tuple[Parent, ...] = ()  # Outermost first.
-    pending: str | None = None  # The action under way.
+    pending: str | None = None  # The action under way: start, stop, promote, demote, migrate or monitor.
     managed: bool = True
     failed: bool = False
     failure_ignored: bool = False
     blocked: bool = False
     orphaned: bool = False
     disabled: bool = False  # Its target role is Stopped.
+    kept_unpromoted: bool = False  # Its target role is Unpromoted.
 
     @property
     def name(self) -> str:
@@ -75,6 +81,14 @@ class Resource:
     def is_fence_device(self) -> bool:
         return (self.agent or "").startswith("stonith:")
 
+    @property
+    def is_bundle_part(self) -> bool:
+        """Whether Pacemaker made it to carry a bundle's replica, as against what runs inside."""
+        if not self.parents or self.parents[0].kind != "bundle":
+            return False
+        bundle = self.parents[0].id
+        return self.id.startswith(bundle) and bool(_REPLICA_SUFFIX.fullmatch(self.id, len(bundle)))
+
     def belongs_to(self, name: str) -> bool:
         """Whether `name` is this primitive, or a group, clone or bundle around it."""
         return name == self.name or any(name == parent.id.partition(":")[0] for parent in self.parents)
@@ -91,6 +105,15 @@ class Failure:
 
 
 @dataclass(frozen=True)
+class FenceAction:
+    """An attempt to fence a node that has not succeeded."""
+
+    action: str
+    node: str
+    state: Literal["pending", "failed"]
+
+
+@dataclass(frozen=True)
 class Status:
     """None stands for what the source does not say."""
 
@@ -103,6 +126,8 @@ class Status:
     fencing: bool | None = None
     failures: tuple[Failure, ...] = ()
     not_understood: tuple[str, ...] = ()  # Lines of a node or resource section.
+    fence_actions: tuple[FenceAction, ...] = ()
+    complaint: str | None = None  # What crm_mon said in place of a status.
 
     def node(self, name: str) -> Node | None:
         return next((node for node in self.nodes if node.name == name), None)

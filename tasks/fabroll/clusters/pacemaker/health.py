@@ -1,0 +1,204 @@
+"""Judge a status: is this cluster whole and at rest?"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import chain
+
+from fabroll.clusters.pacemaker.status import Failure, Node, Resource, Status
+from fabroll.model.findings import Code, Finding, Rule, errors_in
+
+_CLEAN_UP = "Fix the cause, then run `crm_resource --cleanup --resource NAME`."
+
+
+class HealthCode(Code):
+    NO_NODES = Rule("Check that Pacemaker has started, and give the whole output of `crm_mon -1 -r`.")
+    NO_DC = Rule("Wait for the election; if it does not end, check Corosync's links.", passing=True)
+    NO_QUORUM = Rule("Bring the missing nodes back; `corosync-quorumtool -s` shows the votes.")
+    QUORUM_UNKNOWN = Rule("To have quorum judged, give the whole output of `crm_mon -1 -r`.", "warning")
+    MAINTENANCE_MODE = Rule("Finish the maintenance, then set the property maintenance-mode to false.")
+    FENCING_OFF = Rule("Configure fencing, so that the cluster can recover from a hung node.", "warning")
+    FENCING_FAILED = Rule("Test the fence device, then clear the history with `stonith_admin`.", "warning")
+    NOT_UNDERSTOOD = Rule("Give the status as XML, from `crm_mon -1 -r --as-xml`.")
+    NOT_A_MEMBER = Rule("Name the host exactly as `crm_node --list` does.")
+
+    NODE_OFFLINE = Rule("Start the cluster stack on that node, or remove the node from the cluster.")
+    NODE_PENDING = Rule("Wait until the node has joined.", passing=True)
+    NODE_UNCLEAN = Rule("Let the cluster fence the node, or find out why it cannot.")
+    NODE_SHUTDOWN = Rule("Wait until the node has left, then start its cluster stack again.")
+    NODE_MAINTENANCE = Rule("Finish the maintenance, then delete the node's maintenance attribute.")
+    NODE_STANDBY = Rule("Take the node out of standby if it should run resources.", "warning")
+    NODE_STANDBY_ON_FAIL = Rule(_CLEAN_UP)
+    NODE_HEALTH_RED = Rule("See which #health attribute is red with `crm_mon -1 -A`, and fix its cause.")
+    NODE_HEALTH_YELLOW = Rule("See which #health attribute is yellow with `crm_mon -1 -A`.", "warning")
+
+    ACTION_PENDING = Rule("Wait until the cluster is idle: `crm_resource --wait`.", passing=True)
+    RESOURCE_FAILED = Rule(_CLEAN_UP)
+    RESOURCE_BLOCKED = Rule("See that the resource has really stopped, then clean it up.")
+    RESOURCE_UNMANAGED = Rule("Put the resource back under the cluster's management.")
+    RESOURCE_ORPHANED = Rule("Stop the resource, or put it back in the configuration.")
+    RESOURCE_ACTIVE_TWICE = Rule("Stop all but one copy, and check the data that they share.")
+    RESOURCE_STOPPED = Rule("Find out why with `crm_simulate -L -s`, or disable it if it should not run.")
+    NONE_PROMOTED = Rule("Check the promotion scores with `crm_mon -1 -A`, and the agent's log.")
+    FENCE_DEVICE_STOPPED = Rule("Check that some online node may run the device.", "warning")
+    OLD_FAILURE = Rule(_CLEAN_UP, "warning")
+
+
+@dataclass(frozen=True)
+class Verdict:
+    status: Status
+    findings: tuple[Finding, ...]
+
+    @property
+    def healthy(self) -> bool:
+        return not errors_in(self.findings)
+
+    def to_json(self) -> dict[str, object]:
+        status = self.status
+        return {
+            "healthy": self.healthy,
+            "quorum": status.quorum,
+            "dc": status.dc,
+            "maintenance_mode": status.maintenance_mode,
+            "nodes": {node.name: node.state for node in status.nodes},
+            "resources": [
+                {
+                    "id": resource.id,
+                    "role": resource.role,
+                    "nodes": list(resource.nodes),
+                    "agent": resource.agent,
+                    "parent": resource.parents[0].id if resource.parents else None,
+                }
+                for resource in status.resources
+            ],
+            "findings": [dict(vars(finding)) for finding in self.findings],
+        }
+
+
+def judge_status(status: Status, masters: Sequence[str] = ()) -> Verdict:
+    """Errors first. `masters` are node names that must be full members of the cluster."""
+    findings = chain(
+        _cluster_findings(status),
+        _fencing_findings(status),
+        _membership_findings(status, masters),
+        _node_findings(status),
+        *(_instance_findings(resource, status) for resource in status.resources),
+        _outage_findings(status),
+        _promotion_findings(status),
+    )
+    distinct = dict.fromkeys(findings)  # A clone's stopped instances all say the same.
+    return Verdict(status, tuple(sorted(distinct, key=lambda finding: finding.severity != "error")))
+
+
+def _cluster_findings(status: Status) -> Iterator[Finding]:
+    if not status.nodes:
+        why = f" ({status.complaint})" if status.complaint else ""
+        yield HealthCode.NO_NODES.finding(None, f"the status lists no nodes{why}")
+    elif not status.dc_printed:
+        yield HealthCode.QUORUM_UNKNOWN.finding(None, "the status says nothing of a DC or of quorum")
+    if status.dc_printed and status.dc is None:
+        yield HealthCode.NO_DC.finding(None, "the cluster has no designated controller")
+    if status.quorum is False:
+        yield HealthCode.NO_QUORUM.finding(None, "the cluster has no quorum")
+    if status.maintenance_mode:
+        yield HealthCode.MAINTENANCE_MODE.finding(None, "the cluster is in maintenance mode")
+    for line in status.not_understood:
+        yield HealthCode.NOT_UNDERSTOOD.finding(None, f"this part of the status is not understood: {line}")
+
+
+def _fencing_findings(status: Status) -> Iterator[Finding]:
+    if status.fencing is False:
+        yield HealthCode.FENCING_OFF.finding(None, "fencing is off")
+    for fence in status.fence_actions:
+        if fence.state == "pending":
+            yield HealthCode.ACTION_PENDING.finding(fence.node, f"fencing ({fence.action}) is under way")
+        else:
+            yield HealthCode.FENCING_FAILED.finding(fence.node, f"fencing ({fence.action}) failed earlier")
+
+
+def _membership_findings(status: Status, masters: Sequence[str]) -> Iterator[Finding]:
+    members = [node.name for node in status.nodes if node.kind == "member"]
+    known = {name.lower() for name in members}  # Pacemaker ignores case in node names.
+    for master in masters:
+        if master.lower() not in known:
+            message = f"not a member of the cluster, whose members are: {', '.join(members) or 'none'}"
+            yield HealthCode.NOT_A_MEMBER.finding(master, message)
+
+
+def _node_findings(status: Status) -> Iterator[Finding]:
+    disabled = {resource.id for resource in status.resources if resource.disabled}
+    for node in status.nodes:
+        # A remote node is switched off by disabling the resource of the same name.
+        if not (node.kind == "remote" and node.state == "offline" and node.name in disabled):
+            yield from _findings_about(node)
+
+
+def _findings_about(node: Node) -> Iterator[Finding]:
+    standby = node.standby and node.online and not node.standby_on_fail
+    checks = [
+        (node.state == "unclean", HealthCode.NODE_UNCLEAN, "the node is unclean and awaits fencing"),
+        (node.state == "pending", HealthCode.NODE_PENDING, "the node has not finished joining"),
+        (node.state == "offline", HealthCode.NODE_OFFLINE, "the node is offline"),
+        (node.state == "shutdown", HealthCode.NODE_SHUTDOWN, "the node is shutting down"),
+        (node.maintenance, HealthCode.NODE_MAINTENANCE, "the node is in maintenance"),
+        (node.standby_on_fail, HealthCode.NODE_STANDBY_ON_FAIL, "a failure has put the node in standby"),
+        (standby, HealthCode.NODE_STANDBY, "the node is in standby"),
+        (node.health == "red", HealthCode.NODE_HEALTH_RED, "the node's health is red"),
+        (node.health == "yellow", HealthCode.NODE_HEALTH_YELLOW, "the node's health is yellow"),
+    ]
+    return (code.finding(node.name, message) for holds, code, message in checks if holds)
+
+
+def _instance_findings(resource: Resource, status: Status) -> Iterator[Finding]:
+    unmanaged = not resource.managed and not status.maintenance_mode  # That mode unmanages everything.
+    active_twice = len(resource.nodes) > 1 and resource.pending != "migrate"
+    checks = [
+        (bool(resource.pending), HealthCode.ACTION_PENDING, f"has a {resource.pending} under way"),
+        (resource.failed, HealthCode.RESOURCE_FAILED, "has failed"),
+        (resource.blocked, HealthCode.RESOURCE_BLOCKED, "is blocked"),
+        (unmanaged, HealthCode.RESOURCE_UNMANAGED, "is unmanaged"),
+        (resource.orphaned, HealthCode.RESOURCE_ORPHANED, "is active but no longer configured"),
+        (active_twice, HealthCode.RESOURCE_ACTIVE_TWICE, f"is active on {' and '.join(resource.nodes)}"),
+    ]
+    host = resource.nodes[0] if len(resource.nodes) == 1 else None
+    return (code.finding(host, f"{resource.name} {says}") for holds, code, says in checks if holds)
+
+
+def _outage_findings(status: Status) -> Iterator[Finding]:
+    """What should run and runs nowhere, with its failures. All other failures are history."""
+    unexplained: dict[str, list[Failure]] = defaultdict(list)
+    for failure in status.failures:
+        unexplained[failure.resource.partition(":")[0]].append(failure)
+    for name, instances in _services(status.resources).items():
+        if any(instance.nodes or instance.pending for instance in instances):
+            continue
+        if any(instance.disabled for instance in instances):
+            continue
+        failures = unexplained.pop(name, [])
+        causes = "".join(f"; its {f.action} failed on {f.node} ({f.reason})" for f in failures)
+        # Pacemaker can fence with a device that is not started, unless the device is broken.
+        harmless = instances[0].is_fence_device and (not failures or status.fencing is False)
+        code = HealthCode.FENCE_DEVICE_STOPPED if harmless else HealthCode.RESOURCE_STOPPED
+        yield code.finding(None, f"{name} runs nowhere{causes}")
+    for failure in chain.from_iterable(unexplained.values()):
+        message = f"a {failure.action} of {failure.resource} failed earlier ({failure.reason})"
+        yield HealthCode.OLD_FAILURE.finding(failure.node, message)
+
+
+def _services(resources: Iterable[Resource]) -> dict[str, list[Resource]]:
+    """The instances that stand in for each other: those of one primitive, or one bundle's replicas."""
+    services = defaultdict(list)
+    for resource in resources:
+        services[resource.parents[0].id if resource.is_bundle_part else resource.name].append(resource)
+    return services
+
+
+def _promotion_findings(status: Status) -> Iterator[Finding]:
+    clones = defaultdict(list)
+    for resource in status.resources:
+        if resource.promotable and resource.nodes:
+            clones[resource.parents[0].id].append(resource)
+    for name, active in clones.items():
+        promoted = any(instance.role in ("Promoted", "Promoting") for instance in active)
+        if not promoted and not any(instance.kept_unpromoted or instance.disabled for instance in active):
+            yield HealthCode.NONE_PROMOTED.finding(None, f"{name} has no promoted instance")

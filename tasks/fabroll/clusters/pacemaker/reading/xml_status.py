@@ -1,0 +1,158 @@
+"""crm_mon's XML. `--as-xml` and `--output-as=xml` differ only in the root element."""
+
+from collections.abc import Iterator
+from xml.etree.ElementTree import Element
+
+from fabroll.clusters.pacemaker.reading.assembly import assemble
+from fabroll.clusters.pacemaker.reading.spelling import (
+    PENDING_ACTIONS,
+    agent_name,
+    role_name,
+    split_operation,
+)
+from fabroll.clusters.pacemaker.status import Failure, FenceAction, Node, NodeKind, Parent, Resource, Status
+from fabroll.model.errors import UsageError
+
+# The collective resources that each element may hold, besides primitives.
+_MAY_HOLD = {
+    "resources": ("group", "clone", "bundle"),
+    "clone": ("group",),
+    "bundle": ("replica",),
+    "replica": (),
+    "group": (),
+}
+
+
+def read_xml_status(root: Element) -> Status:
+    if root.tag == "cib":
+        raise UsageError("this is a CIB, not a status; `CIB_file=FILE crm_mon -1 -r` prints its status")
+    if root.tag not in ("crm_mon", "pacemaker-result"):
+        raise UsageError(f"this XML is not from crm_mon: its root element is <{root.tag}>")
+    return status_within(root)
+
+
+def status_within(element: Element) -> Status:
+    """The status that the element's children describe."""
+    listed = [entry for section in element.findall("resources") for entry in _walk(section, ())]
+    nodes = map(_node, element.findall("nodes/node"))
+    dc = element.find("summary/current_dc")
+    options = element.find("summary/cluster_options")
+    return Status(
+        nodes=tuple(node for node in nodes if not _is_absent_guest(node)),
+        resources=assemble(
+            (entry for entry in listed if isinstance(entry, Resource)),
+            (_resource(child, ()) for child in element.findall("nodes/node/resource")),
+        ),
+        dc=dc.get("name") if dc is not None and _flag(dc, "present") else None,
+        dc_printed=dc is not None,
+        quorum=_flag(dc, "with_quorum"),
+        maintenance_mode=bool(_flag(options, "maintenance-mode")),
+        fencing=_flag(options, "fencing-enabled", "stonith-enabled"),
+        failures=tuple(map(_failure, element.findall("failures/failure"))),
+        not_understood=tuple(entry for entry in listed if isinstance(entry, str)),
+        fence_actions=tuple(_fence_actions(element)),
+        complaint=_complaint(element),
+    )
+
+
+def _flag(element: Element | None, *spellings: str) -> bool | None:
+    values = (element.get(name) for name in spellings if element is not None)
+    return next((value == "true" for value in values if value is not None), None)
+
+
+def _required(element: Element, attribute: str) -> str:
+    value = element.get(attribute)
+    if not value:
+        raise UsageError(f"the XML has a <{element.tag}> with no {attribute}, so it is not crm_mon's")
+    return value
+
+
+def _node(element: Element) -> Node:
+    return Node(
+        name=_required(element, "name"),
+        online=bool(_flag(element, "online")),
+        kind=_node_kind(element),
+        id=element.get("id"),
+        standby=bool(_flag(element, "standby")),
+        standby_on_fail=bool(_flag(element, "standby_onfail")),
+        maintenance=bool(_flag(element, "maintenance")),
+        pending=bool(_flag(element, "pending")),
+        shutdown=bool(_flag(element, "shutdown")),
+        unclean=bool(_flag(element, "unclean")),
+        health=element.get("health"),
+    )
+
+
+def _node_kind(element: Element) -> NodeKind:
+    if element.get("id_as_resource") or element.get("container_id"):
+        return "guest"
+    return "remote" if element.get("type") == "remote" else "member"
+
+
+def _is_absent_guest(node: Node) -> bool:
+    """An offline guest only mirrors its stopped container, and the text views leave it out too."""
+    return node.kind == "guest" and node.state == "offline" and not (node.standby or node.maintenance)
+
+
+def _walk(holder: Element, parents: tuple[Parent, ...]) -> Iterator[Resource | str]:
+    """Each primitive below `holder`, and a description of each element that has no place there."""
+    for child in holder:
+        if child.tag == "resource":
+            yield _resource(child, parents)
+        elif child.tag in _MAY_HOLD[holder.tag]:
+            yield from _walk(child, parents + _as_parent(child))
+        else:
+            yield f"<{child.tag}> in <{holder.tag}>"
+
+
+def _as_parent(element: Element) -> tuple[Parent, ...]:
+    if element.tag == "replica":
+        return ()
+    name = _required(element, "id")
+    if element.tag == "clone":
+        return (Parent(name, "clone", promotable=bool(_flag(element, "multi_state", "promotable"))),)
+    return (Parent(name, "group" if element.tag == "group" else "bundle"),)
+
+
+def _resource(element: Element, parents: tuple[Parent, ...]) -> Resource:
+    role = role_name(_required(element, "role"))
+    target_role = role_name(element.get("target_role", ""))
+    task = element.get("pending")
+    return Resource(
+        id=_required(element, "id"),
+        role=role,
+        nodes=tuple(_required(node, "name") for node in element.findall("node")),
+        agent=agent_name(element.get("resource_agent", "")) or None,
+        parents=parents,
+        pending=PENDING_ACTIONS.get(task or role, task),
+        managed=_flag(element, "managed") is not False,
+        failed=bool(_flag(element, "failed")),
+        failure_ignored=bool(_flag(element, "failure_ignored")),
+        blocked=bool(_flag(element, "blocked")),
+        orphaned=bool(_flag(element, "removed", "orphaned")),
+        disabled=target_role == "Stopped",
+        kept_unpromoted=target_role == "Unpromoted",
+    )
+
+
+def _failure(element: Element) -> Failure:
+    resource, action = split_operation(element.get("op_key") or _required(element, "id"))
+    outcome, detail = element.get("exitstatus", "error"), element.get("exitreason", "")
+    reason = outcome if detail in ("", "none") else f"{outcome}: {detail}"
+    return Failure(resource, element.get("task", action), _required(element, "node"), reason)
+
+
+def _fence_actions(element: Element) -> Iterator[FenceAction]:
+    for event in element.findall("fence_history/fence_event"):
+        action, node = event.get("action", "fencing"), _required(event, "target")
+        if event.get("status") == "pending":
+            yield FenceAction(action, node, "pending")
+        elif event.get("status") == "failed":
+            yield FenceAction(action, node, "failed")
+
+
+def _complaint(element: Element) -> str | None:
+    status = element.find("status")
+    if status is None or status.get("code") == "0":
+        return None
+    return " ".join("".join(status.itertext()).split()) or status.get("message")
