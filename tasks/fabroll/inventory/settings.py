@@ -90,6 +90,8 @@ class Settings:
         "An inventory variable, such as rack. The hosts of a batch all have the same value of it.")
     stop_after: int | None = _setting(None, values.count, "flag",
         "Pause after this many hosts; --resume continues.")
+    pause: bool = _setting(False, values.boolean, "flag",
+        "Ask before each host; answering no pauses the run.")
     until: datetime | None = _setting(None, values.moment, "flag",
         "Start no host after this time (04:00) or duration (45m); --resume continues.")
     allow: tuple[str, ...] = _setting((), values.some_names, "run",

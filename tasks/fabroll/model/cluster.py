@@ -73,6 +73,10 @@ class Service(Protocol):
     def name(self) -> str: ...
 
     @property
+    def runs_here(self) -> bool:
+        """False where another host has it, so that the plan passes this one by."""
+
+    @property
     def ready_before_next(self) -> bool:
         """Whether the host must be ready again before its next service is restarted."""
 
@@ -123,11 +127,12 @@ class Cluster:
     judges_readiness = False  # Whether `await_ready` is proof enough that a rebooted host is back.
     address: str | None = None  # A URL at which clients reach the service; tcp:// if not HTTP.
 
-    def forecast(self, order: Sequence[str]) -> Forecast:
-        """Check, before anything changes, that the members can be rolled in this order."""
+    def forecast(self, batches: Sequence[Sequence[str]]) -> Forecast:
+        """Check, before anything changes, that these members can go down in this order."""
         return Forecast()
 
-    def standing(self) -> Standing:
+    def standing(self, hosts: Sequence[str]) -> Standing:
+        """How these members stand. Whatever it says of others is ignored."""
         return Standing()
 
     def may_leave(self, hosts: Sequence[str]) -> Sequence[Finding]:

@@ -32,6 +32,10 @@ class Refused(FabrollError):
         return cls(reasons, findings=findings, result=result)
 
 
+class Failed(FabrollError):
+    """A step went wrong for good, so there is no point in waiting on."""
+
+
 class Stopped(FabrollError):
     """Ended part-way, after the first change."""
 

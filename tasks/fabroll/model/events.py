@@ -14,7 +14,7 @@ from fabroll.model.changes import Outstanding
 from fabroll.model.findings import Finding
 
 Outcome = Literal["done", "dry-run", "refused", "paused", "failed", "interrupted"]
-Step = Literal["gate", "hand over", "drain", "patch", "restart", "prove", "ready", "restore", "settle"]
+Step = Literal["gate", "drain", "patch", "restart", "prove", "ready", "restore", "settle"]
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,40 @@
+"""The check that every kind of cluster makes of the members that stay."""
+
+from collections.abc import Callable, Iterable
+
+from fabroll.hosts.host import Host
+from fabroll.hosts.parallel import each
+from fabroll.hosts.systemd import read_system
+from fabroll.hosts.waiting import glance
+from fabroll.model.errors import HostError
+from fabroll.model.findings import Code, Finding, Rule
+
+Check = Callable[[Host], str | None]  # None if the host is fine, otherwise why not.
+
+
+class PeerCode(Code):
+    PEER_NOT_READY = Rule("Mend that host first: the cluster cannot spare another while it is unwell.")
+    PEER_LEAVING = Rule("Let it come back, or cancel the shutdown with `shutdown -c`.")
+    NO_PEERS = Rule("Name the other members too, or give them with --peers or --inventory.")
+    OUTAGE = Rule("Choose a time when the service may be away.", severity="warning")
+
+
+def check_peers(peers: Iterable[Host], why_not_ready: Check = lambda host: None) -> list[Finding]:
+    """Each peer must be ready, and must not be about to go down."""
+    return [finding for finding in each(lambda peer: _check(peer, why_not_ready), peers) if finding]
+
+
+def unwell(hosts: Iterable[Host], why_not_ready: Check) -> dict[str, str]:
+    hosts = list(hosts)
+    reasons = each(lambda host: glance(lambda: why_not_ready(host)), hosts)
+    return {host.name: reason for host, reason in zip(hosts, reasons, strict=True) if reason}
+
+
+def _check(peer: Host, why_not_ready: Check) -> Finding | None:
+    try:
+        if reason := read_system(peer).why_not_staying:
+            return PeerCode.PEER_LEAVING.finding(peer.name, reason)
+        reason = why_not_ready(peer)
+    except HostError as error:
+        reason = error.finding.message
+    return PeerCode.PEER_NOT_READY.finding(peer.name, f"it is not ready: {reason}") if reason else None

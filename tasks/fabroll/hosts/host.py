@@ -1,0 +1,47 @@
+"""One host, with separate calls to read it and to change it."""
+
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
+from fabroll.inventory.roster import Entry
+from fabroll.model.commands import Command, Output, Shell, command_name
+from fabroll.model.errors import HostError, Unreachable
+
+T = TypeVar("T")
+
+_SHORTEST_LIMIT, _READ_LIMIT = 5.0, 30.0
+
+
+class Host:
+    def __init__(self, entry: Entry, shell: Shell) -> None:
+        self.entry = entry
+        self.name = entry.name
+        self.settings = entry.settings
+        self._shell = shell
+
+    def ask(self, command: Command, *, limit: float = _READ_LIMIT, root: bool = True) -> Output:
+        """Run a command that changes nothing, whatever its exit status."""
+        timeout = min(limit, max(self.settings.timeout, _SHORTEST_LIMIT))
+        return self._shell.run(command, timeout=timeout, root=root)
+
+    def read(self, command: Command, *, limit: float = _READ_LIMIT, root: bool = True) -> str:
+        """The output of a command that changes nothing, and has to succeed."""
+        output = self.ask(command, limit=limit, root=root)
+        if not output.ok:
+            raise HostError(self.name, f"{command_name(command)} failed: {output.complaint}")
+        return output.stdout
+
+    def change(self, command: Command) -> Output:
+        """For the ledger and the lock alone, which is how a dry run comes to change nothing."""
+        return self._shell.run(command, timeout=max(self.settings.timeout, _SHORTEST_LIMIT))
+
+
+def first_answer(hosts: Sequence[Host], ask: Callable[[Host], T], despite: type[HostError] = HostError) -> T:
+    """Ask each host in turn until one answers. If none does, the first one's error stands."""
+    errors = []
+    for host in hosts:
+        try:
+            return ask(host)
+        except despite as error:
+            errors.append(error)
+    raise errors[0] if errors else Unreachable("the cluster", "there is no host to ask")

@@ -1,0 +1,24 @@
+"""Asking many hosts side by side."""
+
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+WIDTH = 16
+
+
+def each(function: Callable[[T], R], items: Iterable[T], width: int = WIDTH) -> list[R]:
+    """The results in order. All calls end before the first error among them is raised."""
+    items = list(items)
+    if len(items) <= 1:
+        return [function(item) for item in items]
+    pool = ThreadPoolExecutor(min(width, len(items)))
+    try:
+        futures = [pool.submit(function, item) for item in items]
+        pool.shutdown()
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)  # A second Ctrl-C does not wait for the workers.
+    return [future.result() for future in futures]

@@ -1,0 +1,69 @@
+"""A first look at every host, in parallel."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+
+from fabroll.hosts.facts import Facts, gather_facts
+from fabroll.hosts.host import Host
+from fabroll.hosts.parallel import each
+from fabroll.inventory.roster import Login, Roster
+from fabroll.inventory.settings import Settings
+from fabroll.model.commands import Shell
+from fabroll.model.errors import HostError, NoRoot
+from fabroll.model.findings import Finding
+
+Connect = Callable[[str, Login], Shell]
+
+
+@dataclass(frozen=True)
+class Survey:
+    roster: Roster
+    hosts: Mapping[str, Host]
+    facts: Mapping[str, Facts]  # Only of the hosts that answered.
+    troubles: Mapping[str, Finding]  # Why a host did not answer, or not as root.
+
+    @property
+    def settings(self) -> Settings:
+        return self.roster.settings
+
+    @property
+    def targets(self) -> list[str]:
+        """The hosts to be restarted that can be worked with."""
+        return self._usable(entry.name for entry in self.roster.targets)
+
+    @property
+    def members(self) -> list[str]:
+        """The targets and their peers that can be worked with."""
+        return self._usable(entry.name for entry in (*self.roster.targets, *self.roster.peers))
+
+    @property
+    def balancers(self) -> list[str]:
+        return self._usable(entry.name for entry in self.roster.balancers)
+
+    def probed(self, host: str, key: str) -> str:
+        return self.facts[host].probed.get(key, "")
+
+    def _usable(self, names: Iterable[str]) -> list[str]:
+        return [name for name in names if name not in self.troubles]
+
+
+def take_survey(roster: Roster, connect: Connect, probes: Mapping[str, str]) -> Survey:
+    hosts = {entry.name: Host(entry, connect(entry.name, entry.login)) for entry in roster.entries}
+    looks = dict(zip(hosts, each(lambda host: _look_at(host, probes), hosts.values()), strict=True))
+    return Survey(
+        roster,
+        hosts,
+        facts={name: facts for name, (facts, _) in looks.items() if facts},
+        troubles={name: trouble for name, (_, trouble) in looks.items() if trouble},
+    )
+
+
+def _look_at(host: Host, probes: Mapping[str, str]) -> tuple[Facts | None, Finding | None]:
+    try:
+        try:
+            facts = gather_facts(host, probes)
+        except NoRoot as refusal:  # Most facts need no root, and the tasks that only look can use them.
+            return gather_facts(host, probes, root=False), refusal.finding
+    except HostError as error:
+        return None, error.finding
+    return facts, None if facts.root else NoRoot(host.name, "commands do not run as root").finding

@@ -1,0 +1,138 @@
+"""Questions for a host's systemd, from version 219 on."""
+
+import re
+import shlex
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from fabroll.hosts.host import Host
+from fabroll.model.commands import script
+from fabroll.model.errors import HostError
+
+_PROPERTIES = (
+    "Id,LoadState,ActiveState,SubState,UnitFileState,MainPID,InvocationID,ExecMainStartTimestampMonotonic,Job"
+)
+SHOW_UNITS = f"systemctl show --property={_PROPERTIES} --"
+
+# Before version 220 the schedule is kept in the same file, by systemd-shutdownd.
+_SYSTEM = """\
+echo "state=$(systemctl is-system-running)"
+cat /run/systemd/shutdown/scheduled 2>/dev/null
+systemctl list-jobs --no-legend | sed 's/^/job=/'
+exit 0"""
+
+_INHIBITORS = """\
+systemctl is-active --quiet systemd-logind || exit 0
+busctl call org.freedesktop.login1 /org/freedesktop/login1 org.freedesktop.login1.Manager ListInhibitors"""
+
+
+@dataclass(frozen=True)
+class Unit:
+    name: str
+    load_state: str
+    active_state: str
+    sub_state: str
+    enabled: bool
+    main_pid: int
+    invocation: str  # Differs after each start.
+    has_job: bool
+
+    @property
+    def exists(self) -> bool:
+        return self.load_state == "loaded"
+
+    @property
+    def active(self) -> bool:
+        return self.active_state in ("active", "reloading")
+
+    @property
+    def has_process(self) -> bool:
+        return self.main_pid > 0 and (self.active or self.active_state == "activating")
+
+    @property
+    def at_rest(self) -> bool:
+        """Nothing more will happen to it unless someone acts."""
+        return not self.has_job and self.active_state in ("active", "inactive", "failed")
+
+    def __str__(self) -> str:
+        state = f"{self.active_state} ({self.sub_state})" if self.exists else self.load_state
+        return f"{self.name} is {state}"
+
+
+def parse_units(text: str) -> list[Unit]:
+    blocks = (dict(re.findall(r"^(\w+)=(.*)$", block, re.MULTILINE)) for block in text.split("\n\n"))
+    return [
+        Unit(
+            name=block["Id"].removesuffix(".service"),
+            load_state=block.get("LoadState", "unknown"),
+            active_state=block.get("ActiveState", "unknown"),
+            sub_state=block.get("SubState", "unknown"),
+            enabled=block.get("UnitFileState", "").startswith("enabled"),
+            main_pid=int(block.get("MainPID") or 0),
+            invocation=block.get("InvocationID") or block.get("ExecMainStartTimestampMonotonic", ""),
+            has_job=block.get("Job", "") not in ("", "0"),
+        )
+        for block in blocks
+        if "Id" in block
+    ]
+
+
+def read_units(host: Host, names: Iterable[str]) -> list[Unit]:
+    names = tuple(names)
+    units = parse_units(host.read((*SHOW_UNITS.split(), *names)))
+    if len(units) != len(names):
+        raise HostError(host.name, f"systemctl did not describe {', '.join(names)}")
+    return units
+
+
+def read_unit(host: Host, name: str) -> Unit:
+    return read_units(host, [name])[0]
+
+
+@dataclass(frozen=True)
+class System:
+    state: str
+    shutdown_scheduled: bool
+    shutdown_queued: bool
+
+    @property
+    def booted(self) -> bool:
+        return self.state in ("running", "degraded")
+
+    @property
+    def going_down(self) -> bool:
+        return self.state == "stopping" or self.shutdown_queued
+
+    @property
+    def why_not_staying(self) -> str | None:
+        """Why nobody should rely on this host, however well it answers."""
+        if self.going_down:
+            return "it is shutting down"
+        if self.shutdown_scheduled:
+            return "it has a shutdown scheduled"
+        return None if self.booted or self.state == "starting" else f"systemd says {self.state or 'nothing'}"
+
+
+def parse_system(text: str) -> System:
+    state = re.search(r"^state=(.*)$", text, re.MULTILINE)
+    return System(
+        state=state[1] if state else "",
+        shutdown_scheduled=bool(re.search(r"^MODE=(?!dry-)", text, re.MULTILINE)),
+        shutdown_queued=bool(re.search(r"^job=.* (reboot|poweroff|halt|kexec)\.target ", text, re.MULTILINE)),
+    )
+
+
+def read_system(host: Host) -> System:
+    return parse_system(host.read(script("system", _SYSTEM)))
+
+
+def failed_units(host: Host) -> list[str]:
+    listing = host.read(("systemctl", "list-units", "--state=failed", "--no-legend", "--plain", "--full"))
+    return re.findall(r"^[\s*]*(\S+\.\w+)\s", listing, re.MULTILINE)
+
+
+def shutdown_inhibitors(host: Host) -> list[str]:
+    """Who blocks a shutdown, and why."""
+    _, _, *fields = shlex.split(host.read(script("inhibitors", _INHIBITORS))) or ["", ""]
+    locks = (fields[start : start + 4] for start in range(0, len(fields), 6))
+    return [f"{who} ({why})" for what, who, why, mode in locks if "shutdown" in what and "block" in mode]

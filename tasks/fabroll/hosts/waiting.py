@@ -1,0 +1,51 @@
+"""The one way to wait: poll against a monotonic deadline, and report what was last seen."""
+
+import time
+from collections.abc import Callable
+
+from fabroll.model.cluster import Look
+from fabroll.model.errors import HostError, WaitExpired
+
+_QUICKEST, _GENTLEST = 0.04, 2.0
+_PAUSE_PER_SECOND_WAITED = 0.02  # So polling never adds more than 2% to a long wait.
+
+
+def now() -> float:
+    return time.monotonic()
+
+
+def wait(what: str, look: Look, timeout: float, on_miss: Callable[[str], None] = lambda saw: None) -> None:
+    """Return once `look` gives None. A host that cannot be asked is one more thing seen, not the end."""
+    start = now()
+    while (saw := glance(look)) is not None:
+        on_miss(saw)
+        waited = now() - start
+        if waited >= timeout:
+            raise WaitExpired(f"gave up after {timeout:g}s waiting for {what}; last saw: {saw}")
+        pause = min(max(waited * _PAUSE_PER_SECOND_WAITED, _QUICKEST), _GENTLEST)
+        time.sleep(min(pause, timeout - waited))
+
+
+def glance(look: Look) -> str | None:
+    """One look, where a host that does not answer counts as a miss."""
+    try:
+        return look()
+    except HostError as error:
+        if not error.worth_retrying:
+            raise
+        return error.finding.message
+
+
+def steadily(look: Look, seconds: float) -> Look:
+    """A look that is satisfied only once `look` has been, without a break, for that long."""
+    since: float | None = None
+
+    def steady_look() -> str | None:
+        nonlocal since
+        if (saw := glance(look)) is not None:
+            since = None
+            return saw
+        since = now() if since is None else since
+        return None if now() - since >= seconds else f"ready, but not yet for {seconds:g}s"
+
+    return steady_look
