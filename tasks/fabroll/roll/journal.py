@@ -1,0 +1,127 @@
+"""A run's events on disk, one JSON object a line. A run is live while it holds `flock` on the file."""
+
+from __future__ import annotations
+
+import fcntl
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import msgspec
+
+from fabroll.model.errors import FabrollError, UsageError
+from fabroll.model.events import AnyEvent, Event, RunStarted
+
+FORMAT = 1
+_LARGEST = 512 * 1024 * 1024
+_DECODER: msgspec.json.Decoder[Event] = msgspec.json.Decoder(AnyEvent)
+
+
+class JournalError(FabrollError):
+    """The journal cannot be written, so no further change may be made."""
+
+
+class _Header(msgspec.Struct):
+    format: int
+
+
+def journal_directory() -> Path:
+    state = Path(os.environ.get("XDG_STATE_HOME", ""))
+    return (state if state.is_absolute() else Path.home() / ".local/state") / "fabroll"
+
+
+def journal_path(run_id: str) -> Path:
+    return journal_directory() / f"{run_id}.jsonl"
+
+
+class Journal:
+    """An open journal, locked and ready to append to."""
+
+    def __init__(self, path: Path) -> None:
+        """Raises BlockingIOError if the run is live in another process."""
+        self.path = path
+        with self._writing():
+            path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            self._file = open(path, "a+b", buffering=0, opener=_private)  # noqa: SIM115
+        try:
+            fcntl.flock(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            self.close()
+            raise
+        with self._writing():
+            self._file.seek(0)
+            self._size = self._file.read().rfind(b"\n") + 1
+            _sync_directory(path.parent)
+
+    def write(self, event: Event, *, sync: bool) -> None:
+        line = msgspec.json.encode(event) + b"\n"
+        with self._writing():
+            self._file.truncate(self._size)  # Drops a line torn by a crash or a full disk.
+            if self._file.write(line) != len(line):
+                raise OSError("the disk is full")
+            self._size += len(line)
+            if sync:
+                os.fsync(self._file.fileno())
+
+    def close(self) -> None:
+        self._file.close()
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise JournalError(f"cannot write the journal {self.path}: {error.strerror or error}") from None
+
+
+def read_journal(path: Path) -> list[Event]:
+    try:
+        if not path.is_file() or path.stat().st_size > _LARGEST:
+            raise UsageError(f"{path} is not a journal: it must be a file of at most {_LARGEST >> 20} MiB")
+        *lines, last = path.read_text(encoding="utf-8-sig", errors="replace").split("\n")
+    except OSError as error:
+        raise UsageError(f"cannot read the journal {path}: {error.strerror}") from None
+    found = [_decode(path, number, line) for number, line in enumerate(lines, 1) if line.strip()]
+    with suppress(UsageError):  # A last line without its newline may have been torn.
+        found.append(_decode(path, len(lines) + 1, last))
+    if not found or not isinstance(found[0], RunStarted):
+        raise UsageError(f"{path} is not a fabroll journal")
+    return found
+
+
+def past_runs() -> Iterator[tuple[Path, RunStarted]]:
+    """The journals on this machine, newest first."""
+    for path in sorted(journal_directory().glob("*.jsonl"), reverse=True):
+        with suppress(OSError, msgspec.DecodeError), path.open("rb") as file:
+            yield path, msgspec.json.decode(file.readline(), type=RunStarted)
+
+
+def is_live(path: Path) -> bool:
+    try:
+        with path.open("rb") as file:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except OSError as error:
+        return isinstance(error, BlockingIOError)
+    return False
+
+
+def _decode(path: Path, number: int, line: str) -> Event:
+    try:
+        if number == 1 and (version := msgspec.json.decode(line, type=_Header).format) != FORMAT:
+            raise UsageError(f"{path} has journal format {version}, and this fabroll reads format {FORMAT}")
+        return _DECODER.decode(line)
+    except msgspec.DecodeError as error:
+        raise UsageError(f"{path}, line {number}, is not part of a fabroll journal: {error}") from None
+
+
+def _private(path: str, flags: int) -> int:
+    return os.open(path, flags, 0o600)
+
+
+def _sync_directory(directory: Path) -> None:
+    descriptor = os.open(directory, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

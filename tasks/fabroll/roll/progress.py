@@ -1,0 +1,181 @@
+"""Where a run stands, worked out from its events alone, live or from the journal."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+import msgspec
+
+from fabroll.model import events
+from fabroll.model.changes import Outstanding
+from fabroll.model.events import Event, Outcome, PlanEntry
+from fabroll.model.findings import Finding
+
+_EXIT_STATUS = {"done": 0, "dry-run": 0, "refused": 2, "failed": 3, "paused": 4, "interrupted": 130}
+
+
+@dataclass
+class HostProgress:
+    """One host's turn, across resumes."""
+
+    outcome: str | None = None  # None while the host is in hand.
+    reason: str = ""
+    seconds: float = 0.0
+    kernel_before: str = ""
+    kernel_after: str = ""
+    committed: bool = False  # Patching or a restart has begun, so the turn can no longer be given up.
+    patched: bool = False
+    sent: dict[str, str] = field(default_factory=dict)  # Each service asked to restart, and what ran before.
+    proven: set[str] = field(default_factory=set)
+
+
+@dataclass(frozen=True)
+class HostResult:
+    outcome: str
+    reason: str
+    seconds: float
+    kernel_before: str
+    kernel_after: str
+
+
+@dataclass(frozen=True)
+class RollResult:
+    """What a roll did. Every target is in exactly one of `done`, `failed`, `skipped` and `untouched`."""
+
+    outcome: Outcome
+    reason: str
+    done: list[str]
+    failed: list[str]  # Also a host whose turn the run ended in the middle of.
+    skipped: list[str]
+    untouched: list[str]
+    rebooting: list[str]  # The operator's own host. It stays among the untouched until its reboot is proven.
+    findings: list[Finding]
+    plan: list[PlanEntry]
+    hosts: dict[str, HostResult]
+    left_changed: list[Outstanding]
+    resume_command: str | None
+    clients: list[events.ClientsSaw]
+    run_id: str | None
+
+    @property
+    def exit_status(self) -> int:
+        return _EXIT_STATUS[self.outcome]
+
+    def to_json(self) -> dict[str, Any]:
+        return dict(msgspec.to_builtins(self))
+
+
+class Progress:
+    def __init__(self, past: Iterable[Event] = ()) -> None:
+        self.started: events.RunStarted | None = None
+        self.ended: events.RunEnded | None = None
+        self.mode = ""
+        self.plan: tuple[PlanEntry, ...] = ()
+        self.findings: list[Finding] = []
+        self.hosts: dict[str, HostProgress] = {}
+        self.outstanding: list[Outstanding] = []
+        self.clients: list[events.ClientsSaw] = []
+        self.ever_changed = False
+        self.changed_since_resuming = False
+        self._last_heard: dict[str, float] = {}
+        for event in past:
+            self.record(event)
+
+    def record(self, event: Event) -> None:
+        match event:
+            case events.RunStarted():
+                self.started = event
+            case events.Planned():
+                self.mode, self.plan, self.findings = event.mode, event.plan, list(event.findings)
+            case events.RunResumed():
+                self.ended, self.changed_since_resuming = None, False
+                self.findings = [finding for finding in self.findings if finding.severity == "warning"]
+            case events.Found() if event.finding not in self.findings:
+                self.findings.append(event.finding)
+            case events.ClientsSaw():
+                self.clients.append(event)
+            case events.RunEnded():
+                self.ended = event
+            case events.Changing() | events.Undone():
+                self._record_change(event)
+            case _:
+                self._record_turn(event)
+
+    def _record_change(self, event: events.Changing | events.Undone) -> None:
+        self.ever_changed = self.changed_since_resuming = True
+        if isinstance(event, events.Undone):
+            self.outstanding = [made for made in self.outstanding if made != event.made]
+        elif event.made.change.undo is not None and event.made not in self.outstanding:
+            self.outstanding = [*self.outstanding, event.made]
+
+    def _record_turn(self, event: Event) -> None:
+        match event:
+            case events.HostStarted():
+                turn = self.hosts.setdefault(event.host, HostProgress(kernel_before=event.kernel))
+                turn.outcome, turn.reason, self._last_heard[event.host] = None, "", event.at
+            case events.StepStarted():
+                self._heard_of(event.host, event.at).committed |= event.step == "patch"
+            case events.Patched():
+                self._heard_of(event.host, event.at).patched = True
+            case events.Restarting():
+                turn = self._heard_of(event.host, event.at)
+                turn.committed, turn.sent[event.service] = True, event.before
+                turn.proven.discard(event.service)
+            case events.Restarted():
+                self._heard_of(event.host, event.at).proven.add(event.service)
+            case events.HostEnded():
+                turn = self._heard_of(event.host, event.at)
+                turn.outcome, turn.reason, turn.kernel_after = event.outcome, event.reason, event.kernel
+
+    def _heard_of(self, host: str, at: float) -> HostProgress:
+        turn = self.hosts.setdefault(host, HostProgress())
+        turn.seconds += at - self._last_heard.get(host, at)
+        self._last_heard[host] = at
+        return turn
+
+    def having(self, *outcomes: str | None) -> list[str]:
+        return [host for host, turn in list(self.hosts.items()) if turn.outcome in outcomes]
+
+    @property
+    def in_hand(self) -> list[str]:
+        """The hosts whose turn has begun and has yet to be finished."""
+        return self.having(None, "failed")
+
+    @property
+    def remaining(self) -> list[str]:
+        """The hosts whose turn is still to come, in the plan's order."""
+        begun = set(self.having(None, "failed", "done", "skipped"))
+        return [entry.host for entry in self.plan if entry.host not in begun]
+
+    @property
+    def finished(self) -> bool:
+        """Whether there is nothing to resume."""
+        if self.ended is None:
+            return False
+        return self.ended.outcome == "done" or (self.ended.outcome != "paused" and not self.ever_changed)
+
+    def result(self) -> RollResult:
+        ended = self.ended or events.RunEnded("interrupted", "the run has not ended, or was killed")
+        rebooting = self.having(None) if ended.outcome == "paused" else []
+        started = None if self.finished else self.started
+        return RollResult(
+            outcome=ended.outcome,
+            reason=ended.reason,
+            done=self.having("done"),
+            failed=[host for host in self.in_hand if host not in rebooting],
+            skipped=self.having("skipped"),
+            untouched=[*self.remaining, *rebooting],
+            rebooting=rebooting,
+            findings=list(self.findings),
+            plan=list(self.plan),
+            hosts={host: _host_result(turn) for host, turn in self.hosts.items()},
+            left_changed=list(self.outstanding),
+            resume_command=started.resume_command if started else None,
+            clients=list(self.clients),
+            run_id=self.started.run_id if self.started else None,
+        )
+
+
+def _host_result(turn: HostProgress) -> HostResult:
+    outcome = turn.outcome or "unfinished"
+    return HostResult(outcome, turn.reason, round(turn.seconds, 1), turn.kernel_before, turn.kernel_after)
