@@ -1,0 +1,37 @@
+"""Options and markers for the whole test suite."""
+
+from pathlib import Path
+
+import pytest
+
+_LAB_TESTS = Path(__file__).with_name("lab")
+_MARKERS = (
+    "lab: needs hosts that really boot; every test under tests/lab has it",
+    "slow: runs only with --slow",
+    "cluster(kind, **options): the cluster that the lab fixture gives",
+    "dirty: leaves its cluster changed, so that the next test needs a new one",
+)
+
+
+def pytest_addoption(parser):
+    parser.addoption("--slow", action="store_true", help="also run the tests marked slow")
+    parser.addoption(
+        "--suite",
+        choices=("bookworm", "bullseye", "trixie"),
+        default="bookworm",
+        help="the Debian release of lab hosts, for tests that name none",
+    )
+
+
+def pytest_configure(config):
+    for marker in _MARKERS:
+        config.addinivalue_line("markers", marker)
+
+
+@pytest.hookimpl(tryfirst=True)  # Before -m selects by marker.
+def pytest_collection_modifyitems(config, items):
+    for item in items:
+        if item.path.is_relative_to(_LAB_TESTS):
+            item.add_marker("lab")
+        if item.get_closest_marker("slow") and not config.getoption("--slow"):
+            item.add_marker(pytest.mark.skip(reason="slow: run with --slow"))

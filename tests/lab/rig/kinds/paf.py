@@ -1,0 +1,48 @@
+"""PostgreSQL under the PAF resource agent, first promoted on m1."""
+
+from .. import writer
+from ..software import nginx, postgres
+from ..software.cib import Cib, clone, operation, primitive
+from .pacemaker import PacemakerStack
+from .resources import monitors_of_both_roles, virtual_ip
+
+
+class Paf(PacemakerStack):
+    extra_packages = postgres.PACKAGES
+    service = nginx.SERVICE  # It runs on every node, and shows the observer who holds the virtual IP.
+
+    def install(self, disks):
+        primary, *replicas = (disks[master] for master in self.masters)
+        postgres.install(primary, replicas)
+        for disk in (primary, *replicas):
+            nginx.install(disk)
+            disk.enable("nginx")
+        cib = Cib(primary)
+        database = primitive(
+            "pg",
+            "ocf:heartbeat:pgsqlms",
+            *monitors_of_both_roles(cib),
+            *(operation(name, timeout="60s") for name in ("start", "stop", "promote", "demote", "notify")),
+            bindir=postgres.bindir(primary),
+            pgdata=postgres.DATA,
+            pghost=postgres.SOCKETS,
+        )
+        cib.add(clone(database, promotable="true", notify="true"), virtual_ip())
+        cib.colocate("virtual-ip", "pg-clone", role=cib.promoted)
+        cib.order_one_way("promote", "pg-clone", "start", "virtual-ip")
+        cib.order_one_way("demote", "pg-clone", "stop", "virtual-ip")
+        self.install_stack(disks, cib)
+
+    def is_healthy(self, lab):
+        return super().is_healthy(lab) and sum(score > 0 for score in self.scores(lab).values()) == self.nodes
+
+    def scores(self, lab, host="m1"):
+        """The agent's promotion score for each node that has one."""
+        return {
+            node.get("name"): int(score.get("value"))
+            for node in self.status(lab, host).iterfind("node_attributes/node")
+            for score in node.iterfind("attribute[@name='master-pg']")
+        }
+
+    def writing(self, _lab):
+        return writer.writing(postgres.Store())
