@@ -1,7 +1,7 @@
 """Judge a status: is this cluster whole and at rest?"""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain
 
@@ -16,6 +16,7 @@ class HealthCode(Code):
     NO_DC = Rule("Wait for the election; if it does not end, check Corosync's links.", passing=True)
     NO_QUORUM = Rule("Bring the missing nodes back; `corosync-quorumtool -s` shows the votes.")
     QUORUM_UNKNOWN = Rule("To have quorum judged, give the whole output of `crm_mon -1 -r`.", "warning")
+    STOPPED_UNKNOWN = Rule("To have them judged, give the whole output of `crm_mon -1 -r`.", "warning")
     MAINTENANCE_MODE = Rule("Finish the maintenance, then set the property maintenance-mode to false.")
     FENCING_OFF = Rule("Configure fencing, so that the cluster can recover from a hung node.", "warning")
     FENCING_FAILED = Rule("Test the fence device, then clear the history with `stonith_admin`.", "warning")
@@ -68,6 +69,7 @@ class Verdict:
                     "nodes": list(resource.nodes),
                     "agent": resource.agent,
                     "parent": resource.parents[0].id if resource.parents else None,
+                    "failed": resource.failed,
                 }
                 for resource in status.resources
             ],
@@ -96,6 +98,10 @@ def _cluster_findings(status: Status) -> Iterator[Finding]:
         yield HealthCode.NO_NODES.finding(None, f"the status lists no nodes{why}")
     elif not status.dc_printed:
         yield HealthCode.QUORUM_UNKNOWN.finding(None, "the status says nothing of a DC or of quorum")
+    if status.enabled_count and not status.resources:
+        yield HealthCode.RESOURCE_STOPPED.finding(None, "resources are configured, but none is shown to run")
+    elif status.stopped_hidden:
+        yield HealthCode.STOPPED_UNKNOWN.finding(None, "the status does not show stopped resources")
     if status.dc_printed and status.dc is None:
         yield HealthCode.NO_DC.finding(None, "the cluster has no designated controller")
     if status.quorum is False:
@@ -169,11 +175,7 @@ def _outage_findings(status: Status) -> Iterator[Finding]:
     unexplained: dict[str, list[Failure]] = defaultdict(list)
     for failure in status.failures:
         unexplained[failure.resource.partition(":")[0]].append(failure)
-    for name, instances in _services(status.resources).items():
-        if any(instance.nodes or instance.pending for instance in instances):
-            continue
-        if any(instance.disabled for instance in instances):
-            continue
+    for name, instances in _idle_services(status.resources):
         failures = unexplained.pop(name, [])
         causes = "".join(f"; its {f.action} failed on {f.node} ({f.reason})" for f in failures)
         # Pacemaker can fence with a device that is not started, unless the device is broken.
@@ -181,16 +183,32 @@ def _outage_findings(status: Status) -> Iterator[Finding]:
         code = HealthCode.FENCE_DEVICE_STOPPED if harmless else HealthCode.RESOURCE_STOPPED
         yield code.finding(None, f"{name} runs nowhere{causes}")
     for failure in chain.from_iterable(unexplained.values()):
-        message = f"a {failure.action} of {failure.resource} failed earlier ({failure.reason})"
+        message = f"a failed {failure.action} of {failure.resource} is on record ({failure.reason})"
         yield HealthCode.OLD_FAILURE.finding(failure.node, message)
 
 
-def _services(resources: Iterable[Resource]) -> dict[str, list[Resource]]:
-    """The instances that stand in for each other: those of one primitive, or one bundle's replicas."""
+def _idle_services(resources: Sequence[Resource]) -> Iterator[tuple[str, list[Resource]]]:
+    """Enabled services with no active instance."""
     services = defaultdict(list)
     for resource in resources:
-        services[resource.parents[0].id if resource.is_bundle_part else resource.name].append(resource)
-    return services
+        services[_service(resource)].append(resource)
+    active = [resource for resource in resources if resource.nodes or resource.pending]
+    names = {_service(resource) for resource in active}
+    # Text gives some instances of a cloned group by the group's name, and others member by member.
+    groups = {_cloned_group(resource) for resource in active}
+    for name, instances in services.items():
+        runs = name in names or name in groups or _cloned_group(instances[0]) in names
+        if not runs and not any(instance.disabled for instance in instances):
+            yield name, instances
+
+
+def _service(resource: Resource) -> str:
+    """The name shared by instances that stand in for each other."""
+    return resource.parents[0].id if resource.is_bundle_part else resource.name
+
+
+def _cloned_group(resource: Resource) -> str | None:
+    return resource.parents[1].id.partition(":")[0] if len(resource.parents) > 1 else None
 
 
 def _promotion_findings(status: Status) -> Iterator[Finding]:

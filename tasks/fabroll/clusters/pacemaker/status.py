@@ -128,6 +128,8 @@ class Status:
     not_understood: tuple[str, ...] = ()  # Lines of a node or resource section.
     fence_actions: tuple[FenceAction, ...] = ()
     complaint: str | None = None  # What crm_mon said in place of a status.
+    enabled_count: int | None = None  # The resource instances configured, less the disabled ones.
+    stopped_hidden: bool = False  # Text printed without -r leaves stopped resources out.
 
     def node(self, name: str) -> Node | None:
         return next((node for node in self.nodes if node.name == name), None)

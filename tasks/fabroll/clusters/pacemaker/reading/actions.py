@@ -1,10 +1,12 @@
 """The transition summary in crm_simulate's output: what the scheduler means to do."""
 
 import re
-from collections.abc import Iterable
 from dataclasses import dataclass
-from itertools import takewhile
+from xml.etree.ElementTree import Element
 
+from fabroll.clusters.pacemaker.reading.paste import Line
+from fabroll.clusters.pacemaker.reading.spelling import ROLES
+from fabroll.clusters.pacemaker.reading.xml_status import required
 from fabroll.model.errors import UsageError
 
 _NODE_ACTION = re.compile(
@@ -13,7 +15,7 @@ _NODE_ACTION = re.compile(
 _RESOURCE_ACTION = re.compile(
     r"(?P<verb>[A-Z][a-z-]+) (?P<resource>[^\s(]+) ?\((?P<change>[^()]*)\)(?: (?:due to )?(?P<reason>.+))?"
 )
-_ROLES = {"Started", "Stopped", "Promoted", "Unpromoted", "Master", "Slave", "Unknown"}
+_ROLES = {*ROLES, "Master", "Slave", "Unknown"}
 
 
 @dataclass(frozen=True)
@@ -42,38 +44,38 @@ class Action:
         }
 
 
-def read_actions(text: str) -> tuple[Action, ...]:
-    """One action for each line of the transition summary."""
-    lines = [" ".join(line.split()) for line in text.splitlines()]
-    if "Transition Summary:" not in lines:
-        raise UsageError("crm_simulate's output has no transition summary")
-    following = lines[lines.index("Transition Summary:") + 1 :]
-    return actions_in(line[2:] for line in takewhile(lambda line: line.startswith("* "), following))
-
-
-def actions_in(lines: Iterable[str]) -> tuple[Action, ...]:
-    return tuple(map(_action, lines))
-
-
-def _action(line: str) -> Action:
-    if match := _NODE_ACTION.fullmatch(line):
+def action_in_line(line: Line) -> Action:
+    if match := _NODE_ACTION.fullmatch(line.text):
         return Action(match["verb"], None, match["node"], None, match["reason"])
-    if match := _RESOURCE_ACTION.fullmatch(line):
+    if match := _RESOURCE_ACTION.fullmatch(line.text):
         change, blocked, _ = match["change"].partition(" - blocked")
-        source, destination = _ends(match["verb"], change)
-        reason = match["reason"]
-        if blocked:
-            reason = f"{reason} (blocked)" if reason else "blocked"
-        return Action(match["verb"], match["resource"], source, destination, reason)
-    raise UsageError(f"this line of the transition summary is not understood: {line}")
+        before, _, after = (side.split() for side in change.partition("->"))
+        ends = _ends(match["verb"], before, after)
+        return Action(match["verb"], match["resource"], *ends, _reason(match["reason"], bool(blocked)))
+    raise UsageError(f"this line of the transition summary is not understood: {line.excerpt}")
 
 
-def _ends(verb: str, change: str) -> tuple[str | None, str | None]:
-    """The nodes in `[role] [node] [-> [role] [node]]`."""
-    before, _, after = (side.split() for side in change.partition("->"))
+def action_in_element(element: Element) -> Action:
+    if element.tag == "node_action":
+        verb, node = (required(element, name).partition(" ")[0] for name in ("task", "node"))
+        return Action(verb, None, node, None, element.get("reason"))
+    verb = required(element, "action").capitalize()
+    before = [element.attrib[name] for name in ("role", "source", "node") if name in element.attrib]
+    after = [element.attrib[name] for name in ("next-role", "dest") if name in element.attrib]
+    reason = _reason(element.get("reason"), element.get("blocked") == "true")
+    return Action(verb, required(element, "resource"), *_ends(verb, before, after), reason)
+
+
+def _reason(printed: str | None, blocked: bool) -> str | None:
+    """In the words of newer text output, which has no other mark for a blocked action."""
+    if not blocked:
+        return printed
+    return f"{printed} (blocked)" if printed else "blocked"
+
+
+def _ends(verb: str, before: list[str], after: list[str]) -> tuple[str | None, str | None]:
+    """The source and destination in `[role] [node] [-> [role] [node]]`."""
     nodes = [word for word in before + after if word not in _ROLES]
-    if not nodes:
-        return None, None
     starts = verb == "Start" or before[:1] == ["Stopped"]
     stops = verb == "Stop" or after[:1] == ["Stopped"]
-    return None if starts else nodes[0], None if stops else nodes[-1]
+    return nodes[0] if nodes and not starts else None, nodes[-1] if nodes and not stops else None

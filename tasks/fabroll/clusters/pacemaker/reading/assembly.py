@@ -1,16 +1,27 @@
-"""Even out the differences between views, so that one cluster gives one list of resources."""
+"""Even out the differences between views, so that one cluster gives one status."""
 
 from collections.abc import Iterable
 from dataclasses import replace
 
-from fabroll.clusters.pacemaker.status import Resource
+from fabroll.clusters.pacemaker.status import Node, Resource
 
 _PROMOTABLE_ROLES = {"Promoted", "Unpromoted", "Promoting", "Demoting"}
 
 
-def assemble(listed: Iterable[Resource], under_nodes: Iterable[Resource]) -> tuple[Resource, ...]:
+def assemble_nodes(nodes: Iterable[Node]) -> tuple[Node, ...]:
+    """Without offline guests, which only mirror their stopped containers and which most views omit."""
+    return tuple(
+        node
+        for node in nodes
+        if node.kind != "guest" or node.state != "offline" or node.standby or node.maintenance
+    )
+
+
+def assemble_resources(listed: Iterable[Resource], under_nodes: Iterable[Resource]) -> tuple[Resource, ...]:
     """Join the resource section with what `--group-by-node` prints under each node; they overlap."""
-    resources = [resource for resource in listed if resource.nodes or not resource.orphaned]
+    resources = [
+        resource for resource in listed if resource.nodes or resource.pending or not resource.orphaned
+    ]
     placed = {(resource.name, node) for resource in resources for node in resource.nodes}
     for resource in under_nodes:
         if not placed.issuperset((resource.name, node) for node in resource.nodes):

@@ -2,8 +2,9 @@
 
 import re
 
+ROLES = ("Started", "Stopped", "Promoted", "Unpromoted")
 _FORMER_ROLES = {"Master": "Promoted", "Slave": "Unpromoted"}
-_OPERATION_KEY = re.compile(r"(?P<resource>.+?)_(?P<action>migrate_to|migrate_from|[a-z-]+)_\d+")
+_OPERATION_KEY = re.compile(r"(?P<resource>.+?)_(?P<action>migrate_to|migrate_from|last_failure|[a-z-]+)_\d+")
 
 # The word that a status shows while an action is under way, and that action.
 PENDING_ACTIONS = {
@@ -13,8 +14,6 @@ PENDING_ACTIONS = {
     "Demoting": "demote",
     "Migrating": "migrate",
     "Monitoring": "monitor",
-    "Notifying": "notify",
-    "Checking": "monitor",
 }
 
 
@@ -26,6 +25,11 @@ def role_name(printed: str) -> str:
 def agent_name(printed: str) -> str:
     """Before 2.1 the class was followed by two colons, as in ocf::heartbeat:IPaddr2."""
     return printed.replace("::", ":", 1)
+
+
+def failure_reason(outcome: str, detail: str | None) -> str:
+    """Old versions print an absent exit reason as "none"."""
+    return f"{outcome}: {detail}" if detail and detail != "none" else outcome
 
 
 def split_operation(key: str) -> tuple[str, str]:

@@ -3,10 +3,11 @@
 from collections.abc import Iterator
 from xml.etree.ElementTree import Element
 
-from fabroll.clusters.pacemaker.reading.assembly import assemble
+from fabroll.clusters.pacemaker.reading.assembly import assemble_nodes, assemble_resources
 from fabroll.clusters.pacemaker.reading.spelling import (
     PENDING_ACTIONS,
     agent_name,
+    failure_reason,
     role_name,
     split_operation,
 )
@@ -28,18 +29,18 @@ def read_xml_status(root: Element) -> Status:
         raise UsageError("this is a CIB, not a status; `CIB_file=FILE crm_mon -1 -r` prints its status")
     if root.tag not in ("crm_mon", "pacemaker-result"):
         raise UsageError(f"this XML is not from crm_mon: its root element is <{root.tag}>")
-    return status_within(root)
+    simulated = root.find("cluster_status")
+    return status_within(root if simulated is None else simulated)
 
 
 def status_within(element: Element) -> Status:
     """The status that the element's children describe."""
     listed = [entry for section in element.findall("resources") for entry in _walk(section, ())]
-    nodes = map(_node, element.findall("nodes/node"))
     dc = element.find("summary/current_dc")
     options = element.find("summary/cluster_options")
     return Status(
-        nodes=tuple(node for node in nodes if not _is_absent_guest(node)),
-        resources=assemble(
+        nodes=assemble_nodes(map(_node, element.findall("nodes/node"))),
+        resources=assemble_resources(
             (entry for entry in listed if isinstance(entry, Resource)),
             (_resource(child, ()) for child in element.findall("nodes/node/resource")),
         ),
@@ -52,6 +53,7 @@ def status_within(element: Element) -> Status:
         not_understood=tuple(entry for entry in listed if isinstance(entry, str)),
         fence_actions=tuple(_fence_actions(element)),
         complaint=_complaint(element),
+        enabled_count=_enabled_count(element),
     )
 
 
@@ -60,7 +62,7 @@ def _flag(element: Element | None, *spellings: str) -> bool | None:
     return next((value == "true" for value in values if value is not None), None)
 
 
-def _required(element: Element, attribute: str) -> str:
+def required(element: Element, attribute: str) -> str:
     value = element.get(attribute)
     if not value:
         raise UsageError(f"the XML has a <{element.tag}> with no {attribute}, so it is not crm_mon's")
@@ -69,7 +71,7 @@ def _required(element: Element, attribute: str) -> str:
 
 def _node(element: Element) -> Node:
     return Node(
-        name=_required(element, "name"),
+        name=required(element, "name"),
         online=bool(_flag(element, "online")),
         kind=_node_kind(element),
         id=element.get("id"),
@@ -89,11 +91,6 @@ def _node_kind(element: Element) -> NodeKind:
     return "remote" if element.get("type") == "remote" else "member"
 
 
-def _is_absent_guest(node: Node) -> bool:
-    """An offline guest only mirrors its stopped container, and the text views leave it out too."""
-    return node.kind == "guest" and node.state == "offline" and not (node.standby or node.maintenance)
-
-
 def _walk(holder: Element, parents: tuple[Parent, ...]) -> Iterator[Resource | str]:
     """Each primitive below `holder`, and a description of each element that has no place there."""
     for child in holder:
@@ -108,20 +105,20 @@ def _walk(holder: Element, parents: tuple[Parent, ...]) -> Iterator[Resource | s
 def _as_parent(element: Element) -> tuple[Parent, ...]:
     if element.tag == "replica":
         return ()
-    name = _required(element, "id")
+    name = required(element, "id")
     if element.tag == "clone":
         return (Parent(name, "clone", promotable=bool(_flag(element, "multi_state", "promotable"))),)
     return (Parent(name, "group" if element.tag == "group" else "bundle"),)
 
 
 def _resource(element: Element, parents: tuple[Parent, ...]) -> Resource:
-    role = role_name(_required(element, "role"))
+    role = role_name(required(element, "role"))
     target_role = role_name(element.get("target_role", ""))
     task = element.get("pending")
     return Resource(
-        id=_required(element, "id"),
+        id=required(element, "id"),
         role=role,
-        nodes=tuple(_required(node, "name") for node in element.findall("node")),
+        nodes=tuple(required(node, "name") for node in element.findall("node")),
         agent=agent_name(element.get("resource_agent", "")) or None,
         parents=parents,
         pending=PENDING_ACTIONS.get(task or role, task),
@@ -136,19 +133,27 @@ def _resource(element: Element, parents: tuple[Parent, ...]) -> Resource:
 
 
 def _failure(element: Element) -> Failure:
-    resource, action = split_operation(element.get("op_key") or _required(element, "id"))
-    outcome, detail = element.get("exitstatus", "error"), element.get("exitreason", "")
-    reason = outcome if detail in ("", "none") else f"{outcome}: {detail}"
-    return Failure(resource, element.get("task", action), _required(element, "node"), reason)
+    resource, action = split_operation(element.get("op_key") or required(element, "id"))
+    reason = failure_reason(element.get("exitstatus", "error"), element.get("exitreason"))
+    return Failure(resource, element.get("task", action), required(element, "node"), reason)
 
 
 def _fence_actions(element: Element) -> Iterator[FenceAction]:
     for event in element.findall("fence_history/fence_event"):
-        action, node = event.get("action", "fencing"), _required(event, "target")
-        if event.get("status") == "pending":
-            yield FenceAction(action, node, "pending")
-        elif event.get("status") == "failed":
-            yield FenceAction(action, node, "failed")
+        state = event.get("status") or event.get("state")
+        if state != "success":
+            action, node = required(event, "action"), required(event, "target")
+            yield FenceAction(action, node, "failed" if state == "failed" else "pending")
+
+
+def _enabled_count(element: Element) -> int | None:
+    counts = element.find("summary/resources_configured")
+    if counts is None:
+        return None
+    try:
+        return int(counts.get("number", "")) - int(counts.get("disabled", "0"))
+    except ValueError as error:
+        raise UsageError("the XML's <resources_configured> holds no count, so it is not crm_mon's") from error
 
 
 def _complaint(element: Element) -> str | None:
