@@ -1,0 +1,96 @@
+"""The board as live rows, and the line that a host leaves behind when its turn is over."""
+
+import textwrap
+from itertools import islice
+
+from fabroll.model.events import HostEnded
+from fabroll.output import wording
+from fabroll.output.board import Board, Row
+from fabroll.output.layout import (
+    BAD,
+    BLANK,
+    BUSY,
+    GOOD,
+    QUIET,
+    STRONG,
+    Line,
+    Span,
+    length,
+    paragraph,
+    spaces,
+    word,
+)
+
+_UNICODE = {"done": "✓", "failed": "✗", "busy": "▸", "idle": "·", "behind": "━", "ahead": "─"}
+_ASCII = {"done": "+", "failed": "x", "busy": ">", "idle": "-", "behind": "=", "ahead": "."}
+_STEPS = list(wording.STEPS)
+_CLOCK = len("03:00:00 ")
+_WIDEST_NAME_COLUMN = 24
+_MOST_TO_COME = 5
+_LINES_FOR_A_WAIT = 2
+
+
+class Rows:
+    def __init__(self, board: Board, *, ascii_only: bool) -> None:
+        self._board = board
+        self._marks = _ASCII if ascii_only else _UNICODE
+
+    def ended(self, event: HostEnded, clock: Span, width: int) -> list[Line]:
+        mark, style = {"done": ("done", GOOD), "failed": ("failed", BAD)}.get(event.outcome, ("idle", QUIET))
+        ending = wording.ending(event, self._board.seconds_in_hand(event.host, event.at))
+        return paragraph([clock, *self._name(event.host, mark, style)], Span(ending), width)
+
+    def live(self, now: float, width: int, height: int) -> list[Line]:
+        """As many hosts in hand as fit, then the next few, then the count."""
+        board = self._board
+        room = height - 4  # For the blank line, the count and the cursor.
+        lines: list[Line] = []
+        shown = 0
+        for host, row in board.in_hand.items():
+            more = self._in_hand(host, row, now, width)
+            if shown and len(lines) + len(more) > room:
+                break
+            lines += more
+            shown += 1
+        if hidden := len(board.in_hand) - shown:
+            lines.append([spaces(_CLOCK), Span(f"and {hidden:,} more in hand", BUSY)])
+        else:
+            for host in islice(board.to_come, max(0, min(_MOST_TO_COME, room - len(lines)))):
+                lines.append([spaces(_CLOCK), word(f"{self._marks['idle']} {host}", QUIET)])
+        return [*lines, BLANK, [_elapsed(now - (board.since or now)), Span(self._count(), QUIET)]]
+
+    def _in_hand(self, host: str, row: Row, now: float, width: int) -> list[Line]:
+        name = [_elapsed(now - row.since), *self._name(host, "busy", BUSY)]
+        reached = _STEPS.index(row.step) + 1
+        step = [
+            Span(self._marks["behind"] * reached, BUSY),
+            Span(self._marks["ahead"] * (len(_STEPS) - reached), QUIET),
+            Span(f" {wording.STEPS[row.step]}"),
+        ]
+        under = spaces(_CLOCK + 2)
+        lines: list[Line] = [[*name, *step]] if length([*name, *step]) <= width else [name, [under, *step]]
+        if row.waiting:
+            wait = textwrap.wrap(
+                word(wording.waiting(row.waiting)).text,
+                max(width - length([under]), 20),
+                max_lines=_LINES_FOR_A_WAIT,
+                break_long_words=False,
+                break_on_hyphens=False,
+            )
+            lines += [[under, Span(part, QUIET)] for part in wait]
+        return lines
+
+    def _name(self, host: str, mark: str, style: str) -> Line:
+        column = min(self._board.longest_name, _WIDEST_NAME_COLUMN)
+        return [Span(f"{self._marks[mark]} ", style), word(host.ljust(column), STRONG), spaces(2)]
+
+    def _count(self) -> str:
+        board = self._board
+        done = f"{board.ended['done']:,}" + (f" of {board.total:,} done" if board.total else " done")
+        return done + (f", {skipped:,} skipped" if (skipped := board.ended["skipped"]) else "")
+
+
+def _elapsed(seconds: float) -> Span:
+    """In whole seconds, so that an idle display changes once a second."""
+    text = f"{max(int(seconds), 0)}s" if seconds < 10 else wording.duration(int(seconds))
+    return Span(f"{text} ".rjust(_CLOCK), QUIET)

@@ -1,0 +1,109 @@
+"""The phrases that the terminal and the report share."""
+
+from __future__ import annotations
+
+import shlex
+from collections import Counter
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from fabroll.model.changes import Change
+from fabroll.model.errors import Refused
+from fabroll.model.events import ClientsSaw, HostEnded, Outcome, PlanEntry, Step, Waiting
+from fabroll.model.findings import errors_in
+
+if TYPE_CHECKING:
+    from fabroll.roll.progress import RollResult
+
+STEPS: dict[Step, str] = {
+    "gate": "checking that it can be spared",
+    "drain": "draining",
+    "patch": "patching",
+    "restart": "restarting",
+    "prove": "proving the restart",
+    "ready": "checking that it is ready",
+    "restore": "putting it back in service",
+    "settle": "letting the cluster settle",
+}
+OUTCOMES: dict[Outcome, str] = {
+    "done": "Done",
+    "dry-run": "Dry run",
+    "refused": "Refused",
+    "paused": "Paused",
+    "failed": "Failed",
+    "interrupted": "Interrupted",
+}
+_MOST_HOSTS_OFFERED = 3
+
+
+def counted(number: int, noun: str, plural: str | None = None) -> str:
+    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
+
+
+def duration(seconds: float) -> str:
+    """As precise as is useful: 0.4s, 42s, 3m 07s, 2h 05m."""
+    if round(seconds, 1) < 10:
+        return f"{max(seconds, 0):.1f}s"
+    minutes, seconds = divmod(round(seconds), 60)
+    hours, minutes = divmod(minutes, 60)
+    if hours:
+        return f"{hours}h {minutes:02}m"
+    return f"{minutes}m {seconds:02}s" if minutes else f"{seconds}s"
+
+
+def kernel_change(before: str, after: str) -> str:
+    if before and after:
+        return f"{before} (unchanged)" if before == after else f"{before} -> {after}"
+    return before or after
+
+
+def waiting(event: Waiting) -> str:
+    return " ".join(f"waiting for {event.what}; last saw: {event.saw}".split())
+
+
+def ending(event: HostEnded, seconds: float) -> str:
+    took = {"done": f" in {duration(seconds)}", "failed": f" after {duration(seconds)}"}
+    return event.outcome + took.get(event.outcome, "") + (f": {event.reason}" if event.reason else "")
+
+
+def intent(mode: str, plan: Sequence[PlanEntry]) -> str:
+    """As in "reboot 3 hosts, one at a time"."""
+    batches = Counter(entry.batch for entry in plan if entry.action)
+    hosts = counted(batches.total(), "host")
+    action = f"reboot {hosts}" if mode == "system" else f"restart services on {hosts}"
+    if batches.total() <= 1:
+        return action
+    if len(batches) == batches.total():
+        return f"{action}, one at a time"
+    return f"{action}, in {counted(len(batches), 'batch', 'batches')} of up to {max(batches.values())}"
+
+
+def reason(result: RollResult) -> str:
+    """Why the run ended, without repeating findings that are shown in full nearby."""
+    errors = errors_in(result.findings)
+    if errors and result.reason == str(Refused.over(errors)):
+        return f"the checks found {counted(len(errors), 'error')}"
+    return result.reason
+
+
+def clients_view(saw: ClientsSaw) -> str:
+    if not saw.failed:
+        return f"{counted(saw.probes, 'probe')}, none failed"
+    longest = max((end - start for start, end in saw.gaps), default=0)
+    return f"{saw.failed:,} of {counted(saw.probes, 'probe')} failed, longest gap {duration(longest)}"
+
+
+def where_to_run(change: Change) -> str:
+    *others, last = change.via[:_MOST_HOSTS_OFFERED]
+    return f"{', '.join(others)} or {last}" if others else last
+
+
+def undo_command(change: Change) -> str:
+    return shlex.join(change.undo or ())
+
+
+def batch_numbers(plan: Sequence[PlanEntry]) -> dict[int, str]:
+    """What to call each batch, counting from 1. Empty where hosts go one at a time."""
+    batches = Counter(entry.batch for entry in plan if entry.action)
+    serial = len(batches) == batches.total()
+    return {} if serial else {batch: str(number) for number, batch in enumerate(batches, 1)}
