@@ -1,0 +1,104 @@
+"""A command wrapped in a little shell, so that its own output and exit status can be told from all else.
+
+Login scripts chatter, sudo lectures and prompts, and a terminal merges the two streams. So the wrapper
+frames each part with a random mark. The first mark also proves that sudo let the command start.
+"""
+
+import secrets
+from typing import Literal
+
+from fabroll.model.commands import Command, Output, command_name, script
+from fabroll.model.errors import HostError, LoginFailed, NoRoot, OutcomeUnknown
+
+OUTPUT_LIMIT = 32 * 2**20
+
+Sudo = Literal["never", "without-password", "may-prompt"]
+Stream = Literal["stdout", "stderr"]
+
+_ENVIRONMENT = 'export LC_ALL=C PATH="$PATH:/usr/sbin:/sbin:/usr/local/sbin:/usr/local/bin"'
+
+# The scripts put the brackets round the token, so a mark is in no command line that sudo or ps might quote.
+# Neither the operator's Ctrl-C nor a lost terminal may cut a change short.
+_FRAME = """token=$1; shift; trap '' INT HUP
+frame() {
+  printf '<%s>' "$token"; printf '<%s>' "$token" >&2
+  (exec "$@") </dev/null
+  printf '<%s>%d<%s>' "$token" $? "$token"; printf '<%s>' "$token" >&2
+}"""
+_ON_PIPES = 'frame "$@"'
+# Stderr is held back until stdout has ended. `cat` hides the terminal, which invites colours and pagers.
+_ON_TERMINAL = f"""{{ held=$({{ frame "$@" 3>&- | cat >&3; }} 2>&1 | head -c {OUTPUT_LIMIT}); }} 3>&1
+printf %s "$held"
+"""
+_MARKS_IN_ALL = 5
+
+_ANNOUNCE_SUDO = """token=$1; shift; printf '(%s)' "$token" >&2"""
+_SUDO = {"without-password": 'exec sudo -n "$@"', "may-prompt": 'exec sudo -S -p "[$token]" "$@"'}
+_VERBATIM_TERMINAL = "stty -opost -echo"
+
+
+class Envelope:
+    """One sending of one command: what to run, and what has come back so far."""
+
+    def __init__(self, host: str, command: Command, sudo: Sudo = "never", *, terminal: bool = False) -> None:
+        self.host = host
+        self.terminal = terminal
+        self._command = command
+        self._sudo = sudo
+        self._token = secrets.token_hex(8)
+        self._mark = f"<{self._token}>".encode()
+        self._marks_seen = 0
+        self._received = {"stdout": bytearray(), "stderr": bytearray()}
+
+    @property
+    def argv(self) -> Command:
+        framing = (_ENVIRONMENT, _FRAME, _ON_TERMINAL if self.terminal else _ON_PIPES)
+        framed = script("run", "\n".join(framing), self._token, *self._command)
+        if self._sudo == "never":
+            return framed
+        preparation = (_ENVIRONMENT, _VERBATIM_TERMINAL) if self.terminal else (_ENVIRONMENT,)
+        elevation = (*preparation, _ANNOUNCE_SUDO, _SUDO[self._sudo])
+        return script("sudo", "\n".join(elevation), self._token, *framed)
+
+    def receive(self, stream: Stream, data: bytes) -> None:
+        buffer = self._received[stream]
+        unsearched = max(0, len(buffer) - len(self._mark) + 1)
+        buffer += data
+        self._marks_seen += buffer.count(self._mark, unsearched)
+        if len(buffer) > OUTPUT_LIMIT:
+            raise self.unknown(f"printed more than {OUTPUT_LIMIT // 2**20} MB")
+
+    @property
+    def started(self) -> bool:
+        return self._marks_seen > 0
+
+    @property
+    def finished(self) -> bool:
+        return self._marks_seen >= _MARKS_IN_ALL
+
+    @property
+    def password_prompts(self) -> int:
+        return 0 if self.started else self._text().count(f"[{self._token}]")
+
+    def output(self) -> Output:
+        _, stdout, status, _, stderr, *_ = b"".join(self._received.values()).split(self._mark)
+        return Output(int(status), stdout.decode(errors="replace"), stderr.decode(errors="replace"))
+
+    def unknown(self, what_happened: str) -> OutcomeUnknown:
+        return OutcomeUnknown(self.host, f"`{command_name(self._command)}` {what_happened}")
+
+    def failure(self, exit_status: int) -> HostError:
+        """Why the wrapper ended before its last mark. A negative status stands for none."""
+        killed = exit_status < 0 or 128 < exit_status <= 192
+        if self.started or killed or exit_status == 0:
+            return self.unknown("was cut off before it reported how it ended")
+        from_login, reached_sudo, from_sudo = self._text().partition(f"({self._token})")
+        if reached_sudo:
+            last_words = from_sudo.rpartition(f"[{self._token}]")[2].strip().partition(" '/")[0]
+            return NoRoot(self.host, f"cannot become root: {Output(exit_status, last_words).complaint}")
+        return LoginFailed(
+            self.host, f"the login ran no command: {Output(exit_status, from_login).complaint}"
+        )
+
+    def _text(self) -> str:
+        return b"".join(self._received.values()).decode(errors="replace")

@@ -1,0 +1,184 @@
+"""All that is needed to reach one hop, once the inventory, Fabric and ssh_config have each had their say."""
+
+from __future__ import annotations
+
+import getpass
+import hashlib
+import os
+import re
+import socket
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from itertools import pairwise
+from pathlib import Path
+
+import paramiko
+
+from fabroll.hosts.ssh.deadline import Deadline
+from fabroll.hosts.ssh.options import Gateway, Hop
+from fabroll.hosts.ssh.ssh_config import SshSettings, look_up
+from fabroll.inventory.roster import Login
+from fabroll.model.errors import Unreachable
+
+DEFAULT_PATIENCE = 10.0
+
+_MOST_JUMPS = 8
+_JUMP = re.compile(r"(?:ssh://)?(?:(?P<user>.+)@)?(?P<address>\[.+\]|[^:]+|.+)(?::(?P<port>\d+))?")
+_STOCK_KEY_FILES = {"~/.ssh/id_rsa", "~/.ssh/id_ecdsa", "~/.ssh/id_ed25519"}
+_UNSUPPORTED_CONNECT_KWARGS = ("sock", "auth_strategy", "gss_auth", "gss_kex")
+
+
+@dataclass(frozen=True)
+class Credentials:
+    key: paramiko.PKey | None = field(repr=False)
+    named_key_files: tuple[Path, ...]
+    stock_key_files: tuple[Path, ...]  # What ssh falls back on where ssh_config names none.
+    certificate_files: tuple[Path, ...]
+    agent_socket: str | None
+    identities_only: bool
+    passphrase: str | None = field(repr=False)
+    password: str | None = field(repr=False)
+
+
+@dataclass(frozen=True)
+class Trust:
+    """Where a host's key is looked up, and under what name."""
+
+    name: str
+    port: int
+    files: tuple[Path, ...]
+    accepts_unknown: bool
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    hostname: str
+    port: int
+    user: str
+    credentials: Credentials
+    trust: Trust
+    patience: float  # For each of connecting, logging in and opening a session.
+    via: Endpoint | str | None  # A jump host or a proxy command.
+    family: socket.AddressFamily
+    disabled_algorithms: Mapping[str, list[str]] = field(hash=False)
+
+    def __str__(self) -> str:
+        return f"{self.hostname} port {self.port}"
+
+
+def resolve(host: str, hop: Hop, deadline: Deadline, jumps_made: int = 0) -> Endpoint:
+    if jumps_made > _MOST_JUMPS:
+        raise Unreachable(host, "its jump hosts form a loop", "Set `ProxyJump none` for the first of them.")
+    options = hop.options
+    for name in _UNSUPPORTED_CONNECT_KWARGS:
+        if options.connect_kwargs.get(name):
+            remedy = "Use keys, an agent or a password, and `gateway` or ssh_config for the route."
+            raise Unreachable(host, f"`{name}` in connect_kwargs is not supported", remedy)
+
+    settings = look_up(host, hop, deadline.within(DEFAULT_PATIENCE))
+    tokens = _tokens(settings, hop.login.address)
+    gateway = _gateway(hop, settings)
+    via: Endpoint | str | None = None
+    if isinstance(gateway, Hop):
+        via = resolve(host, gateway, deadline, jumps_made + 1)
+    elif gateway:
+        via = _expand(gateway, tokens)
+    timeouts = (options.timeout, _value(settings, "connecttimeout"), options.default_timeout)
+    families = {"inet": socket.AF_INET, "inet6": socket.AF_INET6}
+    return Endpoint(
+        hostname=tokens["h"],
+        port=int(tokens["p"]),
+        user=tokens["r"],
+        credentials=_credentials(hop, settings, tokens),
+        trust=_trust(settings, tokens),
+        patience=next(filter(None, (float(seconds or 0) for seconds in timeouts)), DEFAULT_PATIENCE),
+        via=via,
+        family=families.get(_value(settings, "addressfamily"), socket.AF_UNSPEC),
+        disabled_algorithms=dict(options.connect_kwargs.get("disabled_algorithms") or {}),
+    )
+
+
+def _value(settings: SshSettings, name: str) -> str:
+    return next((value for value in settings[name] if value != "none"), "")
+
+
+def _tokens(settings: SshSettings, alias: str) -> dict[str, str]:
+    """The TOKENS of ssh_config(5), which `ssh -G` leaves unexpanded."""
+    hostname, port, user = (settings[name][0] for name in ("hostname", "port", "user"))
+    here = socket.gethostname()
+    return {
+        "%": "%",
+        "C": hashlib.sha1(os.fsencode(here + hostname + port + user), usedforsecurity=False).hexdigest(),
+        "d": str(Path.home()),
+        "h": hostname,
+        "i": str(os.getuid()),
+        "k": _value(settings, "hostkeyalias") or alias,
+        "L": here.partition(".")[0],
+        "l": here,
+        "n": alias,
+        "p": port,
+        "r": user,
+        "u": getpass.getuser(),
+    }
+
+
+def _expand(text: str, tokens: Mapping[str, str]) -> str:
+    return re.sub("%(.)", lambda token: tokens.get(token[1], token[0]), text)
+
+
+def _path(text: str) -> Path:
+    return Path(os.path.expanduser(text))  # noqa: PTH111 (Path's own raises on an unknown user)
+
+
+def _paths(values: list[str], tokens: Mapping[str, str]) -> tuple[Path, ...]:
+    return tuple(_path(_expand(os.path.expandvars(value), tokens)) for value in values if value != "none")
+
+
+def _credentials(hop: Hop, settings: SshSettings, tokens: Mapping[str, str]) -> Credentials:
+    connect_kwargs = hop.options.connect_kwargs
+    given = tuple(_path(path) for path in (hop.login.key_file, *hop.options.key_files) if path)
+    listed = _paths(settings["identityfile"], tokens)
+    are_stock = _STOCK_KEY_FILES.issubset(settings["identityfile"])
+    agent = (settings["identityagent"] or ["SSH_AUTH_SOCK"])[0]
+    agents = _paths([os.environ.get(agent, "none") if agent == "SSH_AUTH_SOCK" else agent], tokens)
+    return Credentials(
+        key=connect_kwargs.get("pkey"),
+        named_key_files=tuple(dict.fromkeys(given if are_stock else given + listed)),
+        stock_key_files=listed if are_stock and connect_kwargs.get("look_for_keys", True) else (),
+        certificate_files=_paths(settings["certificatefile"], tokens),
+        agent_socket=str(agents[0]) if agents and connect_kwargs.get("allow_agent", True) else None,
+        identities_only=_value(settings, "identitiesonly") == "yes",
+        passphrase=connect_kwargs.get("passphrase"),
+        password=hop.login.password or connect_kwargs.get("password"),
+    )
+
+
+def _trust(settings: SshSettings, tokens: Mapping[str, str]) -> Trust:
+    alias = _value(settings, "hostkeyalias")
+    return Trust(
+        name=(alias or tokens["h"]).lower(),
+        port=22 if alias else int(tokens["p"]),
+        files=_paths(settings["userknownhostsfile"] + settings["globalknownhostsfile"], tokens),
+        accepts_unknown=_value(settings, "stricthostkeychecking") in ("accept-new", "false", "no", "off"),
+    )
+
+
+def _gateway(hop: Hop, settings: SshSettings) -> Gateway | None:
+    if hop.options.gateway is not None:
+        return hop.options.gateway
+    if jumps := _value(settings, "proxyjump"):
+        return _last_jump(hop, jumps)
+    return _value(settings, "proxycommand") or hop.options.default_gateway
+
+
+def _last_jump(hop: Hop, jumps: str) -> Hop | None:
+    """As in ssh, a jump host inherits the configuration file, and none of the other arguments."""
+    files = [value for flag, value in pairwise(hop.login.ssh_arguments) if flag == "-F"]
+    arguments = ("-F", files[-1]) if files else ()
+    previous = None
+    for jump in filter(None, map(_JUMP.fullmatch, jumps.split(","))):
+        if jump["address"] == hop.login.address and not jump["port"] and not jump["user"]:
+            break  # `Host *` has made the jump host its own jump host, which Fabric forgives.
+        login = Login(jump["address"], jump["user"], int(jump["port"] or 0) or None, ssh_arguments=arguments)
+        previous = Hop(login, replace(hop.options, gateway=previous, default_gateway=None))
+    return previous

@@ -1,0 +1,98 @@
+"""The `Shell` for a host that is reached over SSH."""
+
+import re
+import threading
+from contextlib import suppress
+
+from fabroll.hosts.envelope import Envelope, Sudo
+from fabroll.hosts.ssh.deadline import Deadline
+from fabroll.hosts.ssh.dialer import Switchboard
+from fabroll.hosts.ssh.endpoint import Endpoint, resolve
+from fabroll.hosts.ssh.exchange import Exchange, PasswordRefused
+from fabroll.hosts.ssh.line import Line
+from fabroll.hosts.ssh.link import WIRE_ERRORS, Link
+from fabroll.hosts.ssh.options import Hop
+from fabroll.hosts.ssh.passwords import Password
+from fabroll.model.commands import Command, Output
+from fabroll.model.errors import NoRoot, Unreachable
+
+_SUPERUSER = "root"
+_REQUIRETTY = re.compile("must have a (tty|terminal)")
+
+
+class SshShell:
+    def __init__(self, name: str, hop: Hop, switchboard: Switchboard, sudo_password: Password | None) -> None:
+        self._name = name
+        self._hop = hop
+        self._switchboard = switchboard
+        self._sudo_password = sudo_password
+        self._resolving = threading.Lock()
+        self._resolved: tuple[Endpoint, Line] | None = None
+        self._sudo_needs_terminal = False
+        self._sudo_has_worked = False
+
+    def run(self, command: Command, *, timeout: float, root: bool = True) -> Output:
+        deadline = Deadline(timeout)
+        endpoint, _ = self._resolve(deadline)
+        if not root or endpoint.user == _SUPERUSER or self._hop.login.become is False:
+            return self._send(Envelope(self._name, command), None, deadline)
+        try:
+            output = self._run_with_sudo(command, deadline)
+        except NoRoot as refusal:
+            # A booting host may take logins before the directory that holds its sudo rules is up.
+            refusal.worth_retrying = self._sudo_has_worked and not isinstance(refusal, PasswordRefused)
+            raise
+        self._sudo_has_worked = True
+        return output
+
+    def close(self) -> None:
+        if self._resolved:
+            _, line = self._resolved
+            line.close()
+
+    def _resolve(self, deadline: Deadline) -> tuple[Endpoint, Line]:
+        if not self._resolving.acquire(timeout=deadline.remaining):
+            raise Unreachable(self._name, f"ssh_config was not read within {deadline}")
+        try:
+            if not self._resolved:
+                endpoint = resolve(self._name, self._hop, deadline)
+                self._resolved = endpoint, self._switchboard.line(self._name, endpoint)
+            return self._resolved
+        finally:
+            self._resolving.release()
+
+    def _run_with_sudo(self, command: Command, deadline: Deadline) -> Output:
+        password = self._sudo_password
+        sudo: Sudo = "may-prompt" if password else "without-password"
+        if not self._sudo_needs_terminal:
+            try:
+                return self._send(Envelope(self._name, command, sudo), password, deadline)
+            except NoRoot as refusal:  # So the command has not run.
+                if not _REQUIRETTY.search(str(refusal)):
+                    raise
+            self._sudo_needs_terminal = True
+        return self._send(Envelope(self._name, command, sudo, terminal=True), password, deadline)
+
+    def _send(self, envelope: Envelope, sudo_password: Password | None, deadline: Deadline) -> Output:
+        endpoint, line = self._resolve(deadline)
+        pool = self._switchboard.pool
+        link, channel = line.borrow(Link.open_session, deadline)
+
+        def close_channel() -> None:
+            with suppress(*WIRE_ERRORS):
+                channel.close()
+
+        def give_up() -> None:
+            if pool.retire(link):
+                close_channel()
+            else:
+                link.close()
+
+        try:
+            exchange = Exchange(channel, envelope, deadline)
+            with deadline.within(endpoint.patience).enforced_by(give_up):
+                exchange.send()
+            return exchange.finish(sudo_password)
+        finally:
+            close_channel()
+            pool.release(link)
