@@ -14,10 +14,10 @@ _BRACKETED = re.compile(r"\[(?P<address>[^\[\]]*)\](?::(?P<port>.*))?")
 
 def parse_hosts(value: object) -> list[Login]:
     """From `a, user@b:2222,[::1]:22`, or a list of such strings."""
-    items = value if isinstance(value, list | tuple) else [] if value is None else [value]
+    items: Sequence[object] = value if isinstance(value, list | tuple) else [] if value is None else [value]
     if not all(isinstance(item, str) for item in items):
         raise UsageError("hosts must be given as text, such as a,user@b:2222")
-    return [_parse_host(part.strip()) for item in items for part in item.split(",") if part.strip()]
+    return [_parse_host(part.strip()) for item in items for part in str(item).split(",") if part.strip()]
 
 
 def _parse_host(written: str) -> Login:
@@ -29,7 +29,7 @@ def _parse_host(written: str) -> Login:
         return Login(
             address=word(address),
             user=word(user) if at else None,
-            port=None if port is None else _port(port),
+            port=None if port is None else parse_port(port),
         )
     except ValueError as cause:
         raise UsageError(f"bad host {written!r}: {cause}") from None
@@ -46,7 +46,7 @@ def _split_port(place: str) -> tuple[str, str | None]:
     return address, port if colon else None
 
 
-def _port(written: str) -> int:
+def parse_port(written: str) -> int:
     try:
         return values.port(written)
     except ValueError:
@@ -63,10 +63,10 @@ def is_ipv6(written: str) -> bool:
 
 def word(value: object) -> str:
     """A host or user name that `ssh` could not take for an option, nor a terminal for a command."""
-    name = values.text(value) if value != "" else ""
+    name = value if isinstance(value, str) else values.text(value)
     if not name or name.startswith("-") or " " in name or not name.isprintable():
         raise ValueError("a name must not be empty, start with '-', or hold spaces or control characters")
-    return name
+    return str(name)
 
 
 def with_port(login: Login) -> str:

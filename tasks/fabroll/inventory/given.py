@@ -10,8 +10,8 @@ from fabroll.model.errors import UsageError
 T = TypeVar("T")
 
 # Greedy up to the last "@", because people leave "@" and "/" in passwords unescaped.
-_CREDENTIALS = re.compile(r"(?<=://)\S*(?=@)|(?<!\S)[^\s:/@]+:(?!//)\S*(?=@)")
-_QUERY = re.compile(r"(://[^\s?]*\?)\S+")
+_CREDENTIALS = re.compile(r"^(?:([^:@]*://)|[^:]*:).*@", re.DOTALL)
+_QUERY = re.compile(r"^([^:?]*://[^?]*\?).+", re.DOTALL)
 _LONGEST_SHOWN = 200
 HIDDEN = "***"
 
@@ -25,12 +25,17 @@ class Given:
         try:
             return parse(self.value)
         except ValueError as cause:
-            # A list or a mapping could hold anything, so only a plain value is quoted back.
-            quotable = not secret and isinstance(self.value, str | int | float)
-            shown = f" {without_credentials(str(self.value))[:_LONGEST_SHOWN]!r}" if quotable else ""
+            shown = "" if secret else _quoted(self.value)
             raise UsageError(f"bad {name}{shown}, from {self.origin}: {cause}") from None
+
+
+def _quoted(value: object) -> str:
+    """Only a plain value, since a list or a mapping could hold anything."""
+    if isinstance(value, str) or (isinstance(value, int | float) and abs(value) < 10**_LONGEST_SHOWN):
+        return f" {without_credentials(str(value))[:_LONGEST_SHOWN]!r}"
+    return ""
 
 
 def without_credentials(written: str) -> str:
     """With a URL's user, password and query string hidden."""
-    return _QUERY.sub(rf"\1{HIDDEN}", _CREDENTIALS.sub(HIDDEN, written))
+    return _QUERY.sub(rf"\1{HIDDEN}", _CREDENTIALS.sub(rf"\1{HIDDEN}@", written))

@@ -1,10 +1,12 @@
 """Settings from each place that can give them, and the precedence among those places."""
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from fabroll.inventory import values
+from fabroll.inventory.ansible.statements import Variables
+from fabroll.inventory.ansible.variables import first_set, readable
 from fabroll.inventory.given import Given
 from fabroll.inventory.settings import SPECS, Settings
 from fabroll.inventory.spelling import suggest
@@ -23,6 +25,8 @@ class Choice:
 Layer = dict[str, Choice]
 
 _ALIASES = {alias: name for name, spec in SPECS.items() for alias in spec.aliases}
+_PREFIX = "fabroll_"
+_DEFAULTS = Settings()
 
 
 def flag_for(name: str) -> str:
@@ -69,6 +73,32 @@ def from_config(config: Mapping[str, object]) -> Layer:
         for spelling in reversed((name, *spec.aliases))
         if spelling in found
     }
+
+
+def check_variable_names(variables: Variables) -> None:
+    for spelling, given in variables.items():
+        if spelling.startswith(_PREFIX):
+            name = spelling.removeprefix(_PREFIX)
+            if name not in SPECS:
+                raise UsageError(f"unknown setting {given.origin}{suggest(name, SPECS, prefix=_PREFIX)}")
+            require_settable_in_files(name, given.origin)
+
+
+def from_variables(variables: Variables, unused: Container[str]) -> Layer:
+    """The `unused` settings are not even read, so a flag can stand in for a template."""
+    return {
+        name: choose(name, readable(given))
+        for name, spec in SPECS.items()
+        if name not in unused and (given := first_set(variables, _PREFIX + name, *spec.aliases))
+    }
+
+
+def value_of(layer: Layer, name: str) -> object:
+    return layer[name].value if name in layer else getattr(_DEFAULTS, name)
+
+
+def origin_of(layer: Layer, name: str) -> str:
+    return layer[name].origin if name in layer else "the default"
 
 
 def settings_of(layer: Layer) -> Settings:

@@ -28,6 +28,7 @@ class Entry:
     settings: Settings
     origins: Mapping[str, str] = field(default_factory=dict)  # Where each setting that is set came from.
     batch_group: str | None = None  # Its value of the variable that --batch-by names.
+    login_origins: Mapping[str, str] = field(default_factory=dict)  # For what the inventory gave.
 
 
 @dataclass(frozen=True)

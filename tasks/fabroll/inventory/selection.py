@@ -1,15 +1,17 @@
-"""From named hosts, flags and configuration to the roster of a run."""
+"""From named hosts, flags, an inventory and configuration to the roster of a run."""
 
 from collections.abc import Mapping, Sequence
 
-from fabroll.inventory import layers
-from fabroll.inventory.addresses import name_logins, parse_hosts
-from fabroll.inventory.layers import Layer
-from fabroll.inventory.roster import Entry, Login, Roster
+from fabroll.inventory import from_hosts, from_inventory, layers
+from fabroll.inventory.addresses import parse_hosts
+from fabroll.inventory.ansible.inventory import load
+from fabroll.inventory.description import describe_roster
+from fabroll.inventory.roster import Login, Roster
 from fabroll.inventory.settings import Settings
+from fabroll.inventory.targets import NoDefaultGroup
 from fabroll.model.errors import UsageError
 
-__all__ = ["parse_hosts", "resolve_settings", "select"]
+__all__ = ["describe", "parse_hosts", "resolve_settings", "select"]
 
 
 def resolve_settings(flags: Mapping[str, object], config: Mapping[str, object]) -> Settings:
@@ -19,42 +21,24 @@ def resolve_settings(flags: Mapping[str, object], config: Mapping[str, object]) 
 
 def select(named: Sequence[Login], flags: Mapping[str, object], config: Mapping[str, object]) -> Roster:
     """Who is restarted, who only counts, and with which settings. It connects to nothing."""
-    layer = layers.from_config(config) | layers.from_flags(flags)
-    roster = _without_inventory(named, layer)
+    flagged, configured = layers.from_flags(flags), layers.from_config(config)
+    if "inventory" in flagged:
+        roster = from_inventory.roster(load(flagged["inventory"].value), named, flagged, configured)
+    else:
+        roster = from_hosts.roster(named, flagged, configured)
     _cross_check(roster)
     return roster
 
 
-def _without_inventory(named: Sequence[Login], layer: Layer) -> Roster:
-    if not named:
-        raise UsageError("no hosts: name them with -H or --hosts, or give --inventory")
-    for name in ("limit", "batch_by"):
-        if name in layer:
-            raise UsageError(f"{layer[name].origin} needs --inventory")
-    settings, origins = layers.settings_of(layer), layers.origins_of(layer)
-    targets = name_logins(named)
-    peers, balancers = parse_hosts(settings.peers), parse_hosts(settings.load_balancer)
-    others = name_logins(
-        (login for login in (*peers, *balancers) if not _find(login, targets)), list(targets.values())
-    )
-    everyone = {name: Entry(name, login, settings, origins) for name, login in (others | targets).items()}
-
-    def names(logins: list[Login]) -> list[str]:
-        return list(dict.fromkeys(filter(None, (_find(it, targets) or _find(it, others) for it in logins))))
-
-    return Roster(
-        settings,
-        targets=tuple(everyone[name] for name in targets),
-        peers=tuple(everyone[name] for name in names(peers) if name not in targets),
-        balancers=tuple(everyone[name] for name in names(balancers)),
-    )
-
-
-def _find(wanted: Login, among: Mapping[str, Login]) -> str | None:
-    for name, login in among.items():
-        if login.address == wanted.address and (login.port or 22) == (wanted.port or 22):
-            return name
-    return wanted.address if wanted.port is None and wanted.address in among else None
+def describe(
+    flags: Mapping[str, object], config: Mapping[str, object], named: Sequence[Login] = ()
+) -> dict[str, object]:
+    """What `select` understands, as plain data without secrets."""
+    try:
+        return describe_roster(select(named, flags, config))
+    except NoDefaultGroup as undecided:
+        groups, warnings = undecided.inventory.groups, (*undecided.inventory.warnings, str(undecided))
+        return describe_roster(Roster(Settings(), targets=(), groups=groups, warnings=warnings))
 
 
 def _cross_check(roster: Roster) -> None:

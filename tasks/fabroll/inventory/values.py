@@ -107,8 +107,12 @@ def share(value: object) -> str:
 
 
 def url(value: object) -> str:
-    parts = urlsplit(text(value))
-    if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
+    try:
+        parts = urlsplit(text(value))
+        well_formed = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:  # Its message may quote part of a password.
+        well_formed = False
+    if not well_formed:
         raise ValueError("it must be an http:// or https:// URL")
     if parts.username is not None:
         raise ValueError("a password in a URL would show in the host's process list; use --health-command")

@@ -1,0 +1,127 @@
+"""From Ansible's connection and become variables to a login."""
+
+import shlex
+from collections.abc import Callable
+from pathlib import Path
+from typing import TypeVar
+
+from fabroll.inventory import values
+from fabroll.inventory.addresses import word
+from fabroll.inventory.ansible.statements import Variables
+from fabroll.inventory.ansible.variables import first_set, if_plain, readable
+from fabroll.inventory.given import Given
+from fabroll.inventory.roster import Login
+
+T = TypeVar("T")
+
+# The strongest first. As in Ansible, the spelling that names ssh or sudo outranks the general one.
+_SPELLINGS = {
+    "connection": ("ansible_connection",),
+    "address": ("ansible_ssh_host", "ansible_host"),
+    "user": ("ansible_ssh_user", "ansible_user"),
+    "port": ("ansible_ssh_port", "ansible_port"),
+    "key_file": ("ansible_ssh_private_key_file", "ansible_private_key_file"),
+    "password": ("ansible_ssh_password", "ansible_ssh_pass", "ansible_password"),
+    "ssh_args": ("ansible_ssh_args",),
+    "ssh_common_args": ("ansible_ssh_common_args",),
+    "ssh_extra_args": ("ansible_ssh_extra_args",),
+    "become": ("ansible_become", "ansible_sudo"),
+    "su": ("ansible_su",),
+    "become_method": ("ansible_become_method",),
+    "become_user": ("ansible_sudo_user", "ansible_become_user"),
+    "become_password": (
+        "ansible_sudo_password",
+        "ansible_sudo_pass",
+        "ansible_become_pass",
+        "ansible_become_password",
+    ),
+}
+_SSH_ARGUMENTS = ("ssh_args", "ssh_common_args", "ssh_extra_args")
+_SECRET = ("password", "become_password", *_SSH_ARGUMENTS)
+
+
+def login_of(host: str, variables: Variables, typed: Login | None) -> tuple[Login, dict[str, str]]:
+    """The login, and where each part of it came from. What was `typed` with the host's name wins."""
+    origins: dict[str, str] = {}
+
+    def read(part: str, parse: Callable[[object], T]) -> T | None:
+        if not (given := first_set(variables, *_SPELLINGS[part])):
+            return None
+        origins[part] = given.origin
+        return readable(given).parsed(part, parse, secret=part in _SECRET)
+
+    name = Given(host, "the inventory").parsed("host", word)
+    typed = typed or Login(name)
+    local = bool(read("connection", _is_local))
+
+    def read_for_ssh(part: str, parse: Callable[[object], T]) -> T | None:
+        return None if local else read(part, parse)
+
+    user = typed.user or read_for_ssh("user", word)
+    become = read("become", values.boolean)
+    escalates = user != "root" if become is None else become
+    if escalates:
+        read("su", _refuse_su)
+        read("become_method", _require_sudo)
+        read("become_user", _require_root)
+    login = Login(
+        address=read("address", word) or name,
+        user=user,
+        port=typed.port or read_for_ssh("port", values.port),
+        key_file=typed.key_file or read_for_ssh("key_file", _path),
+        password=typed.password or read_for_ssh("password", _password),
+        become=become,
+        become_password=read("become_password", _password) if escalates else None,
+        ssh_arguments=tuple(item for part in _SSH_ARGUMENTS for item in read_for_ssh(part, _words) or ()),
+        local=local,
+    )
+    return login, origins
+
+
+def endpoint_of(variables: Variables) -> tuple[str | None, int | None]:
+    """The address and port, as far as they are plainly written."""
+    return (
+        if_plain(first_set(variables, *_SPELLINGS["address"]), word),
+        if_plain(first_set(variables, *_SPELLINGS["port"]), values.port),
+    )
+
+
+def _plugin(value: object) -> str:
+    return values.text(value).removeprefix("ansible.builtin.").removeprefix("ansible.legacy.")
+
+
+def _is_local(value: object) -> bool:
+    if _plugin(value) not in ("local", "ssh", "smart", "paramiko", "paramiko_ssh"):
+        raise ValueError("it must be ssh or local, the connections that fabroll makes")
+    return _plugin(value) == "local"
+
+
+def _refuse_su(value: object) -> None:
+    if values.boolean(value):
+        raise ValueError("fabroll becomes root only with sudo")
+
+
+def _require_sudo(value: object) -> None:
+    if _plugin(value) != "sudo":
+        raise ValueError("fabroll becomes root only with sudo")
+
+
+def _require_root(value: object) -> None:
+    if value != "root":
+        raise ValueError("it must be root, since restarts need root")
+
+
+def _path(value: object) -> str:
+    try:
+        return str(Path(values.text(value)).expanduser())
+    except RuntimeError:
+        raise ValueError("it starts with the home directory of an unknown user") from None
+
+
+def _password(value: object) -> str:
+    """Spaces at either end are part of it."""
+    return str(value) if isinstance(value, str) else values.text(value)
+
+
+def _words(value: object) -> list[str]:
+    return shlex.split(values.text(value))

@@ -1,0 +1,32 @@
+from pathlib import Path
+
+import pytest
+
+from fabroll.inventory.selection import select
+
+ROOT = Path(__file__).parents[3]
+
+# The number of targets, the number of balancers, and some settings.
+EXAMPLES = {
+    "single-master.ini": (1, 0, {"deployment_type": "origin", "mode": "services"}),
+    "native-ha.ini": (3, 1, {"cluster_method": "native", "cluster_hostname": "api.example.com"}),
+    "pacemaker.ini": (3, 0, {"cluster_method": "pacemaker", "cluster_vip": "192.0.2.10", "mode": "system"}),
+    "web-tier.yml": (6, 1, {"units": ("app", "nginx"), "batch": "2", "batch_by": "rack"}),
+}
+
+
+@pytest.mark.parametrize("path", sorted((ROOT / "inventory").iterdir()), ids=lambda path: path.name)
+def test_every_example(path):
+    targets, balancers, settings = EXAMPLES[path.name]
+    roster = select([], {"inventory": path}, {})
+    assert (len(roster.targets), len(roster.balancers), roster.warnings) == (targets, balancers, ())
+    assert {name: getattr(roster.settings, name) for name in settings} == settings
+
+
+def test_openshifts_own_example():
+    path = ROOT.parent / "shared/samples/inventories/2016-01-hosts.origin.example.ini"
+    if not path.exists():
+        pytest.skip("the sample is not part of this repository")
+    roster = select([], {"inventory": path}, {})
+    assert [entry.login.user for entry in roster.targets] == ["root"] * 3
+    assert (roster.groups["nfs"], len(roster.balancers), roster.master_count) == ((), 1, 3)

@@ -1,0 +1,76 @@
+import pytest
+
+from fabroll.inventory.selection import parse_hosts, resolve_settings, select
+from fabroll.model.errors import UsageError
+
+
+def names(hosts, **flags):
+    roster = select(parse_hosts(hosts), flags, {})
+    return [[entry.name for entry in role] for role in (roster.targets, roster.peers, roster.balancers)]
+
+
+def test_a_port_is_part_of_a_name_only_where_it_must_be():
+    targets, _, _ = names("u@a:2222,b:1,b:2,u@a:2222,[::1]:1,::1")
+    assert targets == ["a", "b:1", "b:2", "[::1]:1", "::1"]
+
+
+def test_a_peer_that_is_a_target_is_just_a_target():
+    assert names("a,b:2222", peers="a:22,b,c", load_balancer=["lb", "a"]) == [["a", "b"], ["c"], ["lb", "a"]]
+
+
+def test_a_peer_on_another_port_is_another_host():
+    assert names("a:1", peers="a:2", load_balancer="a:2") == [["a"], ["a:2"], ["a:2"]]
+
+
+def test_flags_outrank_the_configuration_and_each_origin_is_kept():
+    config = {"timeout": 5, "drain-timeout": "1m", "openshift_rolling_restart_mode": "system", "units": None}
+    (entry,) = select(parse_hosts("a"), {"timeout": "90s", "batch": None}, config).targets
+    assert (entry.settings.timeout, entry.settings.drain_timeout, entry.settings.mode) == (90, 60, "system")
+    assert entry.origins["timeout"] == "--timeout"
+    assert entry.origins["drain_timeout"] == "fabroll.drain-timeout in the configuration"
+
+
+def test_a_settings_own_name_outranks_its_alias():
+    assert resolve_settings({}, {"api_port": 1, "openshift_master_api_port": 2}).api_port == 1
+
+
+def test_a_configured_group_waits_for_an_inventory():
+    assert select(parse_hosts("a"), {}, {"group": "web"}).master_count is None
+
+
+@pytest.mark.parametrize(
+    ("hosts", "flags", "config", "message"),
+    [
+        ("", {}, {}, "no hosts"),
+        ("u@a,v@a", {}, {}, "a is named twice"),
+        ("a", {"timout": 1}, {}, "timout; did you mean timeout"),
+        ("a", {}, {"helth-url": 1}, "fabroll.helth-url in the configuration; did you mean health_url"),
+        ("a", {}, {"yes": True}, "give it as --yes"),
+        ("a", {"mode": "reboot"}, {}, "bad mode 'reboot', from --mode: it must be services or system"),
+        ("a", {}, {"timeout": {"password": "x"}}, "bad timeout, from fabroll.timeout"),
+        ("a", {"drain_command": "x"}, {}, "--drain-command needs --restore-command"),
+        ("a", {"restore_command": "x"}, {}, "--restore-command needs --drain-command"),
+        ("a", {"only_if_needed": True}, {}, "--only-if-needed needs --mode system"),
+        ("a", {}, {"batch_by": "rack"}, "needs --inventory"),
+        ("a", {"limit": "a"}, {}, "--limit needs --inventory"),
+        ("a", {"group": "web"}, {}, "--group needs --inventory"),
+    ],
+)
+def test_bad_usage(hosts, flags, config, message):
+    with pytest.raises(UsageError, match=message):
+        select(parse_hosts(hosts), flags, config)
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        {"health_url": "http://u:hunter2@a/"},
+        {"health_url": "http://u:hunter2/x@a/"},
+        {"health_url": "ftp://a/?token=hunter2"},
+        {"health_command": "login hunter2\0"},
+    ],
+)
+def test_a_bad_value_is_not_repeated_where_it_may_be_secret(flags):
+    with pytest.raises(UsageError) as refusal:
+        resolve_settings(flags, {})
+    assert "hunter2" not in str(refusal.value)
