@@ -140,7 +140,7 @@ def _node_findings(status: Status) -> Iterator[Finding]:
 
 
 def _findings_about(node: Node) -> Iterator[Finding]:
-    standby = node.standby and node.online and not node.standby_on_fail
+    standby = node.state == "standby" and not node.standby_on_fail
     checks = [
         (node.state == "unclean", HealthCode.NODE_UNCLEAN, "the node is unclean and awaits fencing"),
         (node.state == "pending", HealthCode.NODE_PENDING, "the node has not finished joining"),

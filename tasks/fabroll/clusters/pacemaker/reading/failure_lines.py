@@ -5,7 +5,7 @@ import re
 from fabroll.clusters.pacemaker.reading.spelling import failure_reason, split_operation
 from fabroll.clusters.pacemaker.status import Failure, FenceAction
 
-_TERSE = re.compile(r"(?P<key>\S+) on (?P<node>\S+) '(?P<outcome>[^']*)' \(-?\d+\):(?P<fields>.*)")
+_TERSE = re.compile(r"(?P<key>\S+) on (?P<node>\S+) '(?P<outcome>[^']*)'(?P<fields>.*)")
 _EXIT_REASON = re.compile(r"exit-?reason='(.*?)(?:',|'$|$)")
 
 # From 2.1.2, unless --show-detail is given.

@@ -6,7 +6,15 @@ from typing import NamedTuple
 
 _COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 _MARGIN = re.compile(r"(?P<indent>[\s>\ufeff]*)(?P<bullet>[*•]\s)?")
-_PROMPT = re.compile(r"(?:\S+ ){0,3}\S*[#$%>❯](?: |$)|➜ ")  # noqa: RUF001
+_PROMPT = re.compile(
+    r"""(?:\(\S+\)\ )?(?:                                 # (venv)
+        \[[^\]]*\]\ ?[#$]                                 # [root@a ~]#
+      | [\w.-]+(?:@|:[~/])\S*(?:\ \S+)?\ ?[#$%>](?:\ |$)  # root@a:~#, a:~ #, me@mac ~ %
+      | [\w.()/-]*[#$](?:\ |$)                            # $, sh-5.2#, crm(live/a)#
+      | PS\ \S+> | [\u276f\u279c]                         # PowerShell, and the arrows of zsh themes
+    )""",
+    re.VERBOSE,
+)
 _MARKUP = re.compile(r"```|~~~|\{(?:code|noformat)|</?(?:pre|code)>|\[/?code\]|[-=]{4}")
 
 

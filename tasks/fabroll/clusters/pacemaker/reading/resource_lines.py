@@ -89,7 +89,8 @@ def read_primitive(text: str, parents: tuple[Parent, ...], under_node: str | Non
         return None
     nodes = tuple(words or (state["nodes"] or under_node or "").split())
     role = role_name(role or _role_of_failed(nodes, parents))
-    if not (nodes or failed or role == "Stopped"):
+    is_replica = any(parent.kind == "bundle" for parent in parents)  # It shows its container's node, if any.
+    if not (nodes or failed or is_replica or role == "Stopped"):
         return None  # Cut short, or wrapped before the node's name.
     flags = _flags(state["notes"]) | _flags(f"({state['target'] or ''})")
     return _flagged(

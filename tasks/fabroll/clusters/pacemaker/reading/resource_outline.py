@@ -60,14 +60,12 @@ class ResourceOutline:
             self._outer, self._outer_indent, self._outer_start = collective, indent, len(self.listed)
 
     def _is_inside(self, name: str, indent: int) -> bool:
-        if self._outer is None:
-            return False
-        return indent > self._outer_indent or name.partition(":")[0] == self._outer.child
+        is_copy = self._clone is not None and name.partition(":")[0] == self._clone.child
+        return is_copy or indent > self._outer_indent
 
     def _parents_of(self, line: Line) -> tuple[Parent, ...]:
         if self._outer is None:
             return ()
-        flattened = self._inner_indent == self._outer_indent
-        if self._inner and (line.indent > self._inner_indent or flattened):
+        if self._inner and line.indent > self._inner_indent:
             return self._outer.parent, self._inner
         return (self._outer.parent,) if self._is_inside(line.text.partition(" ")[0], line.indent) else ()

@@ -32,7 +32,7 @@ _REMARK = re.compile(
 
 
 def is_simulation(text: str) -> bool:
-    return f"{_BEFORE}:" in text.lower()
+    return _BEFORE in text.lower() and any(line.heading == _BEFORE for line in lines_of(text))
 
 
 @dataclass(frozen=True)
@@ -66,8 +66,8 @@ class SimulationText:
     def _section(self, heading: str) -> Sequence[Line]:
         if heading not in self.sections:
             raise UsageError(
-                f'the input has no "{heading}" section, as the output of `crm_simulate --simulate` has '
-                "without --quiet and --show-scores"
+                f'the input has no "{heading}" section; give the whole output of '
+                "`crm_simulate --simulate`, without --quiet, --show-scores or --show-utilization"
             )
         return self.sections[heading]
 
