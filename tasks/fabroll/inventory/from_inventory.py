@@ -55,7 +55,7 @@ def roster(inventory: Inventory, named: Sequence[Login], flags: Layer, config: L
         peers=tuple(map(entry, peers)),
         balancers=tuple(map(entry, balancers or inventory.groups.get("lb", ()))),
         groups=inventory.groups,
-        warnings=inventory.warnings + openshift.warnings(examples),
+        warnings=inventory.warnings + layers.miscased(examples) + openshift.warnings(examples),
         cluster_hostnames=openshift.cluster_hostnames(inventory),
         master_count=openshift.master_count(inventory, division.targets),
     )

@@ -84,6 +84,16 @@ def check_variable_names(variables: Variables) -> None:
             require_settable_in_files(name, given.origin)
 
 
+def miscased(variables: Variables) -> tuple[str, ...]:
+    """Warnings about names that would count if they were in lower case."""
+    return tuple(
+        f"{given.origin} has no effect; the variable is {spelling.lower()}"
+        for spelling, given in variables.items()
+        if not spelling.islower()
+        and (spelling.lower() in _ALIASES or spelling.lower().startswith((_PREFIX, "ansible_")))
+    )
+
+
 def from_variables(variables: Variables, unused: Container[str]) -> Layer:
     """The `unused` settings are not even read, so a flag can stand in for a template."""
     return {

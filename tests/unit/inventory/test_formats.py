@@ -90,6 +90,10 @@ def test_an_undefined_child_group_is_empty(read):
     assert (inventory.groups["top"], inventory.groups["nfs"]) == (("w1",), ())
 
 
+def test_children_named_ahead_are_ordered_by_their_own_sections(read):
+    assert read("[top:children]\nb\na\n[a]\na1\n[b]\nb1").groups["top"] == ("a1", "b1")
+
+
 def test_yaml_anchors_merges_and_shorthands(read, values_of):
     inventory = read("""
         ---
@@ -149,6 +153,7 @@ def test_yaml_anchors_merges_and_shorthands(read, values_of):
         ("h.yml", "g:\n  hosts:\n    a: b", "h.yml:3: the variables of a must be a mapping"),
         ("h.yml", "g:\n  hosts:\n  - a: {b: 1}", "h.yml:2: .* plain names"),
         ("h.json", '{"g":\n[}', "h.json:2: not valid JSON"),
+        ("h.json", "// Masters\n{}", "h.json:1: not valid JSON"),
         ("h.json", "[1]", "h.json: an inventory must be a mapping"),
     ],
 )

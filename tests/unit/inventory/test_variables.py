@@ -123,6 +123,11 @@ def test_the_variable_that_openshift_never_read_gets_a_warning(roster):
     assert "openshift_master_rolling_restart_mode at hosts:2 has no effect" in found.warnings[0]
 
 
+def test_a_variable_in_the_wrong_case_gets_a_warning(roster):
+    found = roster("[masters]\nm1 ANSIBLE_USER=root Other=1")
+    assert found.warnings == ("ANSIBLE_USER at hosts:2 has no effect; the variable is ansible_user",)
+
+
 def test_cluster_hostnames(roster):
     content = "lb\n[masters]\nm1\n[nodes]\nn1 openshift_hostname=inner\n[etcd]\ne1 openshift_hostname={{a}}"
     assert roster(content).cluster_hostnames == ("inner", "m1", "e1")

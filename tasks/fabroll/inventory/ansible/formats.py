@@ -29,7 +29,8 @@ def parse_inventory(text: str, path: Path) -> Iterator[Statement]:
 
 
 def parse_document(text: str, path: Path) -> object:
-    if path.suffix not in _YAML_SUFFIXES and re.match(r'\s*\{\s*["}]', text):
+    looks_like_json = path.suffix not in _YAML_SUFFIXES and re.match(r'\s*\{\s*["}]', text)
+    if looks_like_json or (path.suffix == ".json" and text.strip()):
         return json_document.parse(text, str(path))
     # Imported here so that nobody without a YAML file pays for loading the library.
     from fabroll.inventory.ansible import yaml_document

@@ -22,6 +22,25 @@ _QUOTED_OR_COMMENT = re.compile(r"""\\.|'[^']*'|"(?:\\.|[^"\\])*"|(?P<comment>\s
 
 
 def parse(text: str, file: str) -> Iterator[Statement]:
+    """As in Ansible, a child named ahead of its own section takes its turn there, which orders the hosts."""
+    with_sections: set[str] = set()
+    named_ahead: dict[str, list[Group]] = {}
+    for statement in _statements(text, file):
+        match statement:
+            case Group(name=child, parent=str()) if child not in with_sections:
+                named_ahead.setdefault(child, []).append(statement)
+                continue
+            case Group(name=group, parent=None):
+                with_sections.add(group)
+                yield from named_ahead.pop(group, ())
+            case GroupVariables(group=group):
+                with_sections.add(group)
+        yield statement
+    for never_defined in named_ahead.values():
+        yield from never_defined
+
+
+def _statements(text: str, file: str) -> Iterator[Statement]:
     group, kind = "ungrouped", "hosts"
     for number, written in enumerate(StringIO(text, newline=None), start=1):
         line, place = written.strip(), f"{file}:{number}"

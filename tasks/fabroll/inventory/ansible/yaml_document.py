@@ -32,7 +32,7 @@ def _explain(error: yaml.MarkedYAMLError, text: str, file: str) -> str:
     cause = error.problem
     if "".join(text.splitlines()[line - 1 : line]).lstrip(" ").startswith("\t"):
         cause = "indent with spaces, not tabs"
-    elif error.context and error.context_mark:
+    elif error.context_mark and error.context_mark.line + 1 != line:
         cause = f"{error.context} from line {error.context_mark.line + 1}, {cause}"
     return f"{file}:{line}: not valid YAML: {cause}"
 
