@@ -1,4 +1,4 @@
-"""Styled lines, paragraphs and tables, for a terminal of some width or for a pipe, which has none.
+"""Paragraphs and tables, for a terminal of some width or for a pipe, which has none.
 
 Lines break only at spaces, so a host name is never split or cropped.
 """
@@ -7,49 +7,20 @@ import textwrap
 from collections.abc import Sequence
 from itertools import zip_longest
 
-from fabroll.output.sanitise import printable
+from fabroll.output.spans import QUIET, Line, Span, length, spaces, word
 
-GOOD, BAD, CAUTION, BUSY, STRONG, QUIET = "green", "bold red", "yellow", "cyan", "bold", "dim"
+Width = int | None
 
 _GAP = 2
 _NARROWEST = 20  # Text wrapped any tighter is harder to read than text that overflows.
 
 
-class Span:
-    """Text in one style. Screens show nothing but spans, so nothing reaches them unsanitised."""
-
-    __slots__ = ("style", "text")
-
-    def __init__(self, text: str, style: str = "") -> None:
-        self.text = printable(text)
-        self.style = style
-
-
-Line = Sequence[Span]
-Width = int | None
-BLANK: Line = ()
-
-
-def word(text: str, style: str = "") -> Span:
-    """A span that is sure to stay on its line."""
-    return Span(printable(text).replace("\n", " "), style)
-
-
-def spaces(count: int) -> Span:
-    return Span(" " * count)
-
-
-def length(line: Line) -> int:
-    return sum(len(span.text) for span in line)
-
-
-def paragraph(lead: Line, body: Span, width: Width) -> list[Line]:
-    """`body` after `lead`, hanging under its own start, or below `lead` where that leaves it no room."""
+def paragraph(lead: Line, body: Span, width: Width, *, under: int = 2) -> list[Line]:
+    """`body` after `lead`, or, where that leaves it too little room, below it and indented by `under`."""
     indent = length(lead)
-    if width is not None and width - indent < min(len(body.text), 2 * _NARROWEST) and indent > _NARROWEST:
-        return [lead, *paragraph([spaces(4)], body, width)]
-    first, *rest = _wrapped(body, None if width is None else width - indent)
-    return [[*lead, first], *([spaces(indent), part] for part in rest)]
+    if width is not None and indent > width / 2 and indent + len(body.text) > width:
+        return [lead, *_hanging([spaces(under)], body, width)]
+    return _hanging(lead, body, width)
 
 
 def table(headers: Sequence[str], rows: Sequence[Sequence[Span]], width: Width) -> list[Line]:
@@ -71,6 +42,12 @@ def table(headers: Sequence[str], rows: Sequence[Sequence[Span]], width: Width) 
                 label = Span(f"{header.text}: " if header.text else "", QUIET)
                 lines += paragraph([spaces(5), label], cell, width)
     return lines
+
+
+def _hanging(lead: Line, body: Span, width: Width) -> list[Line]:
+    indent = length(lead)
+    first, *rest = _wrapped(body, None if width is None else width - indent)
+    return [[*lead, first], *([spaces(indent), part] for part in rest)]
 
 
 def _column_widths(columns: Sequence[Sequence[Span]], width: Width) -> list[int]:

@@ -10,14 +10,11 @@ from rich.text import Text
 
 from fabroll.model import events
 from fabroll.model.events import Event
-from fabroll.output import wording
 from fabroll.output.board import Board
-from fabroll.output.layout import QUIET, Line, Span, paragraph, spaces, word
 from fabroll.output.outlet import Outlet
 from fabroll.output.plan import finding_lines
 from fabroll.output.rows import Rows
-
-_LONGEST_NOTE = 12
+from fabroll.output.spans import QUIET, Line, Span
 
 
 class LiveScreen:
@@ -39,8 +36,7 @@ class LiveScreen:
             case events.Found():
                 return finding_lines([event.finding], self.width)
             case events.Noted():
-                lead = [self.stamp(event.at), spaces(2), word(f"{event.host}  " if event.host else "")]
-                return paragraph(lead, Span(_end_of(event.text), QUIET), self.width)
+                return self._rows.noted(event, self.stamp(event.at), self.width)
         return []
 
     def stamp(self, at: float) -> Span:
@@ -48,7 +44,7 @@ class LiveScreen:
 
     def show(self, lines: Iterable[Line]) -> None:
         if self._live:
-            self._live.update(self._live_rows())
+            self.redraw()  # Printing repeats the rows as last drawn.
         # Left to the terminal to wrap, a long command is still one line when it is copied.
         self._console.print(_text(lines), soft_wrap=True)
 
@@ -68,7 +64,8 @@ class LiveScreen:
                 redirect_stderr=False,
             )
             self._live.start()
-        if (rows := self._live_rows()) != self._drawn:
+        rows = _text(self._rows.live(time.time(), *self._console.size))
+        if rows != self._drawn:
             self._live.update(rows, refresh=True)
             self._drawn = rows
 
@@ -77,9 +74,6 @@ class LiveScreen:
             self._live.update(Text())
             self._live.stop()
         self._live, self._drawn = None, Text()
-
-    def _live_rows(self) -> Text:
-        return _text(self._rows.live(time.time(), *self._console.size))
 
 
 def _styled(line: Line) -> Text:
@@ -91,10 +85,3 @@ def _text(lines: Iterable[Line]) -> Text:
     for text in texts:
         text.rstrip()
     return Text("\n").join(texts)
-
-
-def _end_of(note: str) -> str:
-    lines = Span(note).text.rstrip().split("\n")
-    if (left_out := len(lines) - _LONGEST_NOTE) > 1:
-        lines[:left_out] = [f"({wording.counted(left_out, 'earlier line')} kept for the report)"]
-    return "\n".join(lines)

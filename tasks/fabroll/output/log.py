@@ -7,8 +7,8 @@ from fabroll.model import events
 from fabroll.model.events import Event
 from fabroll.output import wording
 from fabroll.output.board import Board
-from fabroll.output.layout import Line, Span, word
 from fabroll.output.outlet import Outlet
+from fabroll.output.spans import Line, Span, word
 
 
 class LogScreen:

@@ -5,19 +5,8 @@ from collections.abc import Iterable
 from fabroll.model.events import Planned
 from fabroll.model.findings import Finding
 from fabroll.output import wording
-from fabroll.output.layout import (
-    BAD,
-    CAUTION,
-    QUIET,
-    STRONG,
-    Line,
-    Span,
-    Width,
-    paragraph,
-    spaces,
-    table,
-    word,
-)
+from fabroll.output.layout import Width, paragraph, table
+from fabroll.output.spans import BAD, CAUTION, QUIET, STRONG, Line, Span, spaces, word
 
 
 def plan_lines(planned: Planned, width: Width) -> list[Line]:

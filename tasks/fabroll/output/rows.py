@@ -1,33 +1,23 @@
-"""The board as live rows, and the line that a host leaves behind when its turn is over."""
+"""The board as live rows, and the lines that a host leaves behind above them."""
 
 import textwrap
 from itertools import islice
 
-from fabroll.model.events import HostEnded
+from fabroll.model.events import HostEnded, Noted
 from fabroll.output import wording
 from fabroll.output.board import Board, Row
-from fabroll.output.layout import (
-    BAD,
-    BLANK,
-    BUSY,
-    GOOD,
-    QUIET,
-    STRONG,
-    Line,
-    Span,
-    length,
-    paragraph,
-    spaces,
-    word,
-)
+from fabroll.output.layout import paragraph
+from fabroll.output.spans import BAD, BLANK, BUSY, GOOD, QUIET, STRONG, Line, Span, length, spaces, word
 
 _UNICODE = {"done": "✓", "failed": "✗", "busy": "▸", "idle": "·", "behind": "━", "ahead": "─"}
 _ASCII = {"done": "+", "failed": "x", "busy": ">", "idle": "-", "behind": "=", "ahead": "."}
 _STEPS = list(wording.STEPS)
 _CLOCK = len("03:00:00 ")
+_NAME = _CLOCK + len("+ ")  # The column at which a host's name starts.
 _WIDEST_NAME_COLUMN = 24
 _MOST_TO_COME = 5
 _LINES_FOR_A_WAIT = 2
+_LONGEST_NOTE = 12
 
 
 class Rows:
@@ -38,7 +28,14 @@ class Rows:
     def ended(self, event: HostEnded, clock: Span, width: int) -> list[Line]:
         mark, style = {"done": ("done", GOOD), "failed": ("failed", BAD)}.get(event.outcome, ("idle", QUIET))
         ending = wording.ending(event, self._board.seconds_in_hand(event.host, event.at))
-        return paragraph([clock, *self._name(event.host, mark, style)], Span(ending), width)
+        return paragraph([clock, *self._name(event.host, mark, style)], Span(ending), width, under=_NAME)
+
+    def noted(self, event: Noted, clock: Span, width: int) -> list[Line]:
+        lines = Span(event.text).text.rstrip().split("\n")
+        if (left_out := len(lines) - _LONGEST_NOTE) > 1:
+            lines[:left_out] = [f"({left_out:,} earlier lines kept for the report)"]
+        name = [word(self._padded(event.host), QUIET)] if event.host else []
+        return paragraph([clock, spaces(2), *name], Span("\n".join(lines), QUIET), width, under=_NAME)
 
     def live(self, now: float, width: int, height: int) -> list[Line]:
         """As many hosts in hand as fit, then the next few, then the count."""
@@ -67,7 +64,7 @@ class Rows:
             Span(self._marks["ahead"] * (len(_STEPS) - reached), QUIET),
             Span(f" {wording.STEPS[row.step]}"),
         ]
-        under = spaces(_CLOCK + 2)
+        under = spaces(_NAME)
         lines: list[Line] = [[*name, *step]] if length([*name, *step]) <= width else [name, [under, *step]]
         if row.waiting:
             wait = textwrap.wrap(
@@ -81,8 +78,10 @@ class Rows:
         return lines
 
     def _name(self, host: str, mark: str, style: str) -> Line:
-        column = min(self._board.longest_name, _WIDEST_NAME_COLUMN)
-        return [Span(f"{self._marks[mark]} ", style), word(host.ljust(column), STRONG), spaces(2)]
+        return [Span(f"{self._marks[mark]} ", style), word(self._padded(host), STRONG)]
+
+    def _padded(self, host: str) -> str:
+        return host.ljust(min(self._board.longest_name, _WIDEST_NAME_COLUMN)) + "  "
 
     def _count(self) -> str:
         board = self._board
@@ -92,5 +91,4 @@ class Rows:
 
 def _elapsed(seconds: float) -> Span:
     """In whole seconds, so that an idle display changes once a second."""
-    text = f"{max(int(seconds), 0)}s" if seconds < 10 else wording.duration(int(seconds))
-    return Span(f"{text} ".rjust(_CLOCK), QUIET)
+    return Span(f"{wording.whole_duration(int(seconds))} ".rjust(_CLOCK), QUIET)

@@ -7,35 +7,27 @@ from typing import TYPE_CHECKING
 
 from fabroll.model.changes import Outstanding
 from fabroll.output import wording
-from fabroll.output.layout import (
-    BAD,
-    BLANK,
-    CAUTION,
-    GOOD,
-    QUIET,
-    STRONG,
-    Line,
-    Span,
-    Width,
-    paragraph,
-    spaces,
-    table,
-    word,
-)
+from fabroll.output.layout import Width, paragraph, table
+from fabroll.output.spans import BAD, BLANK, CAUTION, GOOD, QUIET, STRONG, Line, Span, spaces, word
 
 if TYPE_CHECKING:
     from fabroll.roll.progress import RollResult
 
+_MOST_NAMED = 5
 _STYLES = {"done": GOOD, "dry-run": GOOD, "failed": BAD, "refused": BAD, "skipped": QUIET, "untouched": QUIET}
 
 
 def summary_lines(result: RollResult, findings: Sequence[Line], width: Width) -> list[Line]:
     """What calls for action comes last, so that it is still on the screen after a table of 2,000 hosts."""
+    only_looked = result.outcome in ("dry-run", "refused") and not (result.hosts or result.left_changed)
     sections = [
-        _host_table(result, width),
+        [] if only_looked else _host_table(result, width),
         _clients(result, width),
         findings,
-        [*_verdict(result, width), *_tally(result, width)],
+        [
+            *_verdict(result, width),
+            *([[Span("Nothing was changed.")]] if only_looked else _tally(result, width)),
+        ],
         _left_changed(result.left_changed, width),
         _resume(result.resume_command),
     ]
@@ -54,6 +46,7 @@ def _host_table(result: RollResult, width: Width) -> list[Line]:
         ]
         for host, turn in result.hosts.items()
     ]
+    rows += [[word(host), Span("untouched", QUIET)] for host in result.untouched if host not in result.hosts]
     return table(["Host", "Outcome", "Time", "Kernel"], rows, width)
 
 
@@ -74,20 +67,11 @@ def _verdict(result: RollResult, width: Width) -> list[Line]:
 
 
 def _tally(result: RollResult, width: Width) -> list[Line]:
-    if result.outcome in ("dry-run", "refused") and not (result.hosts or result.left_changed):
-        return [[Span("Nothing was changed.")]]
-    groups = {
-        "done": result.done,
-        "failed": result.failed,
-        "skipped": result.skipped,
-        "rebooting": result.rebooting,
-        "untouched": [host for host in result.untouched if host not in result.rebooting],
-    }
     lines: list[Line] = []
-    for name, hosts in groups.items():
-        if hosts:
-            lead = Span(f"  {len(hosts):,} {name}: ", _STYLES.get(name, CAUTION))
-            lines += paragraph([lead], word(", ".join(hosts)), width)
+    for fate, hosts in wording.tally(result).items():
+        lead = Span(f"  {len(hosts):,} {fate}: ", _STYLES.get(fate, CAUTION))
+        more = f" and {len(hosts) - _MOST_NAMED:,} more, listed above" if hosts[_MOST_NAMED:] else ""
+        lines += paragraph([lead], word(", ".join(hosts[:_MOST_NAMED]) + more), width)
     return lines
 
 

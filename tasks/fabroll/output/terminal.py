@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import sys
 import threading
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Protocol, TextIO
 
 from fabroll.model import events
@@ -13,10 +13,11 @@ from fabroll.model.events import Event
 from fabroll.model.findings import Finding
 from fabroll.output import layout, wording
 from fabroll.output.board import Board
-from fabroll.output.layout import BAD, BLANK, QUIET, STRONG, Line, Span, Width, paragraph, word
+from fabroll.output.layout import Width, paragraph
 from fabroll.output.log import LogScreen
 from fabroll.output.outlet import Outlet
 from fabroll.output.plan import finding_lines, plan_lines
+from fabroll.output.spans import BAD, BLANK, QUIET, STRONG, Line, Span, word
 from fabroll.output.summary import summary_lines
 
 if TYPE_CHECKING:
@@ -52,6 +53,7 @@ class Terminal:
         self._board = Board()
         self._screen = _screen_for(Outlet(stream), self._board)
         self._shown: set[Finding] = set()
+        self._after_blank = True
         self._held: list[Line] | None = None  # Lines that wait while a question is open.
         self._lock = threading.RLock()  # A signal handler may speak while its own thread does.
         self._closed = threading.Event()
@@ -88,6 +90,7 @@ class Terminal:
                 self._held = []
                 self._screen.clear()
                 self._screen.prompt([word(question, STRONG), Span(" [y/N] ", QUIET)])
+                self._after_blank = False
             answer = _read_answer()
         finally:
             with self._lock:
@@ -120,8 +123,7 @@ class Terminal:
         stamp = self._screen.stamp(event.at)
         match event:
             case events.Planned():
-                findings = self._finding_lines(event.findings)
-                return [*self._plan(event), *([BLANK] if event.plan and findings else []), *findings]
+                return [*self._plan(event), BLANK, *self._finding_lines(event.findings), BLANK]
             case events.RunStarted():
                 return [BLANK, [stamp, word(f"Started run {event.run_id}")]]
             case events.RunResumed():
@@ -136,7 +138,7 @@ class Terminal:
         if not planned.plan:
             return []
         title = [Span(f"Plan: {wording.intent(planned.mode, planned.plan)}", STRONG)]
-        return [title, BLANK, *plan_lines(planned, self._screen.width)]
+        return [BLANK, title, BLANK, *plan_lines(planned, self._screen.width)]
 
     def _finding_lines(self, findings: Iterable[Finding]) -> list[Line]:
         findings = list(findings)
@@ -147,8 +149,14 @@ class Terminal:
         with self._lock:
             if self._held is not None:
                 self._held += lines
-            elif lines:
+            elif lines := list(self._single_spaced(lines)):
                 self._screen.show(lines)
+
+    def _single_spaced(self, lines: Iterable[Line]) -> Iterator[Line]:
+        for line in lines:
+            if line or not self._after_blank:
+                yield line
+            self._after_blank = not line
 
     def _keep_redrawing(self) -> None:
         while not self._closed.wait(_SECONDS_BETWEEN_REDRAWS):

@@ -42,9 +42,11 @@ def counted(number: int, noun: str, plural: str | None = None) -> str:
 
 def duration(seconds: float) -> str:
     """As precise as is useful: 0.4s, 42s, 3m 07s, 2h 05m."""
-    if round(seconds, 1) < 10:
-        return f"{max(seconds, 0):.1f}s"
-    minutes, seconds = divmod(round(seconds), 60)
+    return f"{max(seconds, 0):.1f}s" if round(seconds, 1) < 10 else whole_duration(round(seconds))
+
+
+def whole_duration(seconds: int) -> str:
+    minutes, seconds = divmod(max(seconds, 0), 60)
     hours, minutes = divmod(minutes, 60)
     if hours:
         return f"{hours}h {minutes:02}m"
@@ -84,6 +86,18 @@ def reason(result: RollResult) -> str:
     if errors and result.reason == str(Refused.over(errors)):
         return f"the checks found {counted(len(errors), 'error')}"
     return result.reason
+
+
+def tally(result: RollResult) -> dict[str, list[str]]:
+    """The hosts under each fate that befell any."""
+    fates = {
+        "done": result.done,
+        "failed": result.failed,
+        "skipped": result.skipped,
+        "rebooting": result.rebooting,
+        "untouched": [host for host in result.untouched if host not in result.rebooting],
+    }
+    return {fate: hosts for fate, hosts in fates.items() if hosts}
 
 
 def clients_view(saw: ClientsSaw) -> str:

@@ -1,0 +1,88 @@
+"""Where each step and each gap in service falls on a time axis."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from itertools import pairwise
+
+from fabroll.model import events
+from fabroll.model.events import Event
+
+_MOST_TICKS = 8
+_LAST_TICK = 0.92  # Further along the axis, its label would not fit.
+_ROUND_INTERVALS = (1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 21600, 43200, 86400)
+
+
+@dataclass
+class Bar:
+    step: str
+    start: float
+    end: float
+
+
+@dataclass
+class Lane:
+    """One host's steps. Without an outcome, the record stops during the last of them."""
+
+    bars: list[Bar] = field(default_factory=list)
+    outcome: str | None = None
+
+
+@dataclass(frozen=True)
+class Part:
+    """What one process did. Each has its own axis, so that the hours before a resume take no room."""
+
+    start: float
+    end: float
+    lanes: dict[str, Lane]
+    clients: list[events.ClientsSaw]
+    ended: events.RunEnded | None
+
+    @property
+    def seconds(self) -> float:
+        return self.end - self.start
+
+    @property
+    def steps(self) -> list[str]:
+        return list({bar.step for lane in self.lanes.values() for bar in lane.bars})
+
+    def percent(self, at: float) -> float:
+        """How far along the axis a moment is."""
+        return min(max((at - self.start) / (self.seconds or 1), 0), 1) * 100
+
+    @property
+    def ticks(self) -> range:
+        """Round numbers of seconds from the start."""
+        least = self.seconds / _MOST_TICKS
+        interval = next((step for step in _ROUND_INTERVALS if step >= least), int(least))
+        return range(0, int(self.seconds * _LAST_TICK) + 1, interval)
+
+
+def parts_of(run: Sequence[Event]) -> list[Part]:
+    starts = [n for n, event in enumerate(run) if isinstance(event, events.RunStarted | events.RunResumed)]
+    return [_part(run[first:beyond]) for first, beyond in pairwise([*starts, len(run)])]
+
+
+def _part(told: Sequence[Event]) -> Part:
+    end = max(event.at for event in told)
+    return Part(
+        start=told[0].at,
+        end=end,
+        lanes=_lanes(told, end),
+        clients=[event for event in told if isinstance(event, events.ClientsSaw)],
+        ended=next((event for event in told if isinstance(event, events.RunEnded)), None),
+    )
+
+
+def _lanes(told: Sequence[Event], end: float) -> dict[str, Lane]:
+    lanes: dict[str, Lane] = {}
+    for event in told:
+        if isinstance(event, events.StepStarted | events.HostEnded):
+            lane = lanes.setdefault(event.host, Lane())
+            if lane.bars and lane.outcome is None:
+                lane.bars[-1].end = event.at
+            if isinstance(event, events.StepStarted):
+                lane.bars.append(Bar(event.step, event.at, end))
+                lane.outcome = None
+            else:
+                lane.outcome = event.outcome
+    return lanes
