@@ -9,6 +9,7 @@ import pytest
 from fabroll.hosts.ssh import Connector
 from fabroll.inventory.roster import Login
 from tests.unit.ssh.relay import Relay
+from tests.unit.ssh.scripted_server import ScriptedServer
 from tests.unit.ssh.sshd import Key, Sshd
 
 
@@ -101,8 +102,8 @@ def sshd(stranger, operator):
 
 
 @pytest.fixture
-def relay(stranger, operator, cleanup):
-    relay = cleanup.enter_context(closing(Relay(stranger.port)))
+def relay(stranger, operator, start_relay):
+    relay = start_relay(stranger)
     operator.trust(stranger, relay.port)
     return relay
 
@@ -114,3 +115,18 @@ def sudo(sshd, mocker):
     shutil.copy(Path(__file__).with_name("fake_sudo.sh"), sshd.home / "bin" / "sudo")
     (sshd.home / "sudo").mkdir()
     return sshd.home / "sudo"
+
+
+@pytest.fixture
+def start_scripted(host_keys, operator, cleanup):
+    def start(**script):
+        server = cleanup.enter_context(closing(ScriptedServer(host_keys[0], **script)))
+        operator.trust(server)
+        return server
+
+    return start
+
+
+@pytest.fixture
+def start_relay(cleanup):
+    return lambda server: cleanup.enter_context(closing(Relay(server.port)))

@@ -1,7 +1,7 @@
 #!/bin/sh
 # Talks as sudo does and raises nobody. Files in $HOME/sudo set its rules, and record what it is told.
 rules=$HOME/sudo
-echo "$1" >>"$rules/calls"
+printf '%s\n' "$1" >>"$rules/calls"
 refuse() { echo "$1" >&2; exit 1; }
 
 case $1 in

@@ -8,6 +8,7 @@ import paramiko
 from fabroll.hosts.ssh.deadline import Deadline
 from fabroll.hosts.ssh.endpoint import Endpoint
 from fabroll.hosts.ssh.keyring import Keyring, agent_keys
+from fabroll.hosts.ssh.link import WIRE_ERRORS
 from fabroll.hosts.ssh.passwords import Password, Withheld
 from fabroll.model.errors import LoginFailed, Unreachable
 
@@ -46,7 +47,7 @@ class Authentication:
         except paramiko.BadAuthenticationType as refusal:
             self._methods = refusal.allowed_types
             return False
-        except (paramiko.SSHException, OSError, EOFError):
+        except WIRE_ERRORS:
             return False
         return True
 

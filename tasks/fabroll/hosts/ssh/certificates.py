@@ -10,6 +10,8 @@ from paramiko.pkey import PublicBlob
 
 from fabroll.hosts.ssh.known_hosts import KnownKeys, PublicKey
 
+CERTIFICATE_SUFFIX = "-cert-v01@openssh.com"
+
 
 class RevokedAuthority(Exception):
     """Unlike a flaw, this cannot be made good by the key being known in its own right."""

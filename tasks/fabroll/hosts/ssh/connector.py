@@ -6,10 +6,10 @@ import fabric
 from invoke.config import Config
 
 from fabroll.hosts.local import LocalShell
-from fabroll.hosts.ssh.dialer import Switchboard
 from fabroll.hosts.ssh.options import Hop, Options, command_line_flags, hop_of, options_of
 from fabroll.hosts.ssh.passwords import Passwords
 from fabroll.hosts.ssh.shell import SshShell
+from fabroll.hosts.ssh.switchboard import Switchboard
 from fabroll.inventory.roster import Login
 from fabroll.model.commands import Shell
 

@@ -1,9 +1,8 @@
 """Making a logged-in link to one endpoint, by whichever route it has."""
 
-from __future__ import annotations
-
 import socket
-from contextlib import ExitStack, closing
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 
 import paramiko
 
@@ -14,85 +13,65 @@ from fabroll.hosts.ssh.host_keys import HostKeyJudge
 from fabroll.hosts.ssh.keyring import Keyring
 from fabroll.hosts.ssh.line import Line
 from fabroll.hosts.ssh.link import Link
-from fabroll.hosts.ssh.passwords import Passwords
-from fabroll.hosts.ssh.pool import Pool
-from fabroll.hosts.ssh.proxy_command import ProxyCommand
+from fabroll.hosts.ssh.passwords import Password
+from fabroll.hosts.ssh.proxy_command import proxy_command
 from fabroll.hosts.ssh.tcp import TcpDialer
 from fabroll.model.errors import HostError, Unreachable
 
 
-class Switchboard:
-    """What all the connections of a run share: the pool, the keys, the passwords and the jump hosts."""
-
-    def __init__(self) -> None:
-        self.pool = Pool()
-        self.keyring = Keyring()
-        self.login_passwords = Passwords()
-        self._jump_hosts: dict[Endpoint, Line] = {}
-
-    def line(self, host: str, endpoint: Endpoint) -> Line:
-        return Line(host, _Dialer(host, endpoint, self).dial, self.pool, endpoint.patience)
-
-    def jump_host(self, endpoint: Endpoint) -> Line:
-        return self._jump_hosts.setdefault(endpoint, self.line(endpoint.hostname, endpoint))
-
-
-class _Dialer:
-    def __init__(self, host: str, endpoint: Endpoint, switchboard: Switchboard) -> None:
+class Dialer:
+    def __init__(
+        self,
+        host: str,
+        endpoint: Endpoint,
+        keyring: Keyring,
+        password: Password | None,
+        jump_host: Line | None,
+    ) -> None:
         self._host = host
         self._endpoint = endpoint
-        self._switchboard = switchboard
+        self._keyring = keyring
+        self._password = password
+        self._jump_host = jump_host
         self._tcp = TcpDialer(endpoint.hostname, endpoint.port, endpoint.family)
         self._judge: HostKeyJudge | None = None
 
     def dial(self, deadline: Deadline) -> Link:
-        endpoint, shared = self._endpoint, self._switchboard
-        self._judge = self._judge or HostKeyJudge(
-            self._host, endpoint.trust, deadline.within(endpoint.patience)
-        )
-        with ExitStack() as on_failure:
-            release_wire = on_failure.enter_context(ExitStack())
-            wire, proxy = self._open_wire(release_wire, deadline)
-            link = Link(self._host, endpoint, wire, release_wire)
-            on_failure.callback(link.close)
+        host, endpoint = self._host, self._endpoint
+        self._judge = self._judge or HostKeyJudge(host, endpoint.trust, deadline.within(endpoint.patience))
+        with ExitStack() as route:
+            link = Link(host, endpoint, route.enter_context(self._wire(deadline)))
+            route.callback(link.close)
             login = deadline.within(endpoint.patience)
-            try:
-                link.shake_hands(self._judge, login)
-            except Unreachable as error:
-                if proxy and proxy.complaint:
-                    reason = f"{error.finding.message}; its ProxyCommand said: {proxy.complaint}"
-                    raise Unreachable(self._host, reason) from None
-                raise
+            link.shake_hands(self._judge, login)
             with login.enforced_by(link.close):
-                password = shared.login_passwords.guard(endpoint.credentials.password)
-                Authentication(self._host, endpoint, link.transport, login).log_in(shared.keyring, password)
-            link.keep_alive()
-            on_failure.pop_all()
+                Authentication(host, endpoint, link.transport, login).log_in(self._keyring, self._password)
+            link.put_in_service(route.pop_all())
             return link
 
-    def _open_wire(
-        self, release: ExitStack, deadline: Deadline
-    ) -> tuple[socket.socket | paramiko.Channel, ProxyCommand | None]:
-        via, phase = self._endpoint.via, deadline.within(self._endpoint.patience)
-        if isinstance(via, Endpoint):
-            return self._tunnel(via, release, deadline), None
+    def _wire(self, deadline: Deadline) -> AbstractContextManager[socket.socket | paramiko.Channel]:
+        if self._jump_host:
+            return self._tunnel(self._jump_host, deadline)
+        if isinstance(self._endpoint.via, str):
+            return proxy_command(self._host, self._endpoint.via)
+        phase = deadline.within(self._endpoint.patience)
         try:
-            if via:
-                proxy = release.enter_context(closing(ProxyCommand(via)))
-                return proxy.socket, proxy
-            return release.enter_context(self._tcp.dial(phase)), None
+            return self._tcp.dial(phase)
         except OSError as error:
             why = f"no answer within {phase}" if isinstance(error, TimeoutError) else error.strerror or error
             raise Unreachable(self._host, f"cannot connect to {self._endpoint}: {why}") from None
 
-    def _tunnel(self, via: Endpoint, release: ExitStack, deadline: Deadline) -> paramiko.Channel:
-        pool, phase = self._switchboard.pool, None
-        try:
-            jump, _ = self._switchboard.jump_host(via).borrow(Link.ping, deadline)
-            release.callback(pool.release, jump)
-            phase = deadline.within(self._endpoint.patience)
-            return jump.open_tunnel(self._endpoint, phase)
-        except HostError as error:
-            if phase and phase.passed:
-                pool.retire(jump)  # It is still trying, and would be left with a connection that nobody uses.
-            raise type(error)(self._host, f"jump host {error}", error.finding.remedy) from None
+    @contextmanager
+    def _tunnel(self, jump_host: Line, deadline: Deadline) -> Iterator[paramiko.Channel]:
+        with ExitStack() as held:
+            try:
+                jump, _ = held.enter_context(jump_host.borrow(Link.ping, deadline))
+                phase = deadline.within(self._endpoint.patience)
+                try:
+                    tunnel = jump.open_tunnel(self._endpoint, phase)
+                finally:
+                    if phase.passed:  # It is still trying, and would be left with an unused connection.
+                        jump_host.retire(jump)
+            except HostError as error:
+                raise type(error)(self._host, f"jump host {error}", error.finding.remedy) from None
+            yield tunnel

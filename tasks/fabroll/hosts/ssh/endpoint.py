@@ -177,8 +177,6 @@ def _last_jump(hop: Hop, jumps: str) -> Hop | None:
     arguments = ("-F", files[-1]) if files else ()
     previous = None
     for jump in filter(None, map(_JUMP.fullmatch, jumps.split(","))):
-        if jump["address"] == hop.login.address and not jump["port"] and not jump["user"]:
-            break  # `Host *` has made the jump host its own jump host, which Fabric forgives.
         login = Login(jump["address"], jump["user"], int(jump["port"] or 0) or None, ssh_arguments=arguments)
         previous = Hop(login, replace(hop.options, gateway=previous, default_gateway=None))
     return previous

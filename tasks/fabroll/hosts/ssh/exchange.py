@@ -5,6 +5,7 @@ import re
 import shlex
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 
 import paramiko
 
@@ -54,6 +55,10 @@ class Exchange:
         self._read_until(lambda: envelope.finished)
         return envelope.output()
 
+    def close(self) -> None:
+        with suppress(*WIRE_ERRORS):
+            self._channel.close()
+
     def _answer_sudo(self, password: Password) -> None:
         envelope, host = self._envelope, self._envelope.host
         try:
@@ -71,7 +76,7 @@ class Exchange:
                     raise envelope.failure(-1) from None
                 if not envelope.started:
                     password.refused(host)
-                    raise PasswordRefused(host, "is wrong")
+                    raise PasswordRefused(host, "was refused")
                 password.accepted(host)
         except Withheld as reason:
             raise PasswordRefused(host, str(reason)) from None

@@ -4,13 +4,12 @@ import shlex
 
 from paramiko.pkey import PKey, PublicBlob
 
-from fabroll.hosts.ssh.certificates import RevokedAuthority, certificate_flaw
+from fabroll.hosts.ssh.certificates import CERTIFICATE_SUFFIX, RevokedAuthority, certificate_flaw
 from fabroll.hosts.ssh.deadline import Deadline
 from fabroll.hosts.ssh.endpoint import Trust
 from fabroll.hosts.ssh.known_hosts import PublicKey, listed_name, read_known_keys
 from fabroll.model.errors import HostKeyRejected
 
-_CERTIFICATE = "-cert-v01@openssh.com"
 _IF_REVOKED = "Give the host a new key. A revoked one is never accepted."
 
 
@@ -32,12 +31,11 @@ class HostKeyJudge:
 
     def preference(self, algorithm: str) -> tuple[bool, bool]:
         """A sort key that makes a host with several keys show one that can be checked."""
-        kind = "ssh-rsa" if "rsa" in algorithm else algorithm.removesuffix(_CERTIFICATE)
+        kind = "ssh-rsa" if "rsa" in algorithm else algorithm.removesuffix(CERTIFICATE_SUFFIX)
         expected = [self._pinned] if self._pinned else [*self._known.keys, *self._portless_keys]
-        wants_certificate = bool(self._known.authorities)
-        return all(key.kind != kind for key in expected), algorithm.endswith(
-            _CERTIFICATE
-        ) != wants_certificate
+        is_expected_kind = any(key.kind == kind for key in expected)
+        is_wanted_form = algorithm.endswith(CERTIFICATE_SUFFIX) == bool(self._known.authorities)
+        return not is_expected_kind, not is_wanted_form
 
     def check(self, shown: PKey) -> None:
         key = PublicKey(shown.get_name(), shown.get_base64())

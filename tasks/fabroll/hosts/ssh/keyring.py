@@ -1,6 +1,7 @@
 """The operator's keys, from files and from the agent, in the order in which to offer them."""
 
 import copy
+import os
 import socket
 import threading
 from collections.abc import Iterator
@@ -12,6 +13,7 @@ from cryptography.exceptions import UnsupportedAlgorithm
 from paramiko.agent import AgentSSH
 from paramiko.pkey import PublicBlob, UnknownKeyType
 
+from fabroll.hosts.ssh.certificates import CERTIFICATE_SUFFIX
 from fabroll.hosts.ssh.deadline import Deadline
 from fabroll.hosts.ssh.endpoint import Credentials
 
@@ -61,7 +63,7 @@ class Keyring:
             yield "the key in connect_kwargs", credentials.key
         for path in credentials.named_key_files:
             yield from self._from_file(path, credentials, unoffered)
-        stock_files = [path for path in credentials.stock_key_files if _is_file(path)]
+        stock_files = [path for path in credentials.stock_key_files if os.access(path, os.F_OK)]
         if not credentials.identities_only:
             stock_keys = set(map(_public_half, stock_files))
             for key in sorted(unoffered, key=lambda key: _bare(key) not in stock_keys):
@@ -92,12 +94,6 @@ class Keyring:
             return self._read[path, passphrase]
 
 
-def _is_file(path: Path) -> bool:
-    with suppress(OSError):
-        return path.is_file()
-    return False
-
-
 def _read_key(path: Path, passphrase: str | None) -> paramiko.PKey | str:
     try:
         key = paramiko.PKey.from_path(path)
@@ -123,16 +119,23 @@ def _public_half(path: Path) -> bytes | None:
 
 
 def _bare(key: paramiko.PKey) -> bytes:
-    """The public key, without any certificate."""
-    return (getattr(key, "inner_key", None) or key).asbytes()
+    """The public key, without the certificate that an agent's may come in."""
+    return _key_within(key.get_name(), key.asbytes())
+
+
+def _key_within(kind: str, blob: bytes) -> bytes:
+    with suppress(*_UNUSABLE):
+        return paramiko.PKey.from_type_string(kind.removesuffix(CERTIFICATE_SUFFIX), blob).asbytes()
+    return blob  # A type that only the agent understands, such as a security key's.
 
 
 def _certified(key: paramiko.PKey, certificate_file: Path) -> paramiko.PKey | None:
-    with suppress(*_UNUSABLE):
-        blob = PublicBlob.from_file(certificate_file)
-        if paramiko.PKey.from_type_string(blob.key_type, blob.key_blob).asbytes() == _bare(key):
-            is_held = isinstance(key, _AgentKey)
-            certified = _AgentKey(key.agent, key.blob) if is_held else copy.copy(key)  # type: ignore[attr-defined]
-            certified.public_blob = blob
-            return certified
-    return None
+    try:
+        certificate = PublicBlob.from_file(certificate_file)
+    except _UNUSABLE:
+        return None
+    if _key_within(certificate.key_type, certificate.key_blob) != _bare(key):
+        return None
+    certified = _AgentKey(key.agent, key.blob) if isinstance(key, _AgentKey) else copy.copy(key)
+    certified.public_blob = certificate
+    return certified

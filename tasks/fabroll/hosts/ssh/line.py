@@ -1,7 +1,8 @@
 """A standing connection to one machine: made on demand, shared between threads, replaced when stale."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import TypeVar
 from weakref import WeakSet
 
@@ -25,11 +26,29 @@ class Line:
         self._links_lock = threading.Lock()
         self._last_failure: HostError | None = None
 
-    def borrow(self, begin: Callable[[Link, Deadline], T], deadline: Deadline) -> tuple[Link, T]:
-        """A link on which `begin` has just worked, held until the caller releases it to the pool.
+    @contextmanager
+    def borrow(self, begin: Callable[[Link, Deadline], T], deadline: Deadline) -> Iterator[tuple[Link, T]]:
+        """A link on which `begin` has just worked, with its result.
 
         `begin` must be harmless to repeat: where it fails on an old link, it is tried on a new one.
         """
+        link, result = self._hold(begin, deadline)
+        try:
+            yield link, result
+        finally:
+            self._pool.release(link)
+
+    def retire(self, link: Link) -> bool:
+        """Lend a borrowed link no more. Returns whether anyone else is still using it."""
+        return self._pool.retire(link)
+
+    def close(self) -> None:
+        with self._links_lock:
+            links = list(self._links)
+        for link in links:
+            self._pool.discard(link)
+
+    def _hold(self, begin: Callable[[Link, Deadline], T], deadline: Deadline) -> tuple[Link, T]:
         while True:
             earlier_failure = self._last_failure
             if not self._dialling.acquire(timeout=deadline.remaining):
@@ -45,12 +64,6 @@ class Line:
             except Unreachable:
                 if deadline.passed:
                     raise
-
-    def close(self) -> None:
-        with self._links_lock:
-            links = list(self._links)
-        for link in links:
-            self._pool.discard(link)
 
     def _connect(
         self, begin: Callable[[Link, Deadline], T], deadline: Deadline, earlier_failure: HostError | None

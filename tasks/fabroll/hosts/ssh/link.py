@@ -27,23 +27,27 @@ _LOG.propagate = False
 
 
 class _Transport(paramiko.Transport):
-    """Paramiko's public way of ordering host key types always leaves certificates last."""
-
     preference: Callable[[str], tuple[bool, bool]]
 
     @property
     def preferred_keys(self) -> tuple[str, ...]:
+        """Paramiko's public way of ordering these always leaves certificates last."""
         return tuple(sorted(super().preferred_keys, key=self.preference))
+
+    def run(self) -> None:
+        try:
+            super().run()
+        except WIRE_ERRORS:  # From closing a tunnel whose jump host is gone, which would print a traceback.
+            if self.completion_event:
+                self.completion_event.set()
 
 
 class Link:
-    def __init__(
-        self, host: str, endpoint: Endpoint, wire: socket.socket | paramiko.Channel, release_wire: ExitStack
-    ) -> None:
+    def __init__(self, host: str, endpoint: Endpoint, wire: socket.socket | paramiko.Channel) -> None:
         self._host = host
         self._endpoint = endpoint
         self._wire = wire
-        self._release_wire = release_wire
+        self._route = ExitStack()
         self._closing = threading.Lock()
         self.transport = _Transport(wire, disabled_algorithms=endpoint.disabled_algorithms)
         self.transport.set_log_channel(_LOG.name)
@@ -67,8 +71,12 @@ class Link:
         self.longest_silence = min(max(_LEAST_SILENCE, scaled), self._endpoint.patience)
         judge.check(key)
 
-    def keep_alive(self) -> None:
-        """Keeps NAT from forgetting a long command, and draws a reset from a host that has rebooted."""
+    def put_in_service(self, route: ExitStack) -> None:
+        """`route` holds the socket, proxy command or jump host, and from now on is closed with the link."""
+        self._route = route
+        if self._closing.locked():  # The login ended just as its deadline struck.
+            route.close()
+        # Keeps NAT from forgetting a long command, and draws a reset from a host that has rebooted.
         self.transport.set_keepalive(_KEEPALIVE_SECONDS)
 
     def open_session(self, deadline: Deadline) -> paramiko.Channel:
@@ -101,7 +109,7 @@ class Link:
         """Waits for nobody, and wakes every thread that is waiting on this connection."""
         if not self._closing.acquire(blocking=False):
             return
-        with self._release_wire, suppress(*WIRE_ERRORS):
+        with self._route, suppress(*WIRE_ERRORS):
             if isinstance(self._wire, socket.socket):
                 with suppress(OSError):
                     self._wire.shutdown(socket.SHUT_RDWR)

@@ -5,31 +5,42 @@ import signal
 import socket
 import subprocess
 import tempfile
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+
+from fabroll.model.errors import Unreachable
 
 
-class ProxyCommand:
-    def __init__(self, command: str) -> None:
-        self._stderr = tempfile.TemporaryFile()  # noqa: SIM115 (it lives as long as the process)
-        self.socket, theirs = socket.socketpair()
-        with theirs:
-            self._process = subprocess.Popen(
+@contextmanager
+def proxy_command(host: str, command: str) -> Iterator[socket.socket]:
+    """A failure to connect through it gains whatever the command had to say."""
+    with ExitStack() as resources:
+        try:
+            stderr = resources.enter_context(tempfile.TemporaryFile())
+            ours, theirs = map(resources.enter_context, socket.socketpair())
+            process = subprocess.Popen(
                 command,
                 shell=True,
                 stdin=theirs.fileno(),
                 stdout=theirs.fileno(),
-                stderr=self._stderr,
+                stderr=stderr,
                 start_new_session=True,  # A first Ctrl-C must leave the connection up, to finish the step.
             )
+        except OSError as error:
+            raise Unreachable(host, f"cannot start its ProxyCommand: {error.strerror}") from None
+        resources.callback(_end, process)
+        theirs.close()
+        try:
+            yield ours
+        except Unreachable as error:
+            said = " ".join(os.pread(stderr.fileno(), 2**16, 0).decode(errors="replace").split())[-400:]
+            if not said:
+                raise
+            reason = f"{error.finding.message}; its ProxyCommand said: {said}"
+            raise type(error)(host, reason, error.finding.remedy) from None
 
-    @property
-    def complaint(self) -> str:
-        self._stderr.seek(0)
-        return " ".join(self._stderr.read(2**16).decode(errors="replace").split())[-400:]
 
-    def close(self) -> None:
-        with suppress(ProcessLookupError, PermissionError):
-            os.killpg(self._process.pid, signal.SIGKILL)
-            self._process.wait()
-        self.socket.close()
-        self._stderr.close()
+def _end(process: subprocess.Popen[bytes]) -> None:
+    with suppress(ProcessLookupError, PermissionError):
+        os.killpg(process.pid, signal.SIGKILL)
+        process.wait()

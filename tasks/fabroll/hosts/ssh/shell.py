@@ -2,17 +2,17 @@
 
 import re
 import threading
-from contextlib import suppress
+from contextlib import closing
 
 from fabroll.hosts.envelope import Envelope, Sudo
 from fabroll.hosts.ssh.deadline import Deadline
-from fabroll.hosts.ssh.dialer import Switchboard
 from fabroll.hosts.ssh.endpoint import Endpoint, resolve
 from fabroll.hosts.ssh.exchange import Exchange, PasswordRefused
 from fabroll.hosts.ssh.line import Line
-from fabroll.hosts.ssh.link import WIRE_ERRORS, Link
+from fabroll.hosts.ssh.link import Link
 from fabroll.hosts.ssh.options import Hop
 from fabroll.hosts.ssh.passwords import Password
+from fabroll.hosts.ssh.switchboard import Switchboard
 from fabroll.model.commands import Command, Output
 from fabroll.model.errors import NoRoot, Unreachable
 
@@ -75,24 +75,15 @@ class SshShell:
 
     def _send(self, envelope: Envelope, sudo_password: Password | None, deadline: Deadline) -> Output:
         endpoint, line = self._resolve(deadline)
-        pool = self._switchboard.pool
-        link, channel = line.borrow(Link.open_session, deadline)
-
-        def close_channel() -> None:
-            with suppress(*WIRE_ERRORS):
-                channel.close()
-
-        def give_up() -> None:
-            if pool.retire(link):
-                close_channel()
-            else:
-                link.close()
-
-        try:
+        with line.borrow(Link.open_session, deadline) as (link, channel):
             exchange = Exchange(channel, envelope, deadline)
-            with deadline.within(endpoint.patience).enforced_by(give_up):
-                exchange.send()
-            return exchange.finish(sudo_password)
-        finally:
-            close_channel()
-            pool.release(link)
+
+            def give_up() -> None:
+                """Only closing the link frees a blocked write, but that would end other commands too."""
+                is_shared = line.retire(link)
+                (exchange if is_shared else link).close()
+
+            with closing(exchange):
+                with deadline.within(endpoint.patience).enforced_by(give_up):
+                    exchange.send()
+                return exchange.finish(sudo_password)

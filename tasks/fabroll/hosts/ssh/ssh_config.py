@@ -35,7 +35,7 @@ def look_up(host: str, hop: Hop, deadline: Deadline) -> SshSettings:
             answer = ask_openssh(host, ("ssh", "-G", "-T", "-F", file.name, *arguments), deadline)
     except (OSError, paramiko.SSHException) as error:
         raise Unreachable(host, f"cannot read ssh_config: {error}") from None
-    if not answer.ok:
+    if not answer.ok or "hostname " not in answer.stdout:
         complaint = answer.complaint.replace(file.name, main_file or "ssh_config")
         raise Unreachable(
             host, f"ssh rejects its configuration: {complaint}", "Correct it until `ssh` works."
@@ -60,7 +60,7 @@ def _arguments(host: str, login: Login) -> Iterator[str]:
         yield from ("-l", login.user)
     if login.port:
         yield from ("-p", str(login.port))
-    yield from (*login.ssh_arguments, "--", address)
+    yield from (address, *login.ssh_arguments)  # In this order, a stray word cannot become the address.
 
 
 def _config_lines(hop: Hop, main_file: str | None) -> Iterator[str]:
