@@ -4,6 +4,7 @@ from collections import Counter
 
 from fabroll.model import events
 from fabroll.model.events import Event, Step
+from fabroll.output import wording
 
 
 class Row:
@@ -12,7 +13,12 @@ class Row:
     def __init__(self, since: float) -> None:
         self.since = since
         self.step: Step = "gate"
-        self.waiting: events.Waiting | None = None
+        self.steps_taken: set[Step] = {"gate"}  # The gate is passed again after the drain.
+        self.wait = ""
+
+    def begin(self, step: Step) -> None:
+        self.step, self.wait = step, ""
+        self.steps_taken.add(step)
 
 
 class Board:
@@ -42,11 +48,15 @@ class Board:
             case events.HostEnded():
                 self._put_down(event)
             case events.StepStarted() if row := self.in_hand.get(event.host):
-                row.step, row.waiting = event.step, None
-            case events.Waiting() if row := self.in_hand.get(event.host):
-                row.waiting = event
-            case events.Restarted() if row := self.in_hand.get(event.host):
-                row.waiting = None
+                row.begin(event.step)
+            case events.Waiting():
+                self._note_wait(event)
+            case events.Changing() | events.Undone() if row := self.in_hand.get(event.made.host):
+                row.wait = ""
+
+    def is_news(self, event: events.Waiting) -> bool:
+        row = self.in_hand.get(event.host)
+        return row is None or row.wait != wording.waiting(event)
 
     def seconds_in_hand(self, host: str, now: float) -> float:
         return now - self.in_hand[host].since if host in self.in_hand else 0
@@ -56,6 +66,12 @@ class Board:
         self.in_hand[host] = Row(at)
         self.longest_name = max(self.longest_name, len(host))
         self.since = at if self.since is None else self.since
+
+    def _note_wait(self, event: events.Waiting) -> None:
+        if event.host not in self.in_hand:  # A resumed run first waits for a host that is still booting.
+            self._take_up(event.host, event.at)
+            self.in_hand[event.host].begin("prove")
+        self.in_hand[event.host].wait = wording.waiting(event)
 
     def _put_down(self, event: events.HostEnded) -> None:
         self.in_hand.pop(event.host, None)

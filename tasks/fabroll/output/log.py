@@ -47,6 +47,8 @@ class LogScreen:
                 return event.made.host, f"undone: {event.made.change.summary}"
             case events.HostEnded():
                 return event.host, wording.ending(event, self._board.seconds_in_hand(event.host, event.at))
+            case events.Waiting() if self._board.is_news(event):
+                return event.host, wording.waiting(event)
             case events.RunEnded():
                 return None, f"Run ended: {event.outcome}"
             case events.Found():
@@ -61,8 +63,6 @@ def _phrase(event: Event) -> str:
             return f"started, on kernel {event.kernel}" if event.kernel else "started"
         case events.StepStarted():
             return wording.STEPS[event.step]
-        case events.Waiting():
-            return wording.waiting(event)
         case events.Noted():
             return event.text
         case events.Patched():

@@ -58,7 +58,7 @@ class Rows:
 
     def _in_hand(self, host: str, row: Row, now: float, width: int) -> list[Line]:
         name = [_elapsed(now - row.since), *self._name(host, "busy", BUSY)]
-        reached = _STEPS.index(row.step) + 1
+        reached = max(map(_STEPS.index, row.steps_taken)) + 1
         step = [
             Span(self._marks["behind"] * reached, BUSY),
             Span(self._marks["ahead"] * (len(_STEPS) - reached), QUIET),
@@ -66,9 +66,9 @@ class Rows:
         ]
         under = spaces(_NAME)
         lines: list[Line] = [[*name, *step]] if length([*name, *step]) <= width else [name, [under, *step]]
-        if row.waiting:
+        if row.wait:
             wait = textwrap.wrap(
-                word(wording.waiting(row.waiting)).text,
+                word(row.wait).text,
                 max(width - length([under]), 20),
                 max_lines=_LINES_FOR_A_WAIT,
                 break_long_words=False,

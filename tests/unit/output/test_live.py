@@ -38,12 +38,22 @@ def test_a_row_for_each_host(midway, tty):
     ]
 
 
-@pytest.mark.parametrize("event", [events.StepStarted("m2", "ready"), events.Restarted("m2", "system")])
+@pytest.mark.parametrize("event", [events.StepStarted("m2", "ready"), events.Undone(runs.standby("m2"))])
 def test_a_wait_that_is_over_leaves_the_screen(midway, tty, event):
     tty.once_it_shows("refused")
     midway(event)
     midway.line("next")
     assert "refused" not in "\n".join(tty.lines)
+
+
+def test_the_track_never_runs_backwards(midway, tty):
+    midway(events.StepStarted("m2", "gate"))
+    assert "     12s ▸ m2  ━━━━━─── checking that it can be spared" in tty.once_it_shows("spared")
+
+
+def test_a_wait_before_a_resumed_turn_has_a_row(live, tty):
+    live(events.Waiting("m2", "it to answer", "no route", at=at(50)))
+    assert tty.once_it_shows("no route")[0] == "      2s ▸ m2  ━━━━━─── proving the restart"
 
 
 def test_the_rows_make_way_for_the_summary(midway, tty):

@@ -56,6 +56,12 @@ def test_the_lines_for_an_event(log, pipe, event, lines):
     assert pipe.getvalue().splitlines() == [f"2026-01-01 03:00:00 {line}" for line in lines]
 
 
+def test_a_wait_is_logged_only_when_what_it_sees_changes(log, pipe):
+    for saw in ("refused", "refused", "503"):
+        log(events.Waiting("m1", "the API", saw))
+    assert [line.split()[-1] for line in pipe.getvalue().splitlines()] == ["refused", "503"]
+
+
 def test_lines_from_many_threads_stay_whole(log, pipe):
     with ThreadPoolExecutor(8) as pool:
         list(pool.map(log, [events.Noted(f"h{n}", "a\nb", at=at(0)) for n in range(200)]))
