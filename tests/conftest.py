@@ -4,6 +4,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.lab.rig import DEFAULT_SUITE, SUITES
+
 _LAB_TESTS = Path(__file__).with_name("lab")
 _MARKERS = (
     "lab: needs hosts that really boot; every test under tests/lab has it",
@@ -17,8 +19,8 @@ def pytest_addoption(parser):
     parser.addoption("--slow", action="store_true", help="also run the tests marked slow")
     parser.addoption(
         "--suite",
-        choices=("bookworm", "bullseye", "trixie"),
-        default="bookworm",
+        choices=SUITES,
+        default=DEFAULT_SUITE,
         help="the Debian release of lab hosts, for tests that name none",
     )
 

@@ -6,7 +6,7 @@ from . import cgroups, credentials, disk, guest_python, network, workstation
 from .addresses import CLUSTER_NAME, address_of, hosts_lines
 from .host import Host
 from .image import DEFAULT_SUITE, ensure_image
-from .kinds import KINDS
+from .kinds import describe
 from .lab import Lab
 from .machine import LabError, exclusive
 from .prerequisites import why_unavailable
@@ -17,7 +17,7 @@ def running_lab(kind_name, *, suite=DEFAULT_SUITE, **options):
     """Give a healthy Lab of this kind. A machine runs one at a time, so this may have to wait its turn."""
     if reason := why_unavailable():
         raise LabError(reason)
-    kind = KINDS[kind_name](suite, **options)
+    kind = describe(kind_name, suite, options)
     image = ensure_image(suite, kind.extra_packages)
     with exclusive("running"), ExitStack() as cleanup:
         _clear()  # What a killed run left behind.

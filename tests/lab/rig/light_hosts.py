@@ -19,7 +19,10 @@ _BOOT = """
 root=$1 own=$1/identities/$2
 echo "$3" >/proc/sys/kernel/hostname
 mount --bind --options ro "$root" "$root"
-mount --types proc --options ro proc "$root/proc"
+mount --types proc proc "$root/proc"
+for path in "$root/proc/sys" "$root/proc/sysrq-trigger"; do
+    [ ! -e "$path" ] || mount --bind --options ro "$path" "$path"
+done
 mount --bind "$own/boot_id" "$root/proc/sys/kernel/random/boot_id"
 mount --bind "$own/machine-id" "$root/etc/machine-id"
 exec setpriv --bounding-set=-sys_boot,-sys_admin chroot "$root" /usr/sbin/sshd -D -h "/identities/$2/key" \

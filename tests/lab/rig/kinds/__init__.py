@@ -1,8 +1,18 @@
 """The clusters that the lab can be. A kind's fields are its options."""
 
+from dataclasses import fields
+
+from ..machine import LabError
 from .balanced import Native, Web
 from .pacemaker import Pacemaker
 from .paf import Paf
 from .single import Single
 
 KINDS = {"single": Single, "native": Native, "web": Web, "pacemaker": Pacemaker, "paf": Paf}
+
+
+def describe(name, suite, options):
+    known = [field.name for field in fields(KINDS[name])]
+    if unknown := sorted(options.keys() - known):
+        raise LabError(f"{name} has no option {', '.join(unknown)}; it has {', '.join(known)}")
+    return KINDS[name](suite, **options)

@@ -1,10 +1,13 @@
 """PostgreSQL under the PAF resource agent, first promoted on m1."""
 
 from .. import writer
+from ..addresses import full_name
 from ..software import nginx, postgres
 from ..software.cib import Cib, clone, operation, primitive
 from .pacemaker import PacemakerStack
 from .resources import monitors_of_both_roles, virtual_ip
+
+_SCORE = "master-pg"
 
 
 class Paf(PacemakerStack):
@@ -18,6 +21,7 @@ class Paf(PacemakerStack):
             nginx.install(disk)
             disk.enable("nginx")
         cib = Cib(primary)
+        cib.add_node(1, full_name(primary.name), {_SCORE: "1"})
         database = primitive(
             "pg",
             "ocf:heartbeat:pgsqlms",
@@ -41,7 +45,7 @@ class Paf(PacemakerStack):
         return {
             node.get("name"): int(score.get("value"))
             for node in self.status(lab, host).iterfind("node_attributes/node")
-            for score in node.iterfind("attribute[@name='master-pg']")
+            for score in node.iterfind(f"attribute[@name='{_SCORE}']")
         }
 
     def writing(self, _lab):

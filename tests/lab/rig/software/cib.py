@@ -29,6 +29,10 @@ class Cib:
     def set_fencing(self, enabled):
         self._add_properties("cib-bootstrap-options", {"stonith-enabled": str(enabled).lower()})
 
+    def add_node(self, number, name, attributes):
+        node = SubElement(self._configuration.find("nodes"), "node", id=str(number), uname=name)
+        _add_pairs(node, "instance_attributes", f"nodes-{number}", attributes)
+
     def add(self, *resources):
         self._resources.extend(resources)
 
