@@ -1,0 +1,95 @@
+"""One HAProxy process, as its socket shows it."""
+
+import re
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
+
+from fabroll.clusters.haproxy import wire
+from fabroll.clusters.haproxy.config import Config
+from fabroll.clusters.haproxy.servers import Server, parse_servers
+from fabroll.hosts.host import Host
+from fabroll.hosts.http import bracketed, why_closed
+from fabroll.model.changes import Change
+from fabroll.model.errors import Failed, HostError
+
+# HAProxy is lax about servers' names, and a semicolon in one would start another command.
+_SAFE_PATH = re.compile(r"[\w.:-]+/[\w.:-]+", re.ASCII)
+
+
+@dataclass(frozen=True)
+class Switch:
+    """A change of ours to some servers' state."""
+
+    change: Change
+    servers: Sequence[str]
+    to: str
+    back_to: str
+
+
+@dataclass(frozen=True, eq=False)
+class Balancer:
+    host: Host
+    tool: str
+    socket: str
+    config: Config
+    is_admin: bool
+
+    def __str__(self) -> str:
+        return self.host.name
+
+    def servers(self, at: Collection[str] | None = None) -> list[Server]:
+        """All of them, or those at these addresses and names. Only those cross the network."""
+        if at is None:
+            return self._show([""])
+        named = {path for path, endpoint in self.config.servers.items() if endpoint.host in at}
+        words = (*at, *(path.partition("/")[2] for path in named))
+        return [server for server in self._show(words) if server.endpoint.host in at or server.path in named]
+
+    def switch(self, servers: Iterable[Server], *, was: Sequence[str], to: str, back_to: str) -> Change:
+        """Its undo touches only the servers that are still as it left them."""
+        paths = [self._checked(server) for server in servers]
+        return Change(
+            f"{', '.join(paths)} {'is' if len(paths) == 1 else 'are'} in {to} on {self}",
+            (self.host.name,),
+            wire.switch(self.tool, self.socket, paths, was=was, to=to),
+            undo=wire.switch(self.tool, self.socket, paths, was=[to], to=back_to),
+        )
+
+    def switches_among(self, changes: Iterable[Change]) -> list[Switch]:
+        switches = []
+        for change in changes:
+            if change.undo and change.via == (self.host.name,):
+                socket, to, servers = wire.read_switch(change.command)
+                if socket == self.socket:
+                    switches.append(Switch(change, servers, to, back_to=wire.read_switch(change.undo)[1]))
+        return switches
+
+    def distrust(self, server: Server) -> Change:
+        """Mark the server down, so that nothing but its own checks can bring it up."""
+        line = f"set server {self._checked(server)} health down"
+        summary = f"have {self} check {server.path} afresh"
+        return Change(summary, (self.host.name,), wire.tell(self.tool, self.socket, line))
+
+    def why_closed(self, server: Server) -> str | None:
+        port = server.endpoint.port
+        reason = why_closed(self.host, server.endpoint.host, port) if port else None
+        return reason and f"{self} cannot reach {reason}"
+
+    def count_connections(self, server: Server) -> int:
+        """As the kernel has it: the socket knows nothing of those from before a reload."""
+        peer = bracketed(server.endpoint.host) + (f":{server.endpoint.port}" if server.endpoint.port else "")
+        command = ("ss", "-tn", "state", "established", "dst", peer)
+        return len(self.host.read(command).splitlines()[1:])
+
+    def _show(self, words: Iterable[str]) -> list[Server]:
+        said = self.host.read(wire.show(self.tool, self.socket, words))
+        if (servers := parse_servers(said, self.config.servers)) is None:
+            raise HostError(self.host.name, f"{self.socket} lists no servers, but says {said.strip()[:80]!r}")
+        return servers
+
+    def _checked(self, server: Server) -> str:
+        if not _SAFE_PATH.fullmatch(server.path):
+            raise Failed(
+                f"{self} has a server named {server.path!r}, which is not safe to send to its socket"
+            )
+        return server.path

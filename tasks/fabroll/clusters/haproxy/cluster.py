@@ -1,0 +1,182 @@
+"""The hosts behind the run's load balancers, as one cluster."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from functools import partial
+from typing import ClassVar
+from urllib.parse import quote
+
+from fabroll.clusters.haproxy.balancer import Balancer
+from fabroll.clusters.haproxy.capacity import Backends
+from fabroll.clusters.haproxy.codes import HAProxyCode
+from fabroll.clusters.haproxy.config import CONFIG_PROBE, parse_configs
+from fabroll.clusters.haproxy.gate import Gate
+from fabroll.clusters.haproxy.owners import ALIAS_PROBE, Table, find_owners
+from fabroll.clusters.haproxy.seat import Seat
+from fabroll.clusters.haproxy.servers import READY, Server
+from fabroll.clusters.haproxy.sockets import Access, gain_access
+from fabroll.clusters.haproxy.wire import TOOL_PROBE
+from fabroll.clusters.kind import ClusterType
+from fabroll.clusters.peers import PeerCode
+from fabroll.hosts.http import bracketed, check_client
+from fabroll.hosts.lockfile import LockFile
+from fabroll.hosts.parallel import each
+from fabroll.hosts.survey import Survey
+from fabroll.hosts.waiting import now
+from fabroll.model.cluster import BALANCER, Cluster, Forecast, LockStore, Standing, Turn
+from fabroll.model.errors import HostError, WaitExpired
+from fabroll.model.findings import Finding
+
+
+class HAProxy(ClusterType):
+    name = "haproxy"
+    layer = BALANCER
+    probes: ClassVar = {"haproxy": CONFIG_PROBE, "haproxy-tool": TOOL_PROBE, "haproxy-aliases": ALIAS_PROBE}
+
+    @classmethod
+    def discover(cls, survey: Survey, found: Sequence[Cluster]) -> Iterable[Cluster]:
+        def access(name: str) -> Access:
+            configs = parse_configs(survey.probed(name, "haproxy"))
+            return gain_access(survey.hosts[name], survey.probed(name, "haproxy-tool"), configs)
+
+        accesses = each(access, survey.balancers)
+        balancers = [balancer for access in accesses for balancer in access.balancers]
+        table = dict(zip(balancers, each(Balancer.servers, balancers), strict=True))
+        findings = [finding for access in accesses for finding in access.findings]
+        return [cls(survey, table, findings)] if accesses else []
+
+    def __init__(self, survey: Survey, table: Table, findings: Sequence[Finding]) -> None:
+        self._survey = survey
+        aliases = {host: survey.probed(host, "haproxy-aliases").split() for host in survey.facts}
+        self._owners = find_owners(survey, table, aliases)
+        self._findings = list(findings)
+        self._seats: dict[str, list[Seat]] = {}
+        self._restarted: set[str] = set()
+
+        targets, listed = set(survey.targets), set()
+        self._pools: Counter[tuple[Balancer, str]] = Counter()  # How many targets' servers each backend has.
+        for balancer, servers in table.items():
+            for host, own in self._owners.group(balancer, servers).items():
+                listed.add(host)
+                self._pools.update((balancer, server.backend) for server in own if host in targets)
+        self._balancers = list(dict.fromkeys(balancer for balancer, _ in self._pools))
+        self._unlisted = targets - listed if table else set()
+        self.members = [host for host in survey.members if host in listed or host in targets]
+        self.address = self._find_address()
+
+    def forecast(self, batches: Sequence[Sequence[str]]) -> Forecast:
+        findings: list[Finding] = []
+        balancer_hosts = {balancer.host.name for balancer in self._balancers}
+        for name in sorted(balancer_hosts):
+            findings += check_client(name, self._survey.facts[name])
+        for host in (host for batch in batches for host in batch):
+            if host in self._unlisted:
+                message = f"no backend on {', '.join(self._survey.balancers)} has a server at its address"
+                findings.append(HAProxyCode.NOT_IN_BACKEND.finding(host, message))
+            if balancer_hosts == {host} and self._survey.settings.reboots:
+                findings.append(PeerCode.OUTAGE.finding(host, "it is the only load balancer"))
+        for gate in each(self._gate, self._balancers):
+            findings += gate.foresee(batches)
+        return Forecast(findings)
+
+    def standing(self, hosts: Sequence[str]) -> Standing:
+        unhealthy = {}
+        for gate in each(self._gate, self._balancers):
+            for host in hosts:
+                if reason := gate.backends.why_down(host):
+                    unhealthy[host] = f"{reason} on {gate.balancer}"
+        return Standing(unhealthy)
+
+    def may_leave(self, hosts: Sequence[str]) -> Sequence[Finding]:
+        verdicts = each(lambda balancer: list(self._gate(balancer).judge(hosts)), self._balancers)
+        return [*self._findings, *(finding for verdict in verdicts for finding in verdict)]
+
+    def drain(self, turn: Turn) -> None:
+        self._take_out(turn, self._seats_of(turn))
+
+    def hold(self, turn: Turn) -> None:
+        errors = []
+        for seat in self._seats_of(turn):
+            try:
+                if seat.is_back_in_service(turn):
+                    self._take_out(turn, [seat])
+            except (
+                HostError
+            ) as error:  # A balancer may be the very host that reboots. The others still count.
+                errors.append(error)
+        if errors:
+            raise errors[0]
+
+    def await_ready(self, turn: Turn) -> None:
+        """The proof is left to `restore`, since a port may open only once the other clusters are restored."""
+        self._restarted.add(turn.host)
+
+    def restore(self, turn: Turn) -> None:
+        if turn.host in self._restarted:
+            for seat in self._seats_of(turn):
+                seat.prove(turn)
+        super().restore(turn)
+
+    def settle(self, turn: Turn) -> None:
+        seats = self._seats.pop(turn.host, [])
+        seats += [Seat(one, self._owners, turn.host) for one in self._balancers if not one.is_admin]
+        for seat in seats:
+            turn.wait(f"{seat.balancer} to have it up", partial(seat.why_not_up, turn))
+
+    def locks(self) -> Sequence[LockStore]:
+        pools = sorted({(balancer.host.name, backend) for balancer, backend in self._pools})
+        return [
+            LockFile(self._survey.hosts[host], (), f"/var/lib/fabroll-haproxy-{quote(backend, safe='')}.lock")
+            for host, backend in pools
+        ]
+
+    def _seats_of(self, turn: Turn) -> list[Seat]:
+        """None on a balancer without an admin socket, which the operator has to have allowed."""
+        seats = [Seat(one, self._owners, turn.host) for one in self._balancers if one.is_admin]
+        return self._seats.setdefault(turn.host, seats)
+
+    def _take_out(self, turn: Turn, seats: Sequence[Seat]) -> None:
+        limit = self._survey.hosts[turn.host].settings.drain_timeout
+        deadline = now() + limit
+
+        def why_busy() -> str | None:
+            return "; ".join(filter(None, [seat.why_busy(turn) for seat in seats])) or None
+
+        def become_idle() -> bool:
+            try:
+                turn.wait("its connections to finish", why_busy, limit=max(deadline - now(), 0))
+            except WaitExpired:
+                return False
+            return True
+
+        for seat in seats:
+            seat.drain(turn)
+        become_idle()
+        for seat in seats:
+            seat.shut(turn)
+        if not become_idle():  # Clients that stick to a server could come until it was shut.
+            turn.note(f"going on after {limit:g}s with connections to {turn.host} still open")
+
+    def _gate(self, balancer: Balancer) -> Gate:
+        def held_by_us(server: Server) -> bool:
+            if self._survey.settings.resume and server.state != READY:
+                return True  # The earlier run may have drained it.
+            seats = self._seats.get(self._owners.host_of(balancer, server) or "", ())
+            return any(seat.balancer is balancer and seat.took_out(server) for seat in seats)
+
+        servers = balancer.servers()
+        backends = Backends(servers, self._owners.group(balancer, servers))
+        return Gate(balancer, backends, self._owners, self._survey.hosts, held_by_us)
+
+    def _find_address(self) -> str | None:
+        for (balancer, backend), _ in self._pools.most_common():
+            for entrance in balancer.config.entrances:
+                host, port = (
+                    entrance.endpoint.host or balancer.host.entry.login.address,
+                    entrance.endpoint.port,
+                )
+                if entrance.backend == backend and port and not host.startswith(("127.", "::1", "localhost")):
+                    return f"{'http' if entrance.speaks_http else 'tcp'}://{bracketed(host)}:{port}"
+        return None

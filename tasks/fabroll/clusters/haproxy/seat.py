@@ -1,0 +1,125 @@
+"""One host's servers on one balancer, on their way out of service and back."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+
+from fabroll.clusters.haproxy.balancer import Balancer, Switch
+from fabroll.clusters.haproxy.owners import Owners
+from fabroll.clusters.haproxy.servers import DRAIN, MAINT, READY, Server
+from fabroll.model.cluster import Turn
+
+
+@dataclass
+class Seat:
+    """Each switch replaces the one before, so that its undo alone leads back to the operator's state."""
+
+    balancer: Balancer
+    owners: Owners
+    host: str
+    _before: dict[str, Server] = field(default_factory=dict)  # As first seen in this turn.
+    _own_state: dict[str, str] = field(default_factory=dict)  # What each would be in, but for us.
+    _latest: Sequence[Server] = ()
+    _was_reloaded: bool = False
+
+    def took_out(self, server: Server) -> bool:
+        return server.path in self._before and self._before[server.path].live
+
+    def drain(self, turn: Turn) -> None:
+        self._switch(turn, [one for one in self._look(turn) if one.state == READY], was=[READY], to=DRAIN)
+
+    def is_back_in_service(self, turn: Turn) -> bool:
+        """A reload forgets every state that was set through the socket."""
+        if not any(server.state == READY and not server.down for server in self._look(turn)):
+            return False
+        turn.note(f"{self.balancer} has put {self.host} back in service, as a reload does; draining it again")
+        self._was_reloaded = True
+        return True
+
+    def why_busy(self, turn: Turn) -> str | None:
+        if self.is_back_in_service(turn):
+            self.drain(turn)
+            self._look(turn)
+        count = sum(server.connections for server in self._latest)
+        if self._was_reloaded:
+            count = count or sum(map(self.balancer.count_connections, self._latest))
+        return f"{count} open on {self.balancer}" if count else None
+
+    def shut(self, turn: Turn) -> None:
+        """A draining server still gets the clients that stick to it. One in maintenance gets none."""
+        self._switch(turn, [one for one in self._latest if one.state != MAINT], was=[READY, DRAIN], to=MAINT)
+        self._retire(turn, DRAIN)
+
+    def prove(self, turn: Turn) -> None:
+        """Wait until the balancer would find the host fit. Left to itself, it assumes so and checks later."""
+        due: list[Server] = []
+        turn.wait(f"{self.balancer} to answer", lambda: due.extend(self._due(self._look(turn))))
+        if not all(self._can_be_proven_by_connecting(server) for server in due):
+            self._resume_checks(turn, due)
+            turn.wait(f"{self.balancer}'s health check", lambda: self._why_not_passing(turn))
+        connecting = [one for one in self._needed(due) if self._before.get(one.path, one).connecting_is_proof]
+        for server in {server.endpoint: server for server in connecting}.values():
+            turn.wait(f"{server.path} to accept connections", partial(self.balancer.why_closed, server))
+
+    def why_not_up(self, turn: Turn) -> str | None:
+        in_use = [server for server in self._look(turn) if server.state == READY]
+        return self._first_complaint(one for one in self._needed(in_use) if one.down)
+
+    def _look(self, turn: Turn) -> Sequence[Server]:
+        self._latest = self.owners.servers_of(self.balancer, self.host)
+        switches = self._switches(turn)
+        for server in self._latest:
+            ours = [switch for switch in switches if server.path in switch.servers]
+            if server.state != READY and all(switch.to != server.state for switch in ours):
+                self._own_state[server.path] = server.state
+            self._own_state.setdefault(server.path, ours[-1].back_to if ours else READY)
+            if not (ours and server.state == MAINT):  # Our own maintenance hides its health.
+                self._before.setdefault(server.path, server)
+        return self._latest
+
+    def _due(self, servers: Iterable[Server]) -> list[Server]:
+        """Those that are to go back into service."""
+        return [server for server in servers if self._own_state[server.path] == READY]
+
+    def _needed(self, servers: Sequence[Server]) -> Sequence[Server]:
+        """Those that have to work: the ones that did before, or all if none did."""
+        return [server for server in servers if not self._before.get(server.path, server).failing] or servers
+
+    def _can_be_proven_by_connecting(self, server: Server) -> bool:
+        before = self._before.get(server.path)
+        return before is not None and (before.connecting_is_proof or server not in self._needed(self._latest))
+
+    def _resume_checks(self, turn: Turn, servers: Sequence[Server]) -> None:
+        """In drain a server is checked, but gets no new clients."""
+        self._switch(turn, servers, was=[READY, MAINT], to=DRAIN)
+        self._retire(turn, MAINT, back_to=READY)
+        for server in self._due(self._look(turn)):
+            # With `fall 1` there is no probation, and so no telling an assumed pass from a real one.
+            if server.last_check and not server.on_probation and not server.down:
+                turn.apply(self.balancer.distrust(server))
+
+    def _why_not_passing(self, turn: Turn) -> str | None:
+        if self.is_back_in_service(turn):
+            self._resume_checks(turn, self._due(self._latest))
+        needed = self._needed(self._due(self._latest))
+        return self._first_complaint(server for server in needed if server.failing or server.on_probation)
+
+    def _first_complaint(self, servers: Iterable[Server]) -> str | None:
+        return next((f"{server} on {self.balancer}" for server in servers), None)
+
+    def _switch(self, turn: Turn, servers: Iterable[Server], *, was: Sequence[str], to: str) -> None:
+        groups = defaultdict(list)
+        for server in servers:
+            groups[self._own_state[server.path]].append(server)
+        for own_state, group in groups.items():
+            turn.apply(self.balancer.switch(group, was=was, to=to, back_to=own_state))
+
+    def _retire(self, turn: Turn, state: str, *, back_to: str | None = None) -> None:
+        """Strike off the switches to a state that the servers have left. Their undo finds nothing to do."""
+        for switch in self._switches(turn):
+            if switch.to == state and back_to in (None, switch.back_to):
+                turn.undo(switch.change)
+
+    def _switches(self, turn: Turn) -> list[Switch]:
+        return self.balancer.switches_among(turn.made())

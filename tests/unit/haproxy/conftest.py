@@ -1,0 +1,64 @@
+import subprocess
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from fabroll.clusters.haproxy import HAProxy
+from fabroll.model.commands import Output, command_name
+from tests.unit.haproxy.fake_haproxy import FakeHAProxy, FakeServer
+from tests.unit.stand_ins import Machine, Turn, survey_of
+
+
+class Pool:
+    """w1 to w3 in the backend "web" on lb. Change any of it, then `discover`."""
+
+    def __init__(self, directory):
+        self._directory, self._processes = directory, []
+        self.haproxy = self.add_process()
+        self.hosts = {f"w{n}": Machine(f"w{n}", (f"192.0.2.{n}",), self._answer) for n in (1, 2, 3)}
+        self.haproxy.servers = {f"web/w{n}": FakeServer(f"192.0.2.{n}:80") for n in (1, 2, 3)}
+        self.w1, self.w2, self.w3 = self.haproxy.servers.values()
+        self.lb = Machine("lb", ("192.0.2.20",), self._answer)
+        self.lb.probed = {
+            "haproxy": f"instance\nglobal\nsocket {self.haproxy.path}\n",
+            "haproxy-tool": "perl",
+        }
+        self.balancers = [self.lb]
+        self.closed = set()  # Addresses that refuse connections.
+        self.old_connections = 0
+
+    def add_process(self):
+        self._processes.append(FakeHAProxy(self._directory / f"{len(self._processes)}.sock"))
+        return self._processes[-1]
+
+    def discover(self, **settings):
+        self.survey = survey_of(list(self.hosts.values()), balancers=self.balancers, **settings)
+        (cluster,) = HAProxy.discover(self.survey, [])
+        return cluster
+
+    def turn(self, host):
+        return Turn(self.survey, host)
+
+    def close(self):
+        for process in self._processes:
+            process.close()
+
+    def _answer(self, _machine, command):
+        name = command_name(command)
+        if name == "connect":
+            return Output(1, "", "refused") if command[4] in self.closed else Output(0)
+        if name == "ss":
+            return Output(0, "heading\n" + "connection\n" * self.old_connections)
+        assert name.startswith("haproxy-")
+        assert Path(command[4]).is_relative_to(self._directory)
+        done = subprocess.run(command, capture_output=True, text=True)
+        return Output(done.returncode, done.stdout, done.stderr)
+
+
+@pytest.fixture
+def pool():
+    with tempfile.TemporaryDirectory() as directory:  # pytest's own can be too long for a socket's path.
+        pool = Pool(Path(directory))
+        yield pool
+        pool.close()

@@ -1,0 +1,124 @@
+"""A survey, a turn and a file system for testing one cluster type without the roll."""
+
+import os
+import subprocess
+from dataclasses import dataclass, field, replace
+
+from fabroll.hosts.facts import Facts
+from fabroll.hosts.host import Host
+from fabroll.hosts.survey import Survey
+from fabroll.hosts.waiting import glance
+from fabroll.inventory.roster import Entry, Login, Roster
+from fabroll.inventory.settings import Settings
+from fabroll.model.commands import Output
+from fabroll.model.errors import Failed, Unreachable, WaitExpired
+
+_LOOKS_PER_WAIT = 5
+
+
+@dataclass
+class Machine:
+    """A host's facts, and its shell: `answer(machine, command)` gives the output of each command."""
+
+    name: str
+    addresses: tuple
+    answer: object
+    probed: dict = field(default_factory=dict)
+    tools: frozenset = frozenset({"curl"})
+    settings: dict = field(default_factory=dict)
+    system_state: str = "running"
+    reachable: bool = True
+    commands: list = field(default_factory=list)
+
+    def run(self, command, *, timeout, root=True):
+        if not self.reachable:
+            raise Unreachable(self.name, "no route to host")
+        self.commands.append(command)
+        if "fabroll-system" in command:
+            return Output(0, f"state={self.system_state}\n")
+        return self.answer(self, command)
+
+
+def survey_of(targets, *, peers=(), balancers=(), **settings):
+    common = Settings(**settings)
+    machines = {machine.name: machine for machine in (*targets, *peers, *balancers)}
+    entries = {
+        name: Entry(name, Login(name), replace(common, **one.settings)) for name, one in machines.items()
+    }
+    groups = (tuple(entries[machine.name] for machine in group) for group in (targets, peers, balancers))
+    facts = {
+        name: Facts(True, None, name, one.addresses, True, False, one.tools, one.probed)
+        for name, one in machines.items()
+    }
+    hosts = {name: Host(entries[name], machine) for name, machine in machines.items()}
+    return Survey(Roster(common, *groups), hosts, facts, {})
+
+
+class Turn:
+    """A wait looks a few times, calls `meanwhile` after each miss, and never sleeps."""
+
+    def __init__(self, survey, host, *, pending=(), done=(), leaving=()):
+        self.host, self.pending, self.done, self.leaving = host, pending, done, leaving or [host]
+        self.meanwhile = lambda saw: None
+        self.notes, self.applied, self._made = [], [], []
+        self._hosts = survey.hosts
+
+    def apply(self, change, *, check=True):
+        self.applied.append(change)
+        if change.undo and change not in self._made:
+            self._made.append(change)
+        return self._run(change, change.command, check)
+
+    def undo(self, change):
+        self._run(change, change.undo, check=True)
+        self._made.remove(change)
+
+    def made(self):
+        return list(self._made)
+
+    def wait(self, what, look, *, at_least=0, limit=None):
+        for _ in range(_LOOKS_PER_WAIT):
+            if (saw := glance(look)) is None:
+                return
+            self.meanwhile(saw)
+        raise WaitExpired(f"{what}: {saw}")
+
+    def note(self, text):
+        self.notes.append(text)
+
+    def _run(self, change, command, check):
+        output = self._hosts[change.via[0]].change(command)
+        if check and not output.ok:
+            raise Failed(output.complaint)
+        return output
+
+
+class Tree:
+    """A directory that stands in for a host's /proc and /etc while a probe runs."""
+
+    def __init__(self, root):
+        self.root = root
+        self.write("proc/self/ns/net", "")
+
+    def write(self, path, text, mode=0o644):
+        file = self.root / path.lstrip("/")
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_text(text)
+        file.chmod(mode)
+        return file
+
+    def start(self, pid, argv, *, environment=(), cgroup="0::/", own_network=False):
+        self.write(f"proc/{pid}/comm", argv[0].rpartition("/")[2] + "\n")
+        self.write(f"proc/{pid}/cmdline", "".join(f"{word}\0" for word in argv))
+        self.write(f"proc/{pid}/environ", "".join(f"{word}\0" for word in environment))
+        self.write(f"proc/{pid}/cgroup", cgroup + "\n")
+        network = self.write(f"proc/{pid}/ns/net", "")
+        if not own_network:
+            network.unlink()
+            network.symlink_to(self.root / "proc/self/ns/net")
+
+    def probe(self, fragment):
+        for top in ("/proc/", "/etc/"):
+            fragment = fragment.replace(f" {top}", f" {self.root}{top}")
+        environment = {"PATH": f"{self.root}/bin:{os.defpath}"}
+        return subprocess.run(["sh", "-c", fragment], capture_output=True, text=True, env=environment).stdout
