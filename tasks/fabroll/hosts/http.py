@@ -72,8 +72,13 @@ def check_client(host: str, facts: Facts) -> list[Finding]:
     return [ToolCode.TOOL_MISSING.finding(host, "it has neither curl nor python3 to probe with")]
 
 
+def request_command(facts: Facts, request: Request) -> Command:
+    """It prints the body, and then the status on a line of its own."""
+    return _with_curl(request) if "curl" in facts.tools else _with_python(request)
+
+
 def fetch(host: Host, facts: Facts, request: Request) -> Response:
-    output = host.ask(_with_curl(request) if "curl" in facts.tools else _with_python(request))
+    output = host.ask(request_command(facts, request))
     body, _, status = output.stdout.rpartition("\n")
     if not output.ok or not status.isdigit():
         # Without the time that curl puts in, the same failure always reads the same.

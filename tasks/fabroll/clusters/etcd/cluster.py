@@ -1,0 +1,222 @@
+"""One etcd cluster that has a member on a host to be restarted."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import replace
+from functools import cache, partial
+from typing import ClassVar
+
+from fabroll.clusters.etcd.answers import Member
+from fabroll.clusters.etcd.client import Client
+from fabroll.clusters.etcd.codes import EtcdCode
+from fabroll.clusters.etcd.discovery import Found, sort_into_clusters
+from fabroll.clusters.etcd.layouts import parse_layouts
+from fabroll.clusters.etcd.membership import Membership
+from fabroll.clusters.etcd.probe import ETCD_PROBE
+from fabroll.clusters.etcd.quorum import NO_LEADER, Health, judge, why_undependable
+from fabroll.clusters.etcd.unreadable import UnreadableEtcd
+from fabroll.clusters.kind import ClusterType
+from fabroll.clusters.peers import check_peers
+from fabroll.hosts.parallel import each
+from fabroll.hosts.survey import Survey
+from fabroll.model.changes import Change
+from fabroll.model.cluster import MEMBERSHIP, Cluster, Forecast, Look, Standing, Turn
+from fabroll.model.errors import Failed, HostError
+from fabroll.model.findings import Finding
+
+_FIRST_TO_MOVE_LEADER = (3, 3)
+
+
+class Etcd(ClusterType):
+    layer = MEMBERSHIP
+    probes: ClassVar = {"etcd": ETCD_PROBE}
+
+    @classmethod
+    def discover(cls, survey: Survey, found: Sequence[Cluster]) -> Iterable[Cluster]:
+        clients = [
+            Client(survey.hosts[host], survey.facts[host], layout)
+            for host in survey.members
+            for layout in parse_layouts(survey.probed(host, "etcd"))
+        ]
+        targets = set(survey.targets)
+        restarted = {client for client in clients if client.host.name in targets and client.goes_down}
+        if not restarted:
+            return []
+        clusters, strays = sort_into_clusters(clients)
+        host_at = _hosts_by_place(survey)
+        involved = [one for one in clusters if restarted.intersection(one.clients.values())]
+        names = ["etcd"] if len(involved) == 1 else _tell_apart(involved)
+        return [
+            *(cls(name, survey, Membership(one, host_at)) for name, one in zip(names, involved, strict=True)),
+            *(UnreadableEtcd(stray) for stray in strays if stray.client in restarted),
+        ]
+
+    def __init__(self, name: str, survey: Survey, membership: Membership) -> None:
+        self.name = name
+        self._survey = survey
+        self._membership = membership
+        self.members = list(dict.fromkeys(filter(None, map(membership.host_of, membership.members))))
+
+    def forecast(self, batches: Sequence[Sequence[str]]) -> Forecast:
+        """A member that is unwell now blocks the others: that a restart will mend it is only a hope."""
+        findings = [
+            EtcdCode.ETCD_NOT_ENABLED.finding(client.host.name, "etcd runs, but is not enabled at boot")
+            for client in self._membership.clients.values()
+            if self._survey.settings.reboots and not client.layout.starts_at_boot
+            if client.host.name in self._survey.targets
+        ]
+        healths = self._examine_voters(without=())
+        earlier: set[Member] = set()
+        for batch in batches:
+            if not (going := self._going(batch)):
+                continue
+            staying = [health for health in healths if health.member not in going]
+            hoped = [Health(one.member, one.host) if one.member in earlier else one for one in staying]
+            findings += judge(self._membership.members, hoped, batch)
+            findings += why_undependable(staying)
+            earlier.update(going)
+        return Forecast(list(dict.fromkeys(findings)), self._moves(batches))
+
+    def standing(self, hosts: Sequence[str]) -> Standing:
+        def look(member: Member) -> tuple[str | None, bool]:
+            try:
+                leader_id = self._membership.status(member).leader_id
+            except HostError as error:
+                return error.finding.message, False
+            return None if leader_id else NO_LEADER, leader_id == member.id
+
+        members = [(host, member) for host in hosts for member in self._going([host])]
+        unhealthy, leaders = {}, {}
+        for (host, _), (trouble, leads) in zip(
+            members, each(lambda pair: look(pair[1]), members), strict=True
+        ):
+            if trouble:
+                unhealthy[host] = f"etcd is unhealthy: {trouble}"
+            elif leads:
+                leaders[host] = 1
+        return Standing(unhealthy, leaders)
+
+    def may_leave(self, hosts: Sequence[str]) -> Sequence[Finding]:
+        if not self._going(hosts):
+            return ()
+        if len(self._membership.members) > 1:  # A lone member may be down, and its own health does not count.
+            self._membership.refresh()
+        return list(judge(self._membership.members, self._examine_voters(without=self._going(hosts)), hosts))
+
+    def hand_over(self, turn: Turn) -> None:
+        for member in self._going([turn.host]):
+            try:
+                status = self._membership.status(member)
+            except HostError:
+                continue  # A member that is down leads nobody.
+            if status.leader_id == member.id and status.version >= _FIRST_TO_MOVE_LEADER:
+                self._hand_over(turn, member)
+            elif status.leader_id == member.id:
+                turn.note("etcd is too old to be told to hand over, and will elect a leader as it stops")
+
+    def await_ready(self, turn: Turn) -> None:
+        for member in self._going([turn.host]):
+            turn.wait(f"{member} to catch up", self._catching_up(member))
+
+    def _going(self, hosts: Iterable[str]) -> list[Member]:
+        """The members that go down with these hosts."""
+        clients = self._membership.clients
+        return [
+            member
+            for host in hosts
+            for member in self._membership.on(host)
+            if member.id not in clients or clients[member.id].goes_down
+        ]
+
+    def _examine_voters(self, without: Collection[Member]) -> list[Health]:
+        voters = (one for one in self._membership.members if not one.is_learner and one not in without)
+        return each(self._examine, voters)
+
+    def _examine(self, member: Member) -> Health:
+        health = Health(member, self._membership.host_of(member))
+        try:
+            if not self._membership.status(member).leader_id:
+                return replace(health, trouble=NO_LEADER)
+            alarms = self._membership.alarms(member)
+        except HostError as error:
+            return replace(health, trouble=error.finding.message)
+        departures = check_peers([self._survey.hosts[health.host]]) if health.host else []
+        return replace(health, alarms=alarms, departure=next(iter(departures), None))
+
+    def _moves(self, batches: Sequence[Sequence[str]]) -> dict[str, list[str]]:
+        if sum(not member.is_learner for member in self._membership.members) == 1:
+            return {}
+        leaders = self.standing([host for batch in batches for host in batch]).leaders
+        return {host: [f"{self.name} leadership"] for host in leaders}
+
+    def _hand_over(self, turn: Turn, leader: Member) -> None:
+        if (heir := self._choose_heir(turn)) is None:
+            return  # The gate has already said what it means that no voting member stays.
+        client, url = next(self._membership.routes(leader))
+        change = Change(
+            f"hand {self.name} leadership to {heir}", (client.host.name,), client.move_leader(url, heir.id)
+        )
+        output = turn.apply(change, check=False)
+        # etcd answers once the transfer is over, so there is nothing to wait for.
+        if self._membership.status(leader).leader_id == leader.id:
+            raise Failed(f"{leader} did not hand over to {heir}: {output.complaint}")
+        turn.wait(f"{self.name} to have a leader that stays", partial(self._why_not_led, turn))
+
+    def _choose_heir(self, turn: Turn) -> Member | None:
+        """One that is done, or else is not in the run, or else goes last: then leadership moves least."""
+        rank = {host: place for place, host in enumerate(turn.pending)}
+        going = self._going(turn.leaving)
+
+        def preference(member: Member) -> tuple[bool, int]:
+            host = self._membership.host_of(member) or ""
+            return host in turn.done, rank.get(host, len(rank))
+
+        voters = [one for one in self._membership.members if not one.is_learner and one not in going]
+        heirs = sorted(voters, key=preference, reverse=True)
+        return next((member for member in heirs if self._examine(member).dependable), None)
+
+    def _why_not_led(self, turn: Turn) -> str | None:
+        leader = self._membership.leader()
+        return f"{leader} leads" if leader in self._going(turn.leaving) else None
+
+    def _catching_up(self, member: Member) -> Look:
+        if not member.is_learner:
+            return partial(self._why_behind, member)
+        # A learner tells only its status. The goal is fixed once, or a busy leader would stay ahead for ever.
+        goal = cache(lambda: self._membership.status(self._membership.leader()).committed)
+        return lambda: (
+            None if goal() <= self._membership.status(member).applied else "it is behind the leader"
+        )
+
+    def _why_behind(self, member: Member) -> str | None:
+        if not self._membership.status(member).leader_id:
+            return NO_LEADER
+        if any(
+            one.member_id == member.id and one.name == "CORRUPT" for one in self._membership.alarms(member)
+        ):
+            raise Failed(f"{member} has come back with the alarm CORRUPT")
+        return None
+
+
+def _tell_apart(clusters: Sequence[Found]) -> list[str]:
+    ids = Counter(cluster.cluster_id for cluster in clusters)
+    hosts = (min(client.host.name for client in cluster.clients.values()) for cluster in clusters)
+    return [
+        f"etcd {cluster.cluster_id:x}" + (f" on {host}" if ids[cluster.cluster_id] > 1 else "")
+        for cluster, host in zip(clusters, hosts, strict=True)
+    ]
+
+
+def _hosts_by_place(survey: Survey) -> dict[str, str]:
+    places = {
+        host.name: {
+            host.name,
+            host.entry.login.address,
+            *(survey.facts[name].names if name in survey.facts else ()),
+        }
+        for name, host in survey.hosts.items()
+    }
+    claims = Counter(place for own in places.values() for place in own)
+    return {place: host for host, own in places.items() for place in own if claims[place] == 1}

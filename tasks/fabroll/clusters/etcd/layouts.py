@@ -1,0 +1,113 @@
+"""How etcd is set up on a host, whether it runs or only ought to."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+import yaml
+
+_CONTAINERS = re.compile(r"docker|containerd|crio|kubepods|libpod")
+# A container may be started by a unit that it is no part of, and goes down with its runtime.
+_CONTAINER_UNITS = frozenset(
+    {"docker", "containerd", "crio", "cri-o", "etcd", "etcd_container", "etcd-events"}
+)
+_SECURITY_SECTIONS = {"client-transport-security": "", "peer-transport-security": "peer-"}
+# etcdctl's own come first. A peer certificate is always fit for a client, and a server's often is not.
+_IDENTITY_OPTIONS = (
+    ("ctl-cert", "ctl-key"),
+    ("ctl-cert-file", "ctl-key-file"),
+    ("peer-cert-file", "peer-key-file"),
+    ("cert-file", "key-file"),
+)
+
+
+@dataclass(frozen=True)
+class Identity:
+    """A client certificate."""
+
+    cert: str
+    key: str
+
+
+@dataclass(frozen=True)
+class Layout:
+    client_url: str
+    peer_urls: frozenset[str]
+    first_peers: tuple[str, ...]  # The peer URLs that the cluster began with, which may be out of date.
+    ca: str | None
+    identities: tuple[Identity, ...]  # Those that the members might accept, the likeliest first.
+    units: frozenset[str]  # Restarting any of them restarts etcd.
+    starts_at_boot: bool
+
+
+def parse_layouts(probed: str) -> list[Layout]:
+    """A running process overrules the files, which may have been edited since it started."""
+    _, *parts = re.split(r"^(running|enabled|pod)\b ?(.*)$", probed, flags=re.MULTILINE)
+    running, configured = [], []
+    for source, detail, text in zip(parts[::3], parts[1::3], parts[2::3], strict=True):
+        options = _parse_options(text)
+        if options.get("proxy", "off").lower() not in ("off", "false"):
+            continue
+        if source == "running":
+            running.append(_layout(options, _units_of_cgroup(detail)))
+        else:
+            configured.append(_layout(options, frozenset({detail}) if detail else _CONTAINER_UNITS))
+    stopped = [one for one in configured if not any(_are_one(one, other) for other in running)]
+    return [replace(one, starts_at_boot=_starts_at_boot(one, configured)) for one in running] + stopped
+
+
+def _are_one(configured: Layout, running: Layout) -> bool:
+    return configured.units == running.units or configured.client_url == running.client_url
+
+
+def _starts_at_boot(running: Layout, configured: list[Layout]) -> bool:
+    """False only where it is known not to: under the usual unit, which is not enabled."""
+    return running.units != {"etcd"} or any(_are_one(one, running) for one in configured)
+
+
+def _units_of_cgroup(cgroup: str) -> frozenset[str]:
+    if _CONTAINERS.search(cgroup):
+        return _CONTAINER_UNITS
+    return frozenset(re.findall(r"([^/]+)\.service\b", cgroup)[-1:])
+
+
+def _parse_options(text: str) -> dict[str, str]:
+    """As etcd ranks them: a configuration file replaces all else, and flags overrule the environment."""
+    listed, has_file, file = text.partition("\nconfig\n")
+    if has_file:
+        return _parse_file(re.sub(r"^\|", "", file, flags=re.MULTILINE))
+    variables = re.findall(r"\bETCD(?:_|(?=CTL))(\w+)=(\S+)", listed)
+    flags = re.findall(r"^ --?([a-z-]+)[= ]+(\S+)", listed, re.MULTILINE)
+    options = [*((name.lower().replace("_", "-"), value) for name, value in variables), *flags]
+    # A unit's own flags may only pass variables on.
+    return {name: value for name, value in options if "$" not in value}
+
+
+def _parse_file(text: str) -> dict[str, str]:
+    try:
+        document = yaml.safe_load(text)
+    except yaml.YAMLError:
+        document = None
+    if not isinstance(document, dict):
+        return {}  # etcd's defaults, where nothing is likely to answer, and so the member counts as unwell.
+    for section, prefix in _SECURITY_SECTIONS.items():
+        document |= {f"{prefix}{name}": value for name, value in (document.get(section) or {}).items()}
+    return {name: str(value) for name, value in document.items() if value}
+
+
+def _layout(options: Mapping[str, str], units: frozenset[str]) -> Layout:
+    first_peers = (peer.partition("=")[2] for peer in options.get("initial-cluster", "").split(","))
+    return Layout(
+        client_url=options.get("advertise-client-urls", "http://localhost:2379").split(",")[0].rstrip("/"),
+        peer_urls=frozenset(options.get("initial-advertise-peer-urls", "http://localhost:2380").split(",")),
+        first_peers=tuple(filter(None, first_peers)),
+        ca=options.get("trusted-ca-file") or options.get("ca-file"),
+        identities=_identities(options),
+        units=units,
+        starts_at_boot=True,
+    )
+
+
+def _identities(options: Mapping[str, str]) -> tuple[Identity, ...]:
+    pairs = ((options.get(cert), options.get(key)) for cert, key in _IDENTITY_OPTIONS)
+    return tuple(dict.fromkeys(Identity(cert, key) for cert, key in pairs if cert and key))
