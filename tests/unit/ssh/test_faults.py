@@ -96,7 +96,7 @@ def test_every_phase_has_its_own_deadline(operator, start_scripted, impatient, p
 
 def test_a_hang_up_during_the_login_is_not_blamed_on_the_user(operator, start_scripted, mocker):
     server = start_scripted()
-    mocker.patch.object(server, "check_auth_none", side_effect=lambda _: server.hang_up())
+    mocker.patch.object(server, "check_auth_publickey", side_effect=lambda *_: server.hang_up())
 
     assert "closed the connection during the login" in str(refusal(Unreachable, operator.shell(server)))
 

@@ -26,7 +26,7 @@ def test_nagle_is_off(dialer):
 
 def test_a_host_never_reached_gets_one_patient_attempt(listener, dialer, mocker):
     with socket.create_connection(listener.getsockname()):
-        attempts = mocker.spy(socket, "socket")
+        attempts = mocker.spy(TcpDialer, "_connect")
         with pytest.raises(TimeoutError):
             dialer.dial(Deadline(0.4))
 

@@ -23,22 +23,25 @@ class Authentication:
         self._endpoint = endpoint
         self._transport = transport
         self._deadline = deadline
-        self._methods: list[str] = []
+        self._methods = ["publickey"]
         self._refused: list[str] = []
         self._remarks: list[str] = []
 
     def log_in(self, keyring: Keyring, password: Password | None) -> None:
-        self._attempt(self._transport.auth_none)  # The refusal lists the methods.
-        if self._may_try("publickey"):
+        # Asking for no method gets the list of them. That is two round trips, so a key alone goes first.
+        if password:
+            self._attempt(self._transport.auth_none)
+        if self._is_unfinished() and "publickey" in self._methods:
             self._offer_keys(keyring)
-        if password and (self._may_try("password") or self._may_try("keyboard-interactive")):
+        if not password and self._is_unfinished():
+            self._attempt(self._transport.auth_none)
+        if password and self._is_unfinished() and {"password", "keyboard-interactive"} & set(self._methods):
             self._offer_password(password)
         if not self._transport.is_authenticated():
             raise self._failure()
 
-    def _may_try(self, method: str) -> bool:
-        is_open = self._transport.is_active() and not self._transport.is_authenticated()
-        return is_open and method in self._methods
+    def _is_unfinished(self) -> bool:
+        return self._transport.is_active() and not self._transport.is_authenticated()
 
     def _attempt(self, method: Callable[[str], list[str]]) -> bool:
         """Whether the server accepted it, though it may still want more."""
@@ -61,7 +64,7 @@ class Authentication:
                 accepted = self._attempt(partial(self._transport.auth_publickey, key=key))
                 if not accepted and self._transport.is_active():
                     self._refused.append(name)
-                if not self._may_try("publickey"):
+                if not self._is_unfinished() or "publickey" not in self._methods:
                     return
 
     def _offer_password(self, password: Password) -> None:

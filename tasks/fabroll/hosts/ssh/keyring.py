@@ -21,6 +21,8 @@ _UNUSABLE = (OSError, ValueError, UnsupportedAlgorithm, UnknownKeyType, paramiko
 
 
 class _AgentKey(paramiko.AgentKey):
+    public_blob = None  # Paramiko 3 leaves it unset, then reads it.
+
     def asbytes(self) -> bytes:
         return self.blob  # Paramiko's own strips a certificate down to its key, which no server accepts.
 
@@ -100,7 +102,7 @@ def _read_key(path: Path, passphrase: str | None) -> paramiko.PKey | str:
     except OSError as error:
         return f"cannot be read ({error.strerror})"
     except (TypeError, *_UNUSABLE) as error:
-        if not isinstance(error, TypeError) and "password" not in str(error):
+        if "password" not in f"{error} {error.__context__}".lower():  # Its type varies with the version.
             return "is no private key of a supported type"
         if not passphrase:
             return "needs a passphrase (use ssh-add, or --prompt-for-passphrase)"

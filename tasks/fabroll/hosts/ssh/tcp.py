@@ -1,6 +1,7 @@
 """TCP connections that notice at once when a host is back."""
 
 import socket
+import sys
 import threading
 import time
 from collections.abc import Iterator
@@ -14,6 +15,16 @@ _Address = tuple[socket.AddressFamily, tuple[Any, ...]]
 _SHORTEST_ATTEMPT = 0.1
 _ROUND_TRIPS_IN_AN_ATTEMPT = 4
 _LAST_ATTEMPT = 1.0
+
+
+class _PromptSocket(socket.socket):
+    """Sshd leaves Nagle's algorithm on during a login, so each ACK that we delay costs 40 ms."""
+
+    def recv(self, bufsize: int, flags: int = 0, /) -> bytes:
+        data = super().recv(bufsize, flags)
+        if sys.platform == "linux":
+            self.setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 1)
+        return data
 
 
 class TcpDialer:
@@ -55,7 +66,7 @@ class TcpDialer:
 
     def _connect(self, address: _Address, allowance: float) -> socket.socket:
         family, where = address
-        connection = socket.socket(family)
+        connection = _PromptSocket(family)
         try:
             connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             connection.settimeout(allowance)
