@@ -15,6 +15,7 @@ Check = Callable[[Host], str | None]  # None if the host is fine, otherwise why 
 class PeerCode(Code):
     PEER_NOT_READY = Rule("Mend that host first: the cluster cannot spare another while it is unwell.")
     PEER_LEAVING = Rule("Let it come back, or cancel the shutdown with `shutdown -c`.")
+    UNHEALTHY = Rule("It goes first, and the run ends if the restart does not cure it.", severity="warning")
     NO_PEERS = Rule("Name the other members too, or give them with --peers or --inventory.")
     OUTAGE = Rule("Choose a time when the service may be away.", severity="warning")
 

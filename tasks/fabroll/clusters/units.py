@@ -21,7 +21,6 @@ class UnitRestart:
 
     host: Host
     name: str
-    ready_before_next: bool = False
     may_stay_activating: bool = False  # For a daemon that never tells systemd that it has started.
     runs_here: bool = field(default=True, init=False)
     _complaint: str = field(default="", init=False)

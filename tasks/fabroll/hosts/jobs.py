@@ -8,9 +8,9 @@ from fabroll.hosts.host import Host
 from fabroll.hosts.http import ToolCode
 from fabroll.model.changes import Change
 from fabroll.model.commands import Command, Output, script
-from fabroll.model.errors import Failed
 from fabroll.model.findings import Finding
 
+SECONDS_TO_DIE = 30  # After a job's time limit, for the signals to work.
 _TIMED_OUT = (124, 137)
 _OUTPUT_KEPT = 256 * 1024
 
@@ -54,29 +54,20 @@ class Job:
             f"echo $? >{here}/ending; mv {here}/ending {here}/status; exit 0"
         )
         start = script("job-start", _START, self._unit, body)
-        return Change(summary, (self.host.name,), start, undo=self._discard)
-
-    def was_started_by(self, change: Change) -> bool:
-        return change.undo == self._discard
+        return Change(summary, (self.host.name,), start, undo=script("job-discard", _DISCARD, self._unit))
 
     def exists(self) -> bool:
         return self._poll()[0] != "absent"
 
-    def outcome(self) -> Output | None:
-        """None while it runs."""
+    def outcome(self) -> Output:
+        """How it ended. One that was killed, or lost in a reboot, has failed."""
         state, output = self._poll()
-        if state == "running":
-            return None
         if not state.isdigit():
-            raise Failed(f"{self._unit} on {self.host.name} ended without an exit status")
+            return Output(-1, output, "it ended without an exit status")
         return Output(int(state), output, "it ran out of time" if int(state) in _TIMED_OUT else "")
 
     def why_not_over(self) -> str | None:
         return "it still runs" if self._poll()[0] == "running" else None
-
-    @property
-    def _discard(self) -> Command:
-        return script("job-discard", _DISCARD, self._unit)
 
     def _poll(self) -> tuple[str, str]:
         state, _, output = self.host.read(script("job-poll", _POLL, self._unit)).partition("\n")

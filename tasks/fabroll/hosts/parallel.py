@@ -22,3 +22,8 @@ def each(function: Callable[[T], R], items: Iterable[T], width: int = WIDTH) -> 
     finally:
         pool.shutdown(wait=False, cancel_futures=True)  # A second Ctrl-C does not wait for the workers.
     return [future.result() for future in futures]
+
+
+def gather(*checks: Callable[[], Iterable[R]]) -> list[R]:
+    """Everything that the checks find, made side by side."""
+    return [found for findings in each(lambda check: list(check()), checks) for found in findings]

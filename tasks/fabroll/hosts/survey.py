@@ -40,6 +40,11 @@ class Survey:
     def balancers(self) -> list[str]:
         return self._usable(entry.name for entry in self.roster.balancers)
 
+    @property
+    def unreached(self) -> list[Finding]:
+        """The troubles of the hosts that told us nothing at all."""
+        return [trouble for host, trouble in self.troubles.items() if host not in self.facts]
+
     def probed(self, host: str, key: str) -> str:
         return self.facts[host].probed.get(key, "")
 

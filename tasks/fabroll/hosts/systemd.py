@@ -15,13 +15,13 @@ _PROPERTIES = (
 SHOW_UNITS = f"systemctl show --property={_PROPERTIES} --"
 
 # Before version 220 the schedule is kept in the same file, by systemd-shutdownd.
-_SYSTEM = """\
+SYSTEM_PROBE = """\
 echo "state=$(systemctl is-system-running)"
 cat /run/systemd/shutdown/scheduled 2>/dev/null
 systemctl list-jobs --no-legend | sed 's/^/job=/'
 exit 0"""
 
-_INHIBITORS = """\
+INHIBITORS_PROBE = """\
 systemctl is-active --quiet systemd-logind || exit 0
 busctl call org.freedesktop.login1 /org/freedesktop/login1 org.freedesktop.login1.Manager ListInhibitors"""
 
@@ -123,7 +123,7 @@ def parse_system(text: str) -> System:
 
 
 def read_system(host: Host) -> System:
-    return parse_system(host.read(script("system", _SYSTEM)))
+    return parse_system(host.read(script("system", SYSTEM_PROBE)))
 
 
 def failed_units(host: Host) -> list[str]:
@@ -131,8 +131,12 @@ def failed_units(host: Host) -> list[str]:
     return re.findall(r"^[\s*]*(\S+\.\w+)\s", listing, re.MULTILINE)
 
 
-def shutdown_inhibitors(host: Host) -> list[str]:
+def read_inhibitors(host: Host) -> list[str]:
+    return parse_inhibitors(host.read(script("inhibitors", INHIBITORS_PROBE)))
+
+
+def parse_inhibitors(text: str) -> list[str]:
     """Who blocks a shutdown, and why."""
-    _, _, *fields = shlex.split(host.read(script("inhibitors", _INHIBITORS))) or ["", ""]
+    fields = shlex.split(text)[2:]  # After the signature and the count come six fields a lock.
     locks = (fields[start : start + 4] for start in range(0, len(fields), 6))
     return [f"{who} ({why})" for what, who, why, mode in locks if "shutdown" in what and "block" in mode]

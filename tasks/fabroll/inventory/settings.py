@@ -65,7 +65,7 @@ class Settings:
     stable_for: float = _setting(0.0, values.duration, "host",
         "How long a restarted host must stay ready, such as 30s, before it is put back in service.")
     leader_command: Hook | None = _setting(None, values.hook, "host",
-        "A command that exits 0 on the leader and 1 on the others. Leaders go last.")
+        "A command that succeeds on the leader and fails on the others. Leaders go last.")
     drain_command: Hook | None = _setting(None, values.hook, "host",
         "A command, run on the host, that takes it out of service. It must be safe to repeat.")
     restore_command: Hook | None = _setting(None, values.hook, "host",

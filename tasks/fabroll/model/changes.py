@@ -7,7 +7,7 @@ from fabroll.model.commands import Command
 
 @dataclass(frozen=True)
 class Change:
-    """Both commands must be safe to repeat, and `undo` safe to run when `command` never did.
+    """With an `undo`, both commands must be safe to repeat, and `undo` safe when `command` never ran.
 
     A run can die between writing the record and acting on it, and `--resume` cannot tell which.
     """

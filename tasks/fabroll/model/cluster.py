@@ -76,10 +76,6 @@ class Service(Protocol):
     def runs_here(self) -> bool:
         """False where another host has it, so that the plan passes this one by."""
 
-    @property
-    def ready_before_next(self) -> bool:
-        """Whether the host must be ready again before its next service is restarted."""
-
     def instance(self) -> str:
         """Identify what runs now. The roll journals this before the restart."""
 

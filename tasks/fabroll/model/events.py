@@ -136,6 +136,7 @@ class ClientsSaw(Event, frozen=True):
 class RunEnded(Event, frozen=True):
     outcome: Outcome
     reason: str = ""
+    resumable: bool = True  # False once it has given its lock back.
 
 
 AnyEvent = (

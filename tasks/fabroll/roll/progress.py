@@ -77,6 +77,7 @@ class Progress:
         self.clients: list[events.ClientsSaw] = []
         self.ever_changed = False
         self.changed_since_resuming = False
+        self._resumed = False
         self._last_heard: dict[str, float] = {}
         for event in past:
             self.record(event)
@@ -88,7 +89,7 @@ class Progress:
             case events.Planned():
                 self.mode, self.plan, self.findings = event.mode, event.plan, list(event.findings)
             case events.RunResumed():
-                self.ended, self.changed_since_resuming = None, False
+                self.ended, self.changed_since_resuming, self._resumed = None, False, True
                 self.findings = [finding for finding in self.findings if finding.severity == "warning"]
             case events.Found() if event.finding not in self.findings:
                 self.findings.append(event.finding)
@@ -152,7 +153,8 @@ class Progress:
         """Whether there is nothing to resume."""
         if self.ended is None:
             return False
-        return self.ended.outcome == "done" or (self.ended.outcome != "paused" and not self.ever_changed)
+        never_began = self.ended.outcome != "paused" and not self.ever_changed and not self._resumed
+        return self.ended.outcome == "done" or not self.ended.resumable or never_began
 
     def result(self) -> RollResult:
         ended = self.ended or events.RunEnded("interrupted", "the run has not ended, or was killed")

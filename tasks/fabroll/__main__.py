@@ -1,0 +1,3 @@
+from fabroll.cli.program import main
+
+main()

@@ -1,0 +1,74 @@
+"""The tasks that look at hosts and inventories, and `unlock`."""
+
+from collections.abc import Sequence
+from typing import Protocol, TypeVar
+
+from fabroll.cli import flags
+from fabroll.cli.definition import Definition
+from fabroll.cli.invocation import Invocation
+from fabroll.cli.task import ClusterTask
+from fabroll.inventory.selection import describe
+from fabroll.model.errors import Refused
+from fabroll.model.findings import Finding, errors_in
+from fabroll.output import answers
+from fabroll.roll.unlock import Unlocked, remove_lock
+from fabroll.steps.facts import PROBES, HostFacts, describe_hosts
+from fabroll.steps.probe_local_host import LocalHost, probe
+from fabroll.steps.wait_for_api import Readiness, await_readiness
+
+
+class _HasFindings(Protocol):
+    @property
+    def findings(self) -> Sequence[Finding]: ...
+
+
+R = TypeVar("R", bound=_HasFindings)
+
+
+def _unless_errors(result: R) -> R:
+    if errors_in(result.findings):
+        raise Refused.over(result.findings, result)
+    return result
+
+
+def _facts(call: Invocation) -> HostFacts:
+    """Show each host's names, addresses, boot id, and OpenShift and Pacemaker facts."""
+    return _unless_errors(describe_hosts(call.survey(PROBES)))
+
+
+def _probe_local_host(call: Invocation) -> LocalHost:
+    """Say whether one of the hosts is the machine that fabroll runs on."""
+    return _unless_errors(probe(call.survey({})))
+
+
+def _wait_for_api(call: Invocation) -> Readiness:
+    """Wait until each host's API, or the health check that is given, says that it is ready."""
+    site = call.site(mode="services", only_if_needed=False)
+    return _unless_errors(await_readiness(site.survey, site.clusters))
+
+
+def _show_inventory(call: Invocation) -> dict[str, object]:
+    """Show the groups, targets and settings as understood, and where each came from. Connects to nothing."""
+    return describe(call.flags, call.config, call.named)
+
+
+def _unlock(call: Invocation) -> Unlocked:
+    """Remove the lock of a run that is dead, and list what that run left changed."""
+    return remove_lock(call.site(mode="system"))
+
+
+facts = ClusterTask(Definition("facts", _facts, answers.show_facts, flags.LOOKING))
+probe_local_host = ClusterTask(
+    Definition("probe-local-host", _probe_local_host, answers.show_local_host, (*flags.WHO, "mode"))
+)
+wait_for_api = ClusterTask(
+    Definition("wait-for-api", _wait_for_api, answers.show_readiness, (*flags.WHO, *flags.READINESS))
+)
+show_inventory = ClusterTask(
+    Definition(
+        "show-inventory", _show_inventory, answers.show_inventory, (*flags.LOOKING, "mode", "load_balancer")
+    )
+)
+unlock = ClusterTask(
+    Definition("unlock", _unlock, answers.show_unlocked, (*flags.LOOKING, *flags.BALANCING, "dry_run", "yes"))
+)

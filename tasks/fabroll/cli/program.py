@@ -1,0 +1,29 @@
+"""The `fabroll` command: `fab` with these tasks built in, so that it needs no fabfile."""
+
+from importlib.metadata import version
+from pathlib import Path
+
+import fabric
+import fabric.main
+
+from fabroll.cli.collection import ns
+
+
+class _Fabroll(fabric.main.Fab):  # type: ignore[misc]
+    def create_config(self) -> None:
+        """Read ./fabric.yaml as `fab` does beside a fabfile, so that either can resume the other's run."""
+        super().create_config()
+        self.config.set_project_location(Path.cwd())
+        self.config.load_project()
+
+
+def main() -> None:
+    fabric.main.program = _Fabroll(
+        name="fabroll",
+        binary="fabroll",
+        version=version("fabroll"),
+        namespace=ns,
+        executor_class=fabric.Executor,
+        config_class=fabric.Config,
+    )
+    fabric.main.program.run()

@@ -1,0 +1,98 @@
+"""The page for the change ticket: during a run with --report, or afterwards with `report`."""
+
+import os
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from fabroll.cli.definition import Definition
+from fabroll.cli.invocation import Invocation
+from fabroll.cli.task import ClusterTask
+from fabroll.model.errors import UsageError
+from fabroll.model.events import Event, Waiting
+from fabroll.output.report import render_report
+from fabroll.output.terminal import Terminal
+from fabroll.roll.journal import journal_path, past_runs, read_journal
+from fabroll.roll.progress import Progress, RollResult
+
+
+@dataclass(frozen=True)
+class Report:
+    page: str
+    journal: str
+    run: RollResult
+
+
+@contextmanager
+def reporting(call: Invocation, file: str | os.PathLike[str]) -> Iterator[None]:
+    path, events, recall = _writable(file), list[Event](), call.recall
+
+    def recall_too(past: Sequence[Event]) -> None:
+        events.extend(past)
+        recall(past)
+
+    call.listeners.append(events.append)
+    call.recall = recall_too
+    try:
+        yield
+    finally:
+        try:
+            if events:
+                _write(path, events)
+        except UsageError as error:  # The run's own outcome matters more, and its journal remains.
+            Terminal(sys.stderr).error(f"{error}; the report task can write it from the journal")
+
+
+def _report(call: Invocation) -> Report:
+    """Write a run's journal as one HTML page. Without --run, the latest run (of these hosts, if named)."""
+    journal = _find_journal(call)
+    events = read_journal(journal)
+    path = _writable(call.arguments["report"] or f"fabroll-{journal.stem}.html")
+    if path.exists() and path.samefile(journal):
+        raise UsageError(f"{path} is the journal itself; give --report another file")
+    _write(path, events)
+    return Report(str(path), str(journal), Progress(events).result())
+
+
+def _find_journal(call: Invocation) -> Path:
+    if run := call.arguments["run"]:
+        return Path(run) if Path(run).exists() or os.sep in str(run) else journal_path(run)
+    names = {entry.name for entry in call.request().roster().targets} if call.has_hosts else None
+    for path, started in past_runs():
+        if names is None or not names.isdisjoint(started.hosts):
+            return path
+    raise UsageError(f"this machine has no journal of a run{' on these hosts' if names else ''}")
+
+
+def _writable(file: str | os.PathLike[str]) -> Path:
+    path = Path(file).expanduser()
+    if (
+        path.is_dir()
+        or not path.parent.is_dir()
+        or not os.access(path if path.exists() else path.parent, os.W_OK)
+    ):
+        raise UsageError(
+            f"cannot write the report to {path}: it must be a writable file in a folder that exists"
+        )
+    return path
+
+
+def _write(path: Path, events: Sequence[Event]) -> None:
+    try:
+        path.write_text(render_report([event for event in events if not isinstance(event, Waiting)]), "utf-8")
+    except OSError as error:
+        raise UsageError(f"cannot write the report to {path}: {error.strerror}") from None
+
+
+def _show_report(terminal: Terminal, written: Report) -> None:
+    terminal.summary(written.run)
+    terminal.line(f"Wrote {written.page}")
+
+
+_ARGUMENTS = {
+    "run": "The run's id, or the path of its journal.",
+    "report": "The HTML file to write (default: fabroll-RUN.html).",
+}
+report = ClusterTask(Definition("report", _report, _show_report, ("inventory", "group"), _ARGUMENTS))

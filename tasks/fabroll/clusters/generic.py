@@ -1,0 +1,123 @@
+"""Any service: hosts that fabroll knows only through the operator's own checks and commands."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+from fabroll.clusters.grouping import independent_groups
+from fabroll.clusters.health import has_health_check, healthy_and_unreplaced, why_unhealthy
+from fabroll.clusters.kind import ClusterType
+from fabroll.clusters.peers import PeerCode, check_peers, unwell
+from fabroll.clusters.units import UnitRestart, check_units
+from fabroll.hosts.hooks import call_hook, hook_command
+from fabroll.hosts.host import Host
+from fabroll.hosts.http import check_client
+from fabroll.hosts.parallel import each
+from fabroll.hosts.survey import Survey
+from fabroll.hosts.systemd import read_units
+from fabroll.hosts.waiting import steadily
+from fabroll.inventory.settings import Settings
+from fabroll.model.changes import Change
+from fabroll.model.cluster import BALANCER, Cluster, Forecast, Service, Standing, Turn
+from fabroll.model.commands import Command
+from fabroll.model.errors import HostError
+from fabroll.model.findings import Finding
+
+# How many peers the gate asks where asking all would tell no more: a balancer vouches for the pool,
+# or there is no check to make of them.
+_WITNESSES = 16
+
+
+class Generic(ClusterType):
+    def __init__(self, survey: Survey, members: Sequence[str], others: Sequence[Cluster]) -> None:
+        self.name, self.members = f"hosts with {min(members)}", members
+        self._survey, self._hosts, self._others = survey, survey.hosts, others
+        settings = [survey.hosts[host].settings for host in members]
+        self.judges_readiness = all(map(has_health_check, settings))
+        balanced = any(cluster.layer == BALANCER for cluster in others)
+        self._asks_everyone = any(map(_is_described, settings)) and not balanced
+
+    @classmethod
+    def discover(cls, survey: Survey, found: Sequence[Cluster]) -> Iterable[Cluster]:
+        for group in independent_groups(survey.members, found):
+            others = [cluster for cluster in found if not set(cluster.members).isdisjoint(group)]
+            if not others or any(_is_described(survey.hosts[host].settings) for host in group):
+                yield cls(survey, group, others)
+
+    def forecast(self, batches: Sequence[Sequence[str]]) -> Forecast:
+        checked = each(self._check, (self._hosts[host] for batch in batches for host in batch))
+        return Forecast([*(finding for findings in checked for finding in findings), *self._check_alone()])
+
+    def standing(self, hosts: Sequence[str]) -> Standing:
+        asked = [self._hosts[host] for host in hosts]
+        leaders = {host.name: 1 for host, leads in zip(asked, each(_leads, asked), strict=True) if leads}
+        return Standing(unwell(asked, self._why_not_ready), leaders)
+
+    def may_leave(self, hosts: Sequence[str]) -> Sequence[Finding]:
+        if len(hosts) == len(self.members) > 1:
+            return [PeerCode.NO_PEERS.finding(None, "the batch would take every host down at once")]
+        first = self.members.index(hosts[0])
+        nearest_first = [*reversed(self.members[:first]), *self.members[first:]]  # Those were restarted last.
+        peers = [self._hosts[peer] for peer in nearest_first if peer not in hosts]
+        return check_peers(peers if self._asks_everyone else peers[:_WITNESSES], self._why_not_ready)
+
+    def drain(self, turn: Turn) -> None:
+        settings = self._hosts[turn.host].settings
+        drain, restore = settings.drain_command, settings.restore_command
+        if drain and restore:
+            commands = (_as_command(drain, turn.host), _as_command(restore, turn.host))
+            turn.apply(Change(f"{turn.host} is drained by --drain-command", (turn.host,), *commands))
+        if callable(drain):
+            call_hook("drain_command", drain, turn.host)
+
+    def services(self, host: str) -> Sequence[Service]:
+        return [UnitRestart(self._hosts[host], unit) for unit in self._hosts[host].settings.units]
+
+    def await_ready(self, turn: Turn) -> None:
+        host = self._hosts[turn.host]
+        look = steadily(healthy_and_unreplaced(host, self._survey.facts[turn.host]), host.settings.stable_for)
+        turn.wait("its health check", look, limit=host.settings.timeout + host.settings.stable_for)
+
+    def restore(self, turn: Turn) -> None:
+        if callable(restore := self._hosts[turn.host].settings.restore_command) and turn.made():
+            call_hook("restore_command", restore, turn.host)
+        super().restore(turn)
+
+    def _why_not_ready(self, host: Host) -> str | None:
+        return why_unhealthy(host, self._survey.facts[host.name])
+
+    def _check(self, host: Host) -> list[Finding]:
+        settings = host.settings
+        findings = check_units(host.name, read_units(host, settings.units)) if settings.units else []
+        if settings.health_url or settings.health_port:
+            findings += check_client(host.name, self._survey.facts[host.name])
+        return findings
+
+    def _check_alone(self) -> Iterator[Finding]:
+        if len(self.members) > 1 or self._others:
+            return
+        (host,) = self.members
+        if self._hosts[host].settings.leader_command:
+            yield PeerCode.NO_PEERS.finding(host, "--leader-command implies a cluster, but no peer is known")
+        else:
+            yield PeerCode.OUTAGE.finding(host, "it has no known peer, so its restart is an outage")
+
+
+def _is_described(settings: Settings) -> bool:
+    return has_health_check(settings) or bool(
+        settings.units or settings.leader_command or settings.drain_command
+    )
+
+
+def _as_command(hook: object, host: str) -> Command:
+    """A function cannot be journalled, so its change only marks that it was called."""
+    return hook_command(hook, host) if isinstance(hook, str) else ("true",)
+
+
+def _leads(host: Host) -> bool:
+    if not (hook := host.settings.leader_command):
+        return False
+    if callable(hook):
+        return bool(call_hook("leader_command", hook, host.name))
+    output = host.ask(hook_command(hook, host.name))
+    if output.status in (126, 127):
+        raise HostError(host.name, f"--leader-command cannot be run: {output.complaint}")
+    return output.ok

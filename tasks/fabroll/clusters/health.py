@@ -1,0 +1,76 @@
+"""Readiness as the operator defines it: --units, --health-url, --health-port and --health-command."""
+
+from urllib.parse import quote, urlsplit
+
+from fabroll.hosts import http
+from fabroll.hosts.facts import Facts
+from fabroll.hosts.hooks import call_hook, hook_command
+from fabroll.hosts.host import Host
+from fabroll.hosts.systemd import read_units
+from fabroll.inventory.settings import Settings
+from fabroll.model.cluster import Look
+from fabroll.model.errors import Failed
+
+
+def has_health_check(settings: Settings) -> bool:
+    return bool(settings.health_url or settings.health_port or settings.health_command)
+
+
+def why_unhealthy(host: Host, facts: Facts) -> str | None:
+    return _units(host) or _port(host, facts) or _url(host, facts) or _command(host)
+
+
+def healthy_and_unreplaced(host: Host, facts: Facts) -> Look:
+    """A look that also misses when a unit has started again since the last one, as in a crash loop."""
+    last: dict[str, str] = {}
+
+    def look() -> str | None:
+        units = (
+            read_units(host, host.settings.units) if host.settings.stable_for and host.settings.units else []
+        )
+        again = [unit.name for unit in units if last.get(unit.name, unit.invocation) != unit.invocation]
+        last.update((unit.name, unit.invocation) for unit in units)
+        return f"{', '.join(again)} started again" if again else why_unhealthy(host, facts)
+
+    return look
+
+
+def _units(host: Host) -> str | None:
+    units = read_units(host, host.settings.units) if host.settings.units else []
+    return next((str(unit) for unit in units if not unit.active), None)
+
+
+def _port(host: Host, facts: Facts) -> str | None:
+    if not (port := host.settings.health_port):
+        return None
+    reasons = []
+    for address in ("127.0.0.1", *facts.addresses):  # A service may listen on just one of them.
+        if (reason := http.why_closed(host, address, port)) is None:
+            return None
+        reasons.append(reason)
+    return reasons[0]
+
+
+def _url(host: Host, facts: Facts) -> str | None:
+    if not (template := host.settings.health_url):
+        return None
+    name = http.bracketed(quote(host.name if host.name.count(":") > 1 else host.name.partition(":")[0], ":"))
+    url = template.replace("{host}", name)
+    is_by_name = urlsplit(template).hostname == "{host}"
+    stays_here = is_by_name or urlsplit(url).hostname in {"localhost", "127.0.0.1", "::1", *facts.names}
+    ca = host.settings.ca_file or (None if stays_here else http.SYSTEM_CA)
+    # An alias from ssh_config or an inventory means nothing to the host's own resolver.
+    is_alias = is_by_name and host.name not in facts.names and facts.addresses
+    return http.why_not_ok(host, facts, http.Request(url, facts.addresses[0] if is_alias else None, ca))
+
+
+def _command(host: Host) -> str | None:
+    if not (hook := host.settings.health_command):
+        return None
+    if callable(hook):
+        try:
+            return None if call_hook("health_command", hook, host.name) else "health_command says no"
+        except Failed as error:
+            return str(error)
+    output = host.ask(hook_command(hook, host.name))
+    return None if output.ok else f"--health-command failed: {output.complaint}"

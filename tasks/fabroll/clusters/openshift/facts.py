@@ -1,0 +1,182 @@
+"""A master's facts: from the settings, then its openshift.fact, then its units, then defaults."""
+
+import json
+import re
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, Literal, TypeVar
+
+from fabroll.clusters.pacemaker.membership import is_member
+from fabroll.hosts.facts import Facts
+from fabroll.hosts.survey import Survey
+from fabroll.hosts.systemd import SHOW_UNITS, Unit, parse_units
+from fabroll.inventory import values
+from fabroll.inventory.settings import Settings
+
+T = TypeVar("T")
+
+Layout = Literal["single", "split", "static-pods", "pacemaker"]
+
+MASTER_RESTART = "/usr/local/bin/master-restart"
+_DEPLOYMENT_TYPES = {
+    "origin": "origin",
+    "atomic-openshift": "openshift-enterprise",
+    "openshift": "enterprise",
+}
+_UNITS = [f"{prefix}-master{part}" for prefix in _DEPLOYMENT_TYPES for part in ("", "-api", "-controllers")]
+_CA_FILES = [
+    f"/etc/{base}/master/{name}" for base in ("origin", "openshift") for name in ("ca-bundle.crt", "ca.crt")
+]
+
+PROBES = {
+    "openshift.fact": "cat /etc/ansible/facts.d/openshift.fact",
+    "openshift.units": f"{SHOW_UNITS} {' '.join(_UNITS)}",
+    "openshift.files": f"ls -d /run/ostree-booted {MASTER_RESTART} {' '.join(_CA_FILES)}",
+}
+
+
+@dataclass(frozen=True)
+class MasterFacts:
+    hostname: str
+    ip: str | None
+    public_hostname: str
+    public_ip: str | None
+    cluster_id: str
+    deployment_type: str
+    service_prefix: str
+    atomic: bool
+    containerized: bool
+    api_port: int
+    api_use_ssl: bool
+    ca_file: str | None
+    cluster_method: str | None
+    cluster_hostname: str | None
+    cluster_vip: str | None
+    http_proxy: str | None  # Without any credentials, as is the next.
+    https_proxy: str | None
+    no_proxy: tuple[str, ...]
+    master_count: int | None
+    layout: Layout | None  # None where the host is no master.
+
+
+def master_facts(survey: Survey) -> dict[str, MasterFacts]:
+    """For every target and peer that answered."""
+    roster = survey.roster
+    hosts = [entry.name for entry in (*roster.targets, *roster.peers) if entry.name in survey.facts]
+    sources = {host: _Sources(survey.hosts[host].settings, survey.facts[host]) for host in hosts}
+    own_hosts = tuple(dict.fromkeys([*roster.cluster_hostnames, *(it.hostname for it in sources.values())]))
+    listed = {*roster.groups.get("masters", ()), *roster.groups.get("new_masters", ())}
+    return {
+        host: it.facts(own_hosts, roster.master_count, may_be_master=not roster.groups or host in listed)
+        for host, it in sources.items()
+    }
+
+
+def units_of(facts: Facts) -> dict[str, Unit]:
+    return {unit.name: unit for unit in parse_units(facts.probed.get("openshift.units", ""))}
+
+
+def fact_file(facts: Facts) -> dict[str, Any] | None:
+    """None where it is there and cannot be read."""
+    with suppress(ValueError, RecursionError):
+        stored = json.loads(facts.probed.get("openshift.fact", "").removeprefix("\ufeff") or "{}")
+        return stored if isinstance(stored, dict) else None
+    return None
+
+
+class _Sources:
+    def __init__(self, settings: Settings, facts: Facts) -> None:
+        self._settings, self._facts, self._stored = settings, facts, fact_file(facts) or {}
+        self._units = units_of(facts)
+        self._files = facts.probed.get("openshift.files", "").split()
+        self.hostname = self._get("hostname", values.text) or facts.fqdn or next(iter(facts.addresses), "")
+
+    def facts(
+        self, own_hosts: tuple[str, ...], master_count: int | None, *, may_be_master: bool
+    ) -> MasterFacts:
+        prefix, atomic = self._prefix(), "/run/ostree-booted" in self._files
+        layout = self._layout(prefix, may_be_master)
+        ip = self._get("ip", values.text) or next(iter(self._facts.addresses), None)
+        containerized = self._get("containerized", values.boolean, "is_containerized")
+        no_proxy = self._get("no_proxy", values.names) or ()
+        generate = self._get("generate_no_proxy_hosts", values.boolean) is not False
+        alone = self._from_file("ha", values.boolean) is False
+        return MasterFacts(
+            hostname=self.hostname,
+            ip=ip,
+            public_hostname=self._get("public_hostname", values.text) or self.hostname,
+            public_ip=self._get("public_ip", values.text) or ip,
+            cluster_id=self._get("cluster_id", values.text) or "default",
+            deployment_type=self._get("deployment_type", values.text)
+            or _DEPLOYMENT_TYPES.get(prefix, prefix),
+            service_prefix=prefix,
+            atomic=atomic,
+            containerized=bool(atomic or containerized or self._settings.system_containers),
+            api_port=self._get("api_port", values.port) or 8443,
+            api_use_ssl=self._get("api_use_ssl", values.boolean) is not False,
+            ca_file=self._settings.ca_file or next((path for path in _CA_FILES if path in self._files), None),
+            cluster_method=self._get("cluster_method", values.text) or _METHODS.get(layout),
+            cluster_hostname=self._get("cluster_hostname", values.text),
+            cluster_vip=self._get("cluster_vip", values.text),
+            http_proxy=_without_credentials(self._get("http_proxy", values.text)),
+            https_proxy=_without_credentials(self._get("https_proxy", values.text)),
+            no_proxy=_joined(no_proxy, own_hosts if generate else (self.hostname,)),
+            master_count=master_count
+            or self._from_file("master_count", values.count)
+            or (1 if alone else None),
+            layout=layout,
+        )
+
+    def _get(self, name: str, parse: Callable[[object], T], stored_as: str = "") -> T | None:
+        setting: T | None = getattr(self._settings, name)
+        return setting if setting not in (None, ()) else self._from_file(stored_as or name, parse)
+
+    def _from_file(self, name: str, parse: Callable[[object], T]) -> T | None:
+        for section in map(self._stored.get, ("master", "common")):
+            if isinstance(section, Mapping) and section.get(name) is not None:
+                with suppress(ValueError):  # The installer writes "" for what is not set.
+                    return parse(section[name])
+        return None
+
+    def _prefix(self) -> str:
+        if not self._settings.deployment_type and (stored := self._from_file("service_type", values.units)):
+            return stored[0]
+        if deployment_type := self._get("deployment_type", values.text):
+            return {"origin": "origin", "enterprise": "openshift"}.get(deployment_type, "atomic-openshift")
+        present = sorted(
+            (unit for unit in self._units.values() if unit.exists), key=lambda unit: not _in_use(unit)
+        )
+        return present[0].name.partition("-master")[0] if present else "origin"
+
+    def _layout(self, prefix: str, may_be_master: bool) -> Layout | None:
+        method = self._get("cluster_method", values.text)
+        master, api = (self._units.get(f"{prefix}-master{part}") for part in ("", "-api"))
+        cib = self._facts.probed.get("pacemaker.cib", "") if is_member(self._facts) else ""
+        if re.search(rf'type="{re.escape(prefix)}-master(\.service)?"', cib):
+            return "pacemaker"
+        if MASTER_RESTART in self._files:
+            return "static-pods"
+        if _in_use(api) or _in_use(master):
+            return "split" if _in_use(api) else "single"
+        declared = "master" in self._stored or (may_be_master and (method or self._settings.deployment_type))
+        if not declared:
+            return None
+        return (
+            "pacemaker" if method == "pacemaker" else "split" if method or (api and api.exists) else "single"
+        )
+
+
+_METHODS: dict[Layout | None, str] = {"pacemaker": "pacemaker", "split": "native", "static-pods": "native"}
+
+
+def _in_use(unit: Unit | None) -> bool:
+    return unit is not None and unit.exists and (unit.enabled or unit.active_state != "inactive")
+
+
+def _without_credentials(url: str | None) -> str | None:
+    return url and re.sub(r"(^|(?<=//))[^/]*@", "***@", url)
+
+
+def _joined(own: Iterable[str], generated: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys((*own, *generated))) if own else generated

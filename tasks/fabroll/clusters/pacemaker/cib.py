@@ -1,0 +1,137 @@
+"""What fabroll needs from the CIB. The rest, fence passwords among it, is not kept."""
+
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from xml.etree.ElementTree import Element
+
+from fabroll.clusters.pacemaker.reading.xml_document import find_xml
+
+_DEFAULT_TIMEOUT = 20.0
+_PARAMETERS_KEPT = ("ip", "rep_mode")
+_INFINITY = 1_000_000
+_SECONDS = {"ms": 1e-3, "us": 1e-6, "h": 3600, "m": 60, "s": 1, "": 1}
+_TRUE = ("true", "on", "yes", "y", "1")
+
+
+@dataclass(frozen=True)
+class Primitive:
+    id: str
+    agent: str
+    parents: tuple[str, ...]  # Outermost first.
+    parameters: Mapping[str, str]
+    patience: float  # The longest that the cluster lets a stop and a start of it take.
+    score_interval: float  # How often the promoted instance is monitored, which is when scores are renewed.
+
+
+@dataclass(frozen=True)
+class Score:
+    id: str  # Of the attribute that holds it.
+    value: int
+
+
+@dataclass(frozen=True)
+class Cib:
+    primitives: Mapping[str, Primitive] = field(default_factory=dict)
+    scores: Mapping[tuple[str, str], Score] = field(default_factory=dict)  # By primitive and node.
+    standby_until_reboot: Mapping[str, bool] = field(default_factory=dict)  # It beats the lasting attribute.
+    starts: Mapping[tuple[str, str], str] = field(default_factory=dict)  # The start behind each instance.
+    promoted_role: str = "Promoted"  # As this cluster's schema spells it.
+    ignores_quorum: bool = False
+
+    def within(self, name: str) -> list[Primitive]:
+        return [it for it in self.primitives.values() if name == it.id or name in it.parents]
+
+
+def parse_cib(text: str) -> Cib | None:
+    if (root := find_xml(text)) is None or root.tag != "cib":
+        return None
+    attributes = [*_node_attributes(root, "configuration/nodes/node"), *_transient_attributes(root)]
+    schema = tuple(map(int, re.findall(r"\d+", root.get("validate-with", ""))))
+    return Cib(
+        primitives={primitive.id: primitive for primitive in _primitives(root)},
+        scores={
+            (name.removeprefix("master-").partition(":")[0], node): _score(pair)
+            for node, name, pair in attributes
+            if name.startswith("master-")
+        },
+        standby_until_reboot={
+            node: pair.get("value", "").lower() in _TRUE
+            for node, name, pair in _transient_attributes(root)
+            if name == "standby"
+        },
+        starts=dict(_starts(root)),
+        promoted_role="Master" if () < schema < (3, 7) else "Promoted",
+        ignores_quorum=_pairs(root, "configuration/crm_config/*").get("no-quorum-policy") == "ignore",
+    )
+
+
+def seconds(duration: str) -> float:
+    """From `90`, `90s`, `2min` or `PT1M30S`."""
+    parts = re.findall(r"(\d+(?:\.\d+)?)\s*(ms|us|h|m|s|)", duration.lower())
+    return sum(float(number) * _SECONDS[unit] for number, unit in parts)
+
+
+def _primitives(root: Element) -> Iterator[Primitive]:
+    templates = {
+        template.get("id"): template for template in root.iterfind("configuration/resources/template")
+    }
+    default = seconds(_pairs(root, "configuration/op_defaults/*").get("timeout", "")) or _DEFAULT_TIMEOUT
+
+    def walk(element: Element, parents: tuple[str, ...]) -> Iterator[Primitive]:
+        for child in element:
+            if child.tag == "primitive":
+                yield _primitive(child, templates.get(child.get("template"), child), parents, default)
+            elif child.tag in ("group", "clone", "master", "bundle"):
+                yield from walk(child, (*parents, child.get("id", "")))
+
+    for resources in root.iterfind("configuration/resources"):
+        yield from walk(resources, ())
+
+
+def _primitive(element: Element, template: Element, parents: tuple[str, ...], default: float) -> Primitive:
+    operations = [*template.iterfind("operations/op"), *element.iterfind("operations/op")]
+    timeouts = {op.get("name"): seconds(op.get("timeout", "")) or default for op in operations}
+    monitors = {
+        op.get("role"): seconds(op.get("interval", "")) for op in operations if op.get("name") == "monitor"
+    }
+    parameters = _pairs(template, "instance_attributes") | _pairs(element, "instance_attributes")
+    slow_steps = ("promote", "demote", "migrate_to", "migrate_from")
+    return Primitive(
+        id=element.get("id", ""),
+        agent=":".join(filter(None, map(template.get, ("class", "provider", "type")))),
+        parents=parents,
+        parameters={name: parameters[name] for name in _PARAMETERS_KEPT if name in parameters},
+        patience=sum(timeouts.get(name, default) for name in ("stop", "start"))
+        + sum(timeouts.get(name, 0) for name in slow_steps),
+        score_interval=monitors.get("Promoted")
+        or monitors.get("Master")
+        or max(monitors.values(), default=0),
+    )
+
+
+def _pairs(element: Element, path: str) -> dict[str, str]:
+    return {pair.get("name", ""): pair.get("value", "") for pair in element.iterfind(f"{path}/nvpair")}
+
+
+def _node_attributes(root: Element, nodes: str, within: str = "") -> Iterator[tuple[str, str, Element]]:
+    for node in root.iterfind(nodes):
+        for pair in node.iterfind(f"{within}instance_attributes/nvpair"):
+            yield node.get("uname", ""), pair.get("name", ""), pair
+
+
+def _transient_attributes(root: Element) -> Iterator[tuple[str, str, Element]]:
+    return _node_attributes(root, "status/node_state", "transient_attributes/")
+
+
+def _score(pair: Element) -> Score:
+    written = pair.get("value", "").replace("INFINITY", str(_INFINITY))
+    return Score(pair.get("id", ""), int(written) if re.fullmatch(r"[-+]?\d+", written) else 0)
+
+
+def _starts(root: Element) -> Iterator[tuple[tuple[str, str], str]]:
+    for node in root.iterfind("status/node_state"):
+        for resource in node.iterfind("lrm/lrm_resources/lrm_resource"):
+            for op in resource.iterfind("lrm_rsc_op[@operation='start'][@rc-code='0']"):
+                name = resource.get("id", "").partition(":")[0]
+                yield (name, node.get("uname", "")), op.get("transition-key", "")

@@ -1,0 +1,87 @@
+"""The lock as a property set in the CIB. cibadmin creates and swaps it atomically across the cluster."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from xml.etree.ElementTree import Element, SubElement, tostring
+
+from defusedxml import ElementTree
+
+from fabroll.clusters.pacemaker.edits import label
+from fabroll.clusters.pacemaker.tools import Tools
+from fabroll.hosts.host import Host
+from fabroll.model.commands import Command, Output
+from fabroll.model.errors import HostError
+
+_ID = "fabroll-lock"
+
+
+@dataclass(frozen=True)
+class CibLock:
+    """cibadmin's exit statuses differ by version and collide, so a failure is settled by reading back."""
+
+    name: str
+    tools: Tools
+
+    @property
+    def guards(self) -> Sequence[str]:
+        return tuple(self.tools.hosts)
+
+    def read(self) -> str | None:
+        return self.tools.ask(_read)
+
+    def create(self, content: str) -> str:
+        def create_on(host: Host) -> str:
+            output = host.change(
+                ("cibadmin", "--create", "--scope", "crm_config", "--xml-text", _xml(content))
+            )
+            if (held := _read(host)) is None:
+                raise _error(host, output)
+            return held
+
+        return self.tools.ask(create_on)
+
+    def replace(self, run_id: str, content: str) -> bool:
+        def replace_on(host: Host) -> bool:
+            output = host.change((*_if_held("--replace", run_id), "--xml-text", _xml(content)))
+            if not output.ok and _is_held(host, run_id):
+                raise _error(host, output)
+            return output.ok
+
+        return self.tools.ask(replace_on)
+
+    def remove(self, run_id: str) -> None:
+        def remove_on(host: Host) -> None:
+            output = host.change(_if_held("--delete", run_id))
+            if _is_held(host, run_id):
+                raise _error(host, output)
+
+        self.tools.ask(remove_on)
+
+
+def _xml(content: str) -> str:
+    lock = Element("cluster_property_set", id=_ID)
+    SubElement(lock, "nvpair", id=f"{_ID}-holder", name=_ID, value=content)
+    return tostring(lock, encoding="unicode")
+
+
+def _if_held(operation: str, run_id: str) -> Command:
+    xpath = f"//cluster_property_set[@id='{_ID}'][starts-with(nvpair/@value,'{label(run_id)}')]"
+    return ("cibadmin", operation, "--xpath", xpath)
+
+
+def _read(host: Host) -> str | None:
+    try:
+        properties = ElementTree.fromstring(host.read(("cibadmin", "--query", "--scope", "crm_config")))
+    except ElementTree.ParseError as error:
+        raise HostError(host.name, f"cibadmin printed no XML: {error}") from None
+    lock = properties.find(f"cluster_property_set[@id='{_ID}']")
+    return None if lock is None else "".join(pair.get("value", "") for pair in lock[:1])
+
+
+def _is_held(host: Host, run_id: str) -> bool:
+    held = _read(host)
+    return held is not None and held.startswith(run_id)
+
+
+def _error(host: Host, output: Output) -> HostError:
+    return HostError(host.name, f"cannot write the lock in the CIB: {output.complaint}")

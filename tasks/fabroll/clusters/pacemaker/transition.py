@@ -1,0 +1,68 @@
+"""Waiting for Pacemaker, by what it is seen to have done rather than by a command's return."""
+
+from collections.abc import Callable, Collection
+
+from fabroll.clusters.pacemaker import placement
+from fabroll.clusters.pacemaker.cib import Cib
+from fabroll.clusters.pacemaker.status import Status
+from fabroll.clusters.pacemaker.tools import Tools
+from fabroll.model.cluster import Turn
+from fabroll.model.errors import Failed
+
+Goal = Callable[[Status], str | None]  # None once it is reached, otherwise what is missing.
+
+
+def await_rest(turn: Turn, tools: Tools, cib: Cib, before: Status, what: str, goal: Goal) -> None:
+    """Until the goal is reached and the scheduler has nothing left to do. Idle alone is not healthy."""
+
+    def look() -> str | None:
+        status = tools.status()
+        failures = _new_failures(before, status)
+        if missing := _why_unsteady(status) or goal(status):
+            if failures and not _why_unsteady(status) and not tools.why_busy() and goal(tools.status()):
+                raise Failed(f"{missing}: {'; '.join(failures)}")
+            return missing
+        return tools.why_busy()
+
+    turn.wait(what, look, at_least=patience(cib, before))
+
+
+def nothing_lost(before: Status, excused: Collection[str] = ()) -> Goal:
+    def goal(status: Status) -> str | None:
+        if lost := [name for name in placement.stranded(before, status) if name not in excused]:
+            return f"{', '.join(lost)} runs nowhere"
+        if lost := [name for name in placement.unpromoted(before, status) if name not in excused]:
+            return f"{', '.join(lost)} has no promoted instance"
+        return None
+
+    return goal
+
+
+def patience(cib: Cib, status: Status) -> float:
+    """As long as the cluster itself would wait. A group's members take their turns; the rest overlap."""
+    chains: dict[str, float] = {}
+    for name in {
+        resource.name for resource in status.resources if not resource.disabled
+    } & cib.primitives.keys():
+        primitive = cib.primitives[name]
+        chain = primitive.parents[0] if primitive.parents else name
+        chains[chain] = chains.get(chain, 0) + primitive.patience
+    return max(chains.values(), default=0)
+
+
+def _new_failures(before: Status, status: Status) -> list[str]:
+    """Raises for those that waiting cannot mend."""
+    failures = [failure for failure in status.failures if failure not in before.failures]
+    said = [f"the {it.action} of {it.resource} failed on {it.node} ({it.reason})" for it in failures]
+    if unclean := [node.name for node in status.nodes if node.unclean]:
+        raise Failed("; ".join([f"{', '.join(unclean)} is unclean", *said]))
+    if any(failure.action == "stop" for failure in failures):
+        raise Failed("; ".join(said))
+    return said
+
+
+def _why_unsteady(status: Status) -> str | None:
+    if status.dc is None:
+        return "the cluster has no designated controller"
+    pending = [f"{it.name} has a {it.pending} under way" for it in status.resources if it.pending]
+    return "; ".join(dict.fromkeys(pending)) or None

@@ -1,0 +1,139 @@
+"""What the tasks other than a roll print."""
+
+import shlex
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from fabroll.clusters.pacemaker.health import Verdict, judge_status
+from fabroll.clusters.pacemaker.reading import Action
+from fabroll.model.changes import Outstanding
+from fabroll.output.terminal import Terminal
+from fabroll.roll.moving import MoveResult
+from fabroll.roll.unlock import Unlocked
+from fabroll.steps.detect_active import Placement
+from fabroll.steps.facts import HostFacts
+from fabroll.steps.pcs_simulate import Prediction
+from fabroll.steps.probe_local_host import LocalHost
+from fabroll.steps.wait_for_api import Readiness
+
+
+def show_verdict(terminal: Terminal, verdict: Verdict) -> None:
+    status = verdict.status
+    if status.nodes:
+        terminal.table(("Node", "State"), ((node.name, node.state) for node in status.nodes))
+        terminal.line("")
+    places: dict[tuple[str, str], list[str]] = defaultdict(list)
+    for resource in status.resources:
+        places[resource.name, resource.role] += resource.nodes
+    if places:
+        terminal.table(("Resource", "Role", "On"), ((*key, " ".join(nodes)) for key, nodes in places.items()))
+        terminal.line("")
+    terminal.findings(verdict.findings)
+    terminal.line("The cluster is healthy." if verdict.healthy else "The cluster is not healthy.")
+
+
+def show_prediction(terminal: Terminal, prediction: Prediction) -> None:
+    simulation = prediction.simulation
+    before = judge_status(simulation.before)
+    online = sum(node.state == "online" for node in simulation.before.nodes)
+    judged = "healthy" if before.healthy else "not safe to roll"
+    terminal.line(f"Before: {online} of {len(simulation.before.nodes)} nodes online; {judged}.")
+    terminal.findings(finding for finding in before.findings if finding.severity == "error")
+    terminal.line("")
+    if simulation.actions:
+        terminal.table(("Action", "Resource", "Where", "Why"), map(_action_row, simulation.actions))
+    else:
+        terminal.line("Nothing stops, starts or moves.")
+    terminal.line("")
+    if simulation.failure:
+        terminal.line(f"The transition does not finish: {simulation.failure}")
+    if simulation.after:
+        after = judge_status(simulation.after)
+        terminal.line(f"After: {'healthy' if after.healthy else 'not healthy'}.")
+        terminal.findings(finding for finding in after.findings if finding.severity == "error")
+    terminal.findings(prediction.findings)
+
+
+def _action_row(action: Action) -> tuple[str | None, ...]:
+    ends = dict.fromkeys(filter(None, (action.source, action.destination)))
+    return action.action, action.resource, " -> ".join(ends), action.reason
+
+
+def show_placement(terminal: Terminal, placement: Placement) -> None:
+    terminal.line(f"{placement.resource} is active on {placement.active or ', '.join(placement.nodes)}")
+    if placement.passive:
+        terminal.line(f"Passive: {', '.join(placement.passive)}")
+
+
+def show_move(terminal: Terminal, move: MoveResult) -> None:
+    terminal.findings(move.findings)
+    _show_left_changed(terminal, move.left_changed)
+    route = f"{move.resource} from {move.source} to {move.destination}"
+    if move.outcome == "done":
+        there = move.source == move.destination
+        terminal.line(f"{move.resource} is on {move.source} already." if there else f"Moved {route}.")
+    elif move.outcome == "dry-run":
+        terminal.line(f"Would move {route}. Nothing was changed.")
+    else:
+        terminal.line(f"The move was {move.outcome}: {move.reason}".replace("was failed", "failed", 1))
+
+
+def show_facts(terminal: Terminal, facts: HostFacts) -> None:
+    for host, known in facts.hosts.items():
+        terminal.table((host, ""), ((name, _plain(value)) for name, value in known.items()))
+        terminal.line("")
+    terminal.findings(facts.findings)
+
+
+def show_local_host(terminal: Terminal, probed: LocalHost) -> None:
+    terminal.line(f"fabroll runs on {probed.local_host or 'none of the hosts that answered'}.")
+    terminal.findings(probed.findings)
+
+
+def show_readiness(terminal: Terminal, readiness: Readiness) -> None:
+    for host in readiness.ready:
+        terminal.line(f"{host} is ready.")
+    terminal.findings(readiness.findings)
+
+
+def show_inventory(terminal: Terminal, described: Mapping[str, Any]) -> None:
+    if described["groups"]:
+        terminal.table(
+            ("Group", "Hosts"), ((name, _plain(hosts)) for name, hosts in described["groups"].items())
+        )
+        terminal.line("")
+    for role in ("targets", "peers", "balancers"):
+        terminal.line(f"{role.capitalize()}: {_plain(described[role])}")
+    for host, known in described["hosts"].items():
+        origins = known["login_origins"]
+        login = [(name, _plain(value), origins.get(name)) for name, value in known["login"].items() if value]
+        settings = [(name, _plain(it["value"]), it["origin"]) for name, it in known["settings"].items()]
+        terminal.line("")
+        terminal.table((host, "Value", "From"), [*login, *settings])
+    for warning in described["warnings"]:
+        terminal.line(f"warning: {warning}")
+
+
+def show_unlocked(terminal: Terminal, unlocked: Unlocked) -> None:
+    for run in unlocked.runs:
+        terminal.line(f"{'Removed' if unlocked.removed else 'Would remove'} the lock of {run}.")
+    if not unlocked.runs:
+        terminal.line("No lock was found.")
+    elif not unlocked.left_changed:
+        terminal.line("It left nothing changed.")
+    _show_left_changed(terminal, unlocked.left_changed)
+    terminal.findings(unlocked.findings)
+
+
+def _show_left_changed(terminal: Terminal, left: Iterable[Outstanding]) -> None:
+    for made in left:
+        terminal.line(f"Left changed: {made.change.summary}. To undo it, as root on {made.change.via[0]}:")
+        for line in shlex.join(made.change.undo or ()).splitlines():
+            terminal.line(f"  {line}")
+
+
+def _plain(value: object) -> str:
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    return (", ".join(map(str, value)) if isinstance(value, list | tuple) else str(value or "")) or "-"

@@ -1,0 +1,154 @@
+"""One roll at a time for a cluster, whichever machine starts it."""
+
+from __future__ import annotations
+
+import re
+import threading
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+import msgspec
+
+from fabroll.hosts.lockfile import LockFile
+from fabroll.hosts.parallel import each
+from fabroll.model.changes import Outstanding
+from fabroll.model.cluster import LockStore
+from fabroll.model.errors import HostError, Refused
+from fabroll.model.findings import Code, Finding, Rule
+from fabroll.roll.journal import is_live, journal_path
+from fabroll.roll.site import Site, checked
+
+
+class LockCode(Code):
+    LOCKED = Rule(
+        "Wait for that run to end. If it is dead, use --resume where it ran, or `unlock` from anywhere.",
+        waivable=False,
+    )
+    UNFINISHED_RUN = Rule("Continue it with --resume, or give it up with `unlock`.", waivable=False)
+    LOCK_LOST = Rule("Find out who removed it. If no other run is under way, use --resume.", waivable=False)
+
+
+@dataclass(frozen=True)
+class Claim:
+    """What the lock holds, stored as the run's id, a space and JSON. Add fields with defaults only."""
+
+    run_id: str
+    operator: str = "an unknown operator"
+    since: str = "an unknown time"
+    left: tuple[Outstanding, ...] = ()  # So that `unlock` can list them without the journal.
+    serial: int = 0  # Where copies of the lock differ, the highest is the latest.
+    format: int = 1
+
+    def encode(self) -> str:
+        return f"{self.run_id} {msgspec.json.encode(self).decode()}"
+
+    @classmethod
+    def decode(cls, content: str) -> Claim:
+        """A lock that cannot be understood is a lock all the same."""
+        run_id = re.split(r"[^0-9A-Za-z-]", content, maxsplit=1)[0]
+        try:
+            return replace(msgspec.json.decode(content.partition(" ")[2], type=cls), run_id=run_id)
+        except msgspec.DecodeError:
+            return cls(run_id)
+
+    def __str__(self) -> str:
+        return f"run {self.run_id}, started by {self.operator} at {self.since}"
+
+    def as_obstacle(self) -> Finding:
+        journal = journal_path(self.run_id)
+        if journal.exists() and not is_live(journal):
+            return LockCode.UNFINISHED_RUN.finding(None, f"{self}, is unfinished and still holds the lock")
+        return LockCode.LOCKED.finding(None, f"the cluster is locked by {self}")
+
+
+def lock_stores(site: Site) -> list[LockStore]:
+    """Sorted, so that of two runs that start together one gets them all."""
+    stores = [store for cluster in site.clusters for store in cluster.locks()]
+    guarded = {host for store in stores for host in store.guards}
+    # By machine rather than by name, which another operator may spell differently.
+    unguarded = sorted(
+        set(site.survey.members) - guarded, key=lambda host: (site.survey.facts[host].machine, host)
+    )
+    files = (LockFile(site.survey.hosts[host], (host,)) for host in unguarded)
+    return [*sorted(stores, key=lambda store: store.name), *files]
+
+
+def check_lock(site: Site) -> Iterator[Finding]:
+    def obstacles(store: LockStore) -> Sequence[Finding]:
+        return checked(
+            lambda: [Claim.decode(held).as_obstacle()] if (held := store.read()) is not None else []
+        )
+
+    for found in each(obstacles, lock_stores(site)):
+        yield from found
+
+
+class Lock:
+    def __init__(self, stores: Sequence[LockStore], claim: Claim) -> None:
+        self._stores, self._claim = stores, claim
+        self._written: dict[str, tuple[Outstanding, ...]] = {}
+        self._mutex = threading.Lock()
+
+    def acquire(self, *, resuming: bool = False) -> None:
+        """Take every store or none. A resumed run finds its own claim there, and keeps it come what may."""
+        for taken, store in enumerate(self._stores, 1):
+            try:
+                holder = Claim.decode(store.create(self._claim.encode()))
+                if holder.run_id != self._claim.run_id:
+                    raise Refused.over([holder.as_obstacle()])
+            except BaseException:
+                if not resuming:
+                    self._remove_from(self._stores[:taken])
+                raise
+            self._written[store.name] = holder.left
+            self._claim = replace(self._claim, serial=max(self._claim.serial, holder.serial))
+
+    def confirm(self, host: str, away: Collection[str], left: Sequence[Outstanding]) -> None:
+        """Check that the lock is still ours, and note in it what is changed. `away` hosts are down."""
+        witnesses = self._witnesses(host, away)
+        with self._mutex:
+            self._claim = replace(self._claim, left=tuple(left), serial=self._claim.serial + 1)
+            answers = each(self._is_held, witnesses)
+        if False in answers:
+            raise Refused.over([LockCode.LOCK_LOST.finding(None, "the lock is no longer this run's")])
+        if True not in answers:
+            raise next(answer for answer in answers if isinstance(answer, HostError))
+
+    def release(self) -> list[Finding]:
+        """Says where it could not be removed."""
+        return self._remove_from(self._stores)
+
+    def _witnesses(self, host: str, away: Collection[str]) -> list[LockStore]:
+        """The store that guards the host, and if that goes down with the host, one that does not."""
+        guarding = [store for store in self._stores if host in store.guards]
+        if any(len(store.guards) > 1 for store in guarding):
+            return guarding
+        elsewhere = (store for store in self._stores if host not in store.guards and store.guards)
+        with suppress(StopIteration):
+            second = next(store for store in elsewhere if not set(store.guards) <= set(away))
+            return [second] if host in away else [*guarding, second]
+        return guarding
+
+    def _is_held(self, store: LockStore) -> bool | HostError:
+        claim = self._claim
+        try:
+            if self._written.get(store.name) == claim.left:
+                return Claim.decode(store.read() or "").run_id == claim.run_id
+            self._written.pop(store.name, None)
+            if held := store.replace(claim.run_id, claim.encode()):
+                self._written[store.name] = claim.left
+        except HostError as error:
+            return error
+        return held
+
+    def _remove_from(self, stores: Sequence[LockStore]) -> list[Finding]:
+        def remove(store: LockStore) -> list[Finding]:
+            store.remove(self._claim.run_id)
+            return []
+
+        return [
+            finding
+            for found in each(lambda store: checked(lambda: remove(store)), stores)
+            for finding in found
+        ]

@@ -1,0 +1,91 @@
+"""The loop over the hosts: who is next, and whether to go on."""
+
+from collections.abc import Sequence
+from datetime import datetime
+
+from fabroll.hosts.parallel import each
+from fabroll.model import events
+from fabroll.model.errors import Interrupted
+from fabroll.roll.ledger import Ledger
+from fabroll.roll.plan import Candidate, make_batches
+from fabroll.roll.recorder import Recorder
+from fabroll.roll.request import Request
+from fabroll.roll.sequence import HostSequence, OwnRebootScheduled
+from fabroll.roll.site import Site
+from fabroll.roll.turn import ClusterTurn
+
+
+class Loop:
+    def __init__(self, request: Request, site: Site, recorder: Recorder, ledger: Ledger) -> None:
+        self._request, self._site, self._recorder, self._ledger = request, site, recorder, ledger
+        self._progress = recorder.progress
+
+    def run(self, candidates: Sequence[Candidate]) -> str | None:
+        """Roll the hosts that remain. Returns why it paused, or None when all are done."""
+        self._waiting = {candidate.host: candidate for candidate in candidates}
+        self._pass_by_idle_hosts()
+        done_before = len(self._progress.having("done"))
+        try:
+            if in_hand := self._progress.in_hand:
+                self._take(in_hand)
+            while self._waiting:
+                self._heed_stop()
+                done = len(self._progress.having("done")) - done_before
+                if reason := self._why_pause(done):
+                    return reason
+                batch = self._next_batch(done)
+                if not self._may_go_on(batch):
+                    return f"paused before {', '.join(batch)}"
+                self._take(batch)
+        except OwnRebootScheduled:
+            return "this machine reboots in a few seconds"
+        return None
+
+    def _pass_by_idle_hosts(self) -> None:
+        reason = "it needs no reboot" if self._site.settings.reboots else "nothing to restart runs on it"
+        for entry in self._progress.plan:
+            if entry.action is None and entry.host not in self._progress.hosts:
+                self._recorder.emit(events.HostEnded(entry.host, "skipped", reason))
+
+    def _heed_stop(self) -> None:
+        if self._request.stop.pressed:
+            raise Interrupted("stopped on request")
+
+    def _why_pause(self, done: int) -> str | None:
+        settings = self._site.settings
+        if settings.stop_after and done >= settings.stop_after:
+            return f"--stop-after {settings.stop_after} is reached"
+        if settings.until and datetime.now(settings.until.tzinfo) >= settings.until:
+            return f"the window closed at {settings.until:%H:%M:%S}"
+        return None
+
+    def _may_go_on(self, batch: Sequence[str]) -> bool:
+        if not (self._site.settings.pause and self._request.ask):
+            return True
+        with self._request.stop.waiting(False):
+            return self._request.ask(f"Go on with {', '.join(batch)}?")
+
+    def _next_batch(self, done: int) -> list[str]:
+        """Look again at whoever is next, until that changes nothing. The rest of a fleet is left alone."""
+        fresh: set[str] = set()
+        while True:
+            batch = make_batches(self._waiting.values())[0]
+            if not (stale := [candidate for candidate in batch if candidate.host not in fresh]):
+                break
+            self._waiting.update((candidate.host, candidate) for candidate in self._site.look_at(stale))
+            fresh.update(candidate.host for candidate in stale)
+        room = (self._site.settings.stop_after or done + len(batch)) - done
+        return [candidate.host for candidate in batch[:room]]
+
+    def _take(self, batch: Sequence[str]) -> None:
+        for host in batch:
+            self._waiting.pop(host, None)
+        later = [candidate.host for group in make_batches(self._waiting.values()) for candidate in group]
+        done = self._progress.having("done", "skipped")
+        sequences = []
+        for host in batch:
+            pending = [other for other in (*batch, *later) if other != host]
+            target = self._site.survey.hosts[host]
+            turn = ClusterTurn("fabroll", target, self._ledger, self._recorder, batch, pending, done)
+            sequences.append(HostSequence(self._site, turn, self._request.stop))
+        each(HostSequence.run, sequences, width=len(batch))

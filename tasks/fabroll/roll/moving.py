@@ -1,0 +1,84 @@
+"""pcs-move, under the same lock and journal as a roll."""
+
+from dataclasses import dataclass, field, replace
+
+from fabroll.inventory.roster import Roster
+from fabroll.model import events
+from fabroll.model.changes import Outstanding
+from fabroll.model.errors import FabrollError, Interrupted, Refused
+from fabroll.model.findings import Finding, errors_in
+from fabroll.roll.gate import lasting_errors, pass_gate
+from fabroll.roll.lock import check_lock
+from fabroll.roll.options import command_for
+from fabroll.roll.preflight import check_access
+from fabroll.roll.progress import RollResult
+from fabroll.roll.request import Request
+from fabroll.roll.run import Run
+from fabroll.roll.site import Site
+from fabroll.roll.turn import ClusterTurn
+from fabroll.steps.pcs_move import ResourceMove
+
+
+@dataclass(frozen=True)
+class MoveResult:
+    outcome: str = "refused"
+    resource: str | None = None
+    source: str | None = None  # Node names.
+    destination: str | None = None
+    reason: str = ""
+    findings: list[Finding] = field(default_factory=list)
+    left_changed: list[Outstanding] = field(default_factory=list)
+
+
+def move(request: Request, to: str | None) -> MoveResult:
+    moving = _Moving(Run(request, resumable=False), request.roster(), to)
+    try:
+        return moving.account(moving.run.perform(moving.work))
+    except FabrollError as error:
+        if isinstance(error.result, RollResult):
+            error.result = moving.account(error.result)
+        raise
+
+
+class _Moving:
+    def __init__(self, run: Run, roster: Roster, to: str | None) -> None:
+        self.run, self._roster, self._to = run, roster, to
+        self._known = MoveResult()
+
+    def account(self, result: RollResult) -> MoveResult:
+        ending = {name: getattr(result, name) for name in ("outcome", "reason", "findings", "left_changed")}
+        return replace(self._known, **ending)
+
+    def work(self) -> events.RunEnded:
+        request = self.run.request
+        site = Site.survey_for(request, self._roster)
+        if errors_in(findings := site.waivers.apply([*check_access(site), *check_lock(site)])):
+            raise Refused.over(findings)
+        step = ResourceMove(site.survey, site.clusters, self._to)
+        self._known = MoveResult(resource=step.resource, source=step.source)
+        if step.is_there:
+            self._known = replace(self._known, destination=step.source)
+            return events.RunEnded("done", "it is there already")
+        if lasting := lasting_errors(site.waivers.apply(step.check())):
+            raise Refused.over(lasting)
+        self._known = replace(self._known, destination=step.plan().destination)
+        if site.settings.dry_run:
+            return events.RunEnded("dry-run")
+        question = f"Move {step.resource} from {step.source} to {self._known.destination}?"
+        if request.ask and not site.settings.yes and not request.ask(question):
+            raise Refused("declined")
+        self._carry_out(site, step)
+        return events.RunEnded("done")
+
+    def _carry_out(self, site: Site, step: ResourceMove) -> None:
+        ledger = self.run.begin(site, command_for(self.run.request, self._roster, "unlock"))
+        tools = step.pacemaker.tools
+        host = tools.hosts.get(tools.host_of(step.source) or "") or tools.hosts[tools.via[0]]
+        turn = ClusterTurn(step.pacemaker.name, host, ledger, self.run.recorder)
+        pass_gate(lambda: site.waivers.apply(step.check()), replace(turn, while_waiting=self._heed_stop).wait)
+        self._heed_stop()
+        self._known = replace(self._known, destination=step.carry_out(turn, step.plan()))
+
+    def _heed_stop(self) -> None:
+        if self.run.request.stop.pressed:
+            raise Interrupted("stopped on request")

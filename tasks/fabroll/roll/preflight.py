@@ -1,0 +1,120 @@
+"""Every check and the plan, before anything changes."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from fabroll.clusters.peers import PeerCode
+from fabroll.hosts.parallel import each
+from fabroll.model.cluster import Cluster, Forecast
+from fabroll.model.errors import FabrollError
+from fabroll.model.events import PlanEntry, Planned
+from fabroll.model.findings import Finding
+from fabroll.roll.gate import judge, lasting_errors
+from fabroll.roll.lock import check_lock
+from fabroll.roll.plan import Candidate, make_batches
+from fabroll.roll.site import Site, checked, findings_of
+from fabroll.steps import validate
+from fabroll.steps.probe_local_host import own_host_warning
+from fabroll.steps.reboot_needed import needs_reboot
+from fabroll.steps.restart_services import check_services
+
+
+@dataclass(frozen=True)
+class Preflight:
+    planned: Planned
+    candidates: Sequence[Candidate]  # The hosts that get a turn, as they stood.
+
+
+def run_preflight(site: Site) -> Preflight:
+    survey = site.survey
+    findings = [*check_access(site), *validate.check_nobody_is_leaving(survey)]
+    actions = dict(
+        zip(survey.targets, each(lambda host: _action(site, host, findings), survey.targets), strict=True)
+    )
+    candidates = site.candidates([host for host, action in actions.items() if action])
+    try:
+        candidates = site.look_at(candidates)
+    except FabrollError as error:
+        findings += findings_of(error)
+    findings += [PeerCode.UNHEALTHY.finding(it.host, it.unhealthy) for it in candidates if it.unhealthy]
+    batches = make_batches(candidates)
+    order = [[candidate.host for candidate in batch] for batch in batches]
+    moves: dict[str, list[str]] = defaultdict(list)
+    checks = [
+        lambda: _forecast(site, order, moves),
+        lambda: _first_gate(site, order[0]) if order else [],
+        lambda: check_lock(site),
+    ]
+    findings += [finding for found in each(checked, checks) for finding in found]
+    if site.own_host and actions.get(site.own_host):
+        findings.append(own_host_warning(site.own_host))
+    findings = sorted(site.waivers.apply(findings), key=lambda finding: finding.severity != "error")
+    plan = tuple(_entries(site, batches, actions, moves))
+    return Preflight(Planned(site.settings.mode, plan, tuple(findings)), candidates)
+
+
+def check_access(site: Site) -> list[Finding]:
+    """What a resumed run has to check again. The gate covers the rest."""
+    return [*validate.check_survey(site.survey), *site.discovery_findings]
+
+
+def _first_gate(site: Site, hosts: Sequence[str]) -> list[Finding]:
+    """Without what the real gate will wait out. The forecast reports it if it is there to stay."""
+    findings = judge(site, hosts)
+    return [*lasting_errors(findings), *(finding for finding in findings if finding.severity == "warning")]
+
+
+def _action(site: Site, host: str, findings: list[Finding]) -> str | None:
+    if not site.settings.reboots:
+        if not site.discovery_findings:  # Those may be the very reason why nothing is known.
+            findings += check_services(host, site.clusters_of(host))
+        names = [service.name for service in site.services_of(host) if service.runs_here]
+        return f"restart {', '.join(names)}" if names else None
+    if not site.settings.only_if_needed:
+        return "reboot"
+    try:
+        needed = needs_reboot(site.survey.hosts[host])
+    except FabrollError as error:
+        findings += findings_of(error)
+        needed = True
+    if site.survey.hosts[host].settings.while_drained:
+        return "reboot if needed"
+    return "reboot" if needed else None
+
+
+def _forecast(site: Site, order: Sequence[Sequence[str]], moves: dict[str, list[str]]) -> Iterator[Finding]:
+    def ask(cluster: Cluster, members: list[str]) -> Forecast:
+        among = set(members)
+        batches = ([host for host in batch if host in among] for batch in order)
+        try:
+            return cluster.forecast([batch for batch in batches if batch])
+        except FabrollError as error:
+            return Forecast(findings_of(error))
+
+    for forecast in site.ask_clusters((host for batch in order for host in batch), ask):
+        yield from forecast.findings
+        for host, moved in forecast.moves.items():
+            moves[host] += moved
+
+
+def _entries(
+    site: Site,
+    batches: Sequence[Sequence[Candidate]],
+    actions: Mapping[str, str | None],
+    moves: Mapping[str, Sequence[str]],
+) -> Iterator[PlanEntry]:
+    led = {candidate.group for batch in batches for candidate in batch if candidate.weight}
+    for number, batch in enumerate(batches):
+        for candidate in batch:
+            host = candidate.host
+            role = _role(candidate, candidate.group in led)
+            yield PlanEntry(host, role, actions[host], tuple(moves.get(host, ())), number)
+    passed_by = (entry.name for entry in site.survey.roster.targets if not actions.get(entry.name))
+    for number, host in enumerate(passed_by, len(batches)):
+        yield PlanEntry(host, "member" if host in actions else "unreachable", None, batch=number)
+
+
+def _role(candidate: Candidate, has_leaders: bool) -> str:
+    role = "leader" if candidate.weight else "follower" if has_leaders else "member"
+    return ("unhealthy" if candidate.unhealthy else role) + (", this machine" if candidate.own else "")

@@ -1,0 +1,97 @@
+"""The roll from end to end."""
+
+from collections.abc import Sequence
+
+from fabroll.inventory.roster import Roster
+from fabroll.model import events
+from fabroll.model.errors import Refused, UsageError
+from fabroll.model.findings import Finding, errors_in
+from fabroll.roll import resume
+from fabroll.roll.clients import watching
+from fabroll.roll.ledger import Ledger
+from fabroll.roll.loop import Loop
+from fabroll.roll.options import command_for
+from fabroll.roll.plan import Candidate
+from fabroll.roll.preflight import check_access, run_preflight
+from fabroll.roll.progress import RollResult
+from fabroll.roll.request import Request
+from fabroll.roll.run import Run
+from fabroll.roll.site import Site
+from fabroll.steps.probe_local_host import LocalCode
+
+
+def roll(request: Request) -> RollResult:
+    roster = request.roster()
+    if roster.settings.pause and not (request.ask or roster.settings.dry_run):
+        raise UsageError("--pause needs a terminal to ask on; --stop-after pauses without one")
+    run = Run(request)
+    return run.perform(lambda: (_resume if roster.settings.resume else _start)(run, roster))
+
+
+def _start(run: Run, roster: Roster) -> events.RunEnded:
+    site = Site.survey_for(run.request, roster)
+    preflight = run_preflight(site)
+    planned = _with(preflight.planned, _further_findings(run.request, site, preflight.planned.findings))
+    run.recorder.emit(planned)
+    if errors_in(planned.findings):
+        raise Refused.over(planned.findings)
+    if site.settings.dry_run:
+        return events.RunEnded("dry-run")
+    _confirm(run.request, site, len(preflight.candidates))
+    ledger = run.begin(site, command_for(run.request, roster, "rolling-restart", "--resume"), planned)
+    return _loop(run, site, ledger, preflight.candidates)
+
+
+def _resume(run: Run, roster: Roster) -> events.RunEnded:
+    findings = resume.take_up(run, roster)
+    progress, roster = run.recorder.progress, run.request.roster()
+    assert progress.started
+    resume.await_hosts_in_hand(run, roster)
+    site = Site.survey_for(run.request, roster)
+    findings += [*check_access(site), *resume.check_same_hosts(site.survey, progress.started)]
+    own = progress.hosts.get(site.own_host or "")
+    if site.own_host in progress.remaining or (own and own.outcome is None and not own.sent):
+        findings += _unconfirmed(run.request, site)
+    for finding in (findings := site.waivers.apply(findings)):
+        run.recorder.emit(events.Found(finding))
+    if errors_in(findings):
+        raise Refused.over(findings)
+    if site.settings.dry_run:
+        return events.RunEnded("dry-run")
+    remaining = set(progress.remaining)
+    hosts = [entry.host for entry in progress.plan if entry.action and entry.host in remaining]
+    if site.own_host in hosts:
+        _confirm(run.request, site, len(hosts))
+    ledger = run.take_lock(site, progress.started, resuming=True)
+    return _loop(run, site, ledger, site.candidates(hosts))
+
+
+def _loop(run: Run, site: Site, ledger: Ledger, candidates: Sequence[Candidate]) -> events.RunEnded:
+    with watching((cluster.address for cluster in site.clusters if cluster.address), run.recorder.emit):
+        pause = Loop(run.request, site, run.recorder, ledger).run(candidates)
+    return events.RunEnded("paused", pause) if pause else events.RunEnded("done")
+
+
+def _further_findings(request: Request, site: Site, findings: Sequence[Finding]) -> list[Finding]:
+    codes = {finding.code for finding in findings}
+    further = _unconfirmed(request, site) if str(LocalCode.OWN_HOST) in codes else []
+    return further if errors_in(findings) else [*further, *resume.check_earlier_run(site.survey)]
+
+
+def _with(planned: events.Planned, findings: Sequence[Finding]) -> events.Planned:
+    return events.Planned(planned.mode, planned.plan, (*planned.findings, *findings))
+
+
+def _unconfirmed(request: Request, site: Site) -> list[Finding]:
+    if request.ask or site.settings.yes or site.settings.dry_run:
+        return []
+    return [LocalCode.OWN_HOST_UNCONFIRMED.finding(site.own_host, "rebooting this very machine needs --yes")]
+
+
+def _confirm(request: Request, site: Site, count: int) -> None:
+    if site.settings.yes or not request.ask or not count:
+        return
+    action = "Reboot" if site.settings.reboots else "Restart the services on"
+    own = ", this machine among them" if site.own_host else ""
+    if not request.ask(f"{action} {count} host{'s' * (count != 1)}{own}?"):
+        raise Refused("declined")

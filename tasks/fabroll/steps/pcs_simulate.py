@@ -1,0 +1,45 @@
+"""What Pacemaker would do if a node left."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from fabroll.clusters.pacemaker.departure import Absence, predict_departure
+from fabroll.clusters.pacemaker.reading import Simulation
+from fabroll.clusters.pacemaker.rehearsal import rehearsing
+from fabroll.clusters.pacemaker.status import Node, Status
+from fabroll.clusters.pacemaker.tools import Tools
+from fabroll.hosts.survey import Survey
+from fabroll.model.errors import UsageError
+from fabroll.model.findings import Finding
+from fabroll.steps.validate_pcs import tools_for
+
+
+@dataclass(frozen=True)
+class Prediction:
+    simulation: Simulation
+    findings: Sequence[Finding] = ()  # What would keep a roll from taking the node.
+
+    def to_json(self) -> dict[str, object]:
+        return {**self.simulation.to_json(), "findings": list(self.findings)}
+
+
+def simulate_departure(survey: Survey, name: str) -> Prediction:
+    """Standby stands for leaving: `--node-down` would hide what has nowhere to go."""
+    tools = tools_for(survey)
+    with rehearsing(tools) as rehearsal:
+        before = rehearsal.start
+        nodes = [named_node(tools, before.status, name)]
+        departure = predict_departure(rehearsal, before, tools.cib(), Absence(tools.via), nodes)
+    after = departure.after
+    return Prediction(
+        Simulation(before.status, after.actions, after.executed, after.status), departure.findings
+    )
+
+
+def named_node(tools: Tools, status: Status, name: str) -> Node:
+    """By its name in the cluster, or by the name that the operator reaches it at."""
+    if node := status.node(tools.nodes.get(name, name)):
+        return node
+    raise UsageError(
+        f"the cluster has no node {name}; it has {', '.join(node.name for node in status.nodes)}"
+    )

@@ -1,0 +1,105 @@
+"""Reboot a host, and prove that it did."""
+
+from dataclasses import dataclass, field
+
+import msgspec
+
+from fabroll.hosts.boot import Boot, read_boot
+from fabroll.hosts.host import Host
+from fabroll.hosts.systemd import failed_units, read_system, read_unit
+from fabroll.model.changes import Change
+from fabroll.model.cluster import Turn
+from fabroll.model.commands import script
+from fabroll.model.errors import Failed, HostError, OutcomeUnknown
+from fabroll.model.findings import Code, Finding, Rule
+
+_SHUTDOWN = ("shutdown", "-r", "now", "fabroll: rolling reboot")
+_TIMER = "fabroll-reboot"
+_SECONDS_TO_GET_OUT = 5  # For fabroll to finish and exit, when it runs on the host itself.
+
+# Once systemd-run has returned, the reboot no longer depends on this process or its terminal.
+_SCHEDULE = f"""\
+systemctl reset-failed {_TIMER}.service 2>/dev/null
+program=$(command -v "$1") && shift &&
+systemd-run --unit={_TIMER} --on-active={_SECONDS_TO_GET_OUT} --timer-property=AccuracySec=100ms \\
+  "$program" "$@"\
+"""
+
+
+class RebootCode(Code):
+    INHIBITED = Rule("Let that program finish; `systemd-inhibit --list` shows it.")
+    NO_BOOT_ID = Rule("Without /proc/sys/kernel/random/boot_id no reboot can be proven.", waivable=False)
+
+
+@dataclass(frozen=True)
+class _Before:
+    boot: Boot
+    failed_units: list[str]
+
+
+@dataclass
+class Reboot:
+    host: Host
+    await_whole_boot: bool  # Where nothing else can say that the host is back.
+    is_own_host: bool = False
+    name: str = field(default="system", init=False)
+    runs_here: bool = field(default=True, init=False)
+    _complaint: str = field(default="", init=False)
+
+    def instance(self) -> str:
+        failed = failed_units(self.host) if self.await_whole_boot else []
+        return msgspec.json.encode(_Before(read_boot(self.host), failed)).decode()
+
+    def restart(self, turn: Turn) -> None:
+        command = script("reboot-soon", _SCHEDULE, *_SHUTDOWN) if self.is_own_host else _SHUTDOWN
+        try:
+            output = turn.apply(Change("reboot", (self.host.name,), command), check=False)
+        except OutcomeUnknown:
+            return  # The connection often dies before the exit status arrives. The proof decides.
+        if output.stderr.strip() or not output.ok:
+            self._complaint = f"; the reboot command said: {output.complaint}"
+        if not output.ok and self._is_staying():
+            raise Failed(f"the reboot was refused: {output.complaint}")
+
+    def has_begun(self, before: str) -> bool:
+        # The boot id is read last, so that a reboot between the questions cannot slip through.
+        waiting = self.is_own_host and read_unit(self.host, f"{_TIMER}.timer").sub_state == "waiting"
+        return waiting or not self._is_staying() or self.is_over(before)
+
+    def is_over(self, before: str) -> bool:
+        return not read_boot(self.host).is_same_boot(_decode(before).boot)
+
+    def prove(self, turn: Turn, before: str) -> None:
+        old = _decode(before)
+        turn.wait("a new boot id", lambda: self._why_not_rebooted(old.boot))
+        if self.await_whole_boot:
+            turn.wait("the boot to finish", self._why_not_booted)
+            self._refuse_newly_failed(old.failed_units)
+
+    def _is_staying(self) -> bool:
+        try:
+            return not read_system(self.host).going_down
+        except HostError:
+            return False
+
+    def _why_not_rebooted(self, old: Boot) -> str | None:
+        boot = read_boot(self.host)
+        if not boot.is_same_machine(old):  # As when the name is a virtual IP, and that has moved.
+            return f"another machine answers, {boot.nodename}"
+        return f"the old boot still answers{self._complaint}" if boot.is_same_boot(old) else None
+
+    def _why_not_booted(self) -> str | None:
+        system = read_system(self.host)
+        return None if system.booted else f"systemd says {system.state or 'nothing'}"
+
+    def _refuse_newly_failed(self, failed_before: list[str]) -> None:
+        if failed := [unit for unit in failed_units(self.host) if unit not in failed_before]:
+            raise Failed(f"it booted, but these units have newly failed: {', '.join(failed)}")
+
+
+def _decode(before: str) -> _Before:
+    return msgspec.json.decode(before, type=_Before)
+
+
+def check_inhibitors(host: str, inhibitors: list[str]) -> list[Finding]:
+    return [RebootCode.INHIBITED.finding(host, f"a shutdown is blocked by {who}") for who in inhibitors]

@@ -1,0 +1,78 @@
+"""The checks that need nothing but the survey."""
+
+from collections.abc import Iterator
+from importlib.metadata import version
+
+from packaging.specifiers import SpecifierSet
+
+from fabroll.clusters.peers import PeerCode
+from fabroll.hosts.jobs import check_job_tools
+from fabroll.hosts.survey import Survey
+from fabroll.hosts.systemd import INHIBITORS_PROBE, SYSTEM_PROBE, parse_inhibitors, parse_system
+from fabroll.model.findings import Code, Finding, Rule
+from fabroll.steps.reboot import RebootCode, check_inhibitors
+
+PROBES = {"system": SYSTEM_PROBE, "inhibitors": INHIBITORS_PROBE}
+
+# Invoke 3 breaks `fab -H`, and Fabric before 3.2.3 lets pip install it.
+SUPPORTED = {"fabric": ">=3.2.3,<4", "invoke": ">=2.2,<3"}
+
+
+class SurveyCode(Code):
+    UNSUPPORTED_VERSION = Rule("Install a supported version in the environment that runs fabroll.")
+    DUPLICATE_HOST = Rule("Name each machine once.", waivable=False)
+    PEER_UNREACHABLE = Rule("Bring it back, or take it out of the inventory if it is gone for good.")
+    NO_SYSTEMD = Rule("fabroll restarts only hosts that run systemd.", waivable=False)
+    INVENTORY = Rule("Correct the inventory.", "warning")
+
+
+def check_survey(survey: Survey) -> Iterator[Finding]:
+    yield from check_versions()
+    yield from (SurveyCode.INVENTORY.finding(None, warning) for warning in survey.roster.warnings)
+    yield from _check_reach(survey)
+    yield from _check_duplicates(survey)
+    for host in survey.targets:
+        yield from _check_target(survey, host)
+
+
+def check_nobody_is_leaving(survey: Survey) -> Iterator[Finding]:
+    for host in survey.members:
+        system = parse_system(survey.probed(host, "system"))
+        if len(survey.members) > 1 and survey.facts[host].systemd and system.why_not_staying:
+            yield PeerCode.PEER_LEAVING.finding(host, system.why_not_staying)
+
+
+def check_versions() -> Iterator[Finding]:
+    for package, wanted in SUPPORTED.items():
+        if not SpecifierSet(wanted).contains(installed := version(package), prereleases=True):
+            message = f"{package} {installed} is installed, and fabroll needs {wanted}"
+            yield SurveyCode.UNSUPPORTED_VERSION.finding(None, message)
+
+
+def _check_reach(survey: Survey) -> Iterator[Finding]:
+    peers = {entry.name for entry in survey.roster.peers} - {entry.name for entry in survey.roster.balancers}
+    for host, trouble in survey.troubles.items():
+        is_absent_peer = host in peers and trouble.code == "unreachable"
+        yield SurveyCode.PEER_UNREACHABLE.finding(host, trouble.message) if is_absent_peer else trouble
+
+
+def _check_duplicates(survey: Survey) -> Iterator[Finding]:
+    """By boot, since clones of one image share a machine id."""
+    first_names: dict[tuple[str, str], str] = {}
+    for host in survey.members:
+        if boot := survey.facts[host].boot:
+            first = first_names.setdefault((boot.id, boot.init_started), host)
+            if first != host:
+                yield SurveyCode.DUPLICATE_HOST.finding(host, f"it is the same machine as {first}")
+
+
+def _check_target(survey: Survey, host: str) -> Iterator[Finding]:
+    facts = survey.facts[host]
+    if not facts.systemd:
+        yield SurveyCode.NO_SYSTEMD.finding(host, "it does not run systemd")
+    elif survey.hosts[host].settings.while_drained:
+        yield from check_job_tools(host, facts)
+    if survey.settings.reboots:
+        if facts.boot is None:
+            yield RebootCode.NO_BOOT_ID.finding(host, "its boot id cannot be read")
+        yield from check_inhibitors(host, parse_inhibitors(survey.probed(host, "inhibitors")))
