@@ -1,0 +1,106 @@
+"""Holds the roll to its five promises, from the true state of the hosts rather than from what it says."""
+
+from fabroll.model import events
+
+_SECONDS_TO_NOTICE = 1.5  # No gate can know of a failure that comes just after its look.
+
+
+class Observer:
+    def __init__(self, world):
+        self.broken_promises = []
+        self._world = world
+        self._disturbed = set()  # Patched or restarted.
+        self._verified = set()  # Seen healthy since then, and put back.
+        self._failed = set()  # In this command.
+        self._may_repeat = set()
+
+    def command_begins(self):
+        self._may_repeat |= {name for name in self._failed if not self._world[name].is_healthy}
+        self._failed = set()
+        self._changes_before = len(self._world.cluster_changes())
+
+    def going_down(self, machine, what):
+        name, world = machine.name, self._world
+        if name not in self._disturbed and self._failed:
+            self._broke(3, f"{name} went down after {', '.join(self._failed)} had failed")
+        if machine.restarts[what] and name not in self._may_repeat:
+            self._broke(2, f"{what} on {name} was restarted twice")
+        if what in ("system", "patch") or not machine.restarts:  # With its first unit, the host has left.
+            self._check_spared(name)
+        for pool in world.pools:
+            if name in pool.members and not pool.is_idle(name):
+                self._broke(1, f"{name} went down with connections from {pool.name}")
+        self._disturbed.add(name)
+        self._verified.discard(name)
+
+    def returning(self, machine):
+        if machine.name in self._disturbed - self._verified:
+            if not self._can_serve(machine):
+                self._broke(3, f"{machine.name} was put back in service before it was fit")
+            self._verified.add(machine.name)
+
+    def __call__(self, event):
+        if isinstance(event, events.HostEnded) and event.outcome == "failed":
+            self._failed.add(event.host)
+        if isinstance(event, events.Restarted):
+            machine = self._world[event.host]
+            if machine.is_leaving or not machine.restarts[event.service]:
+                self._broke(2, f"{event.service} on {event.host} was said to be restarted, and was not")
+
+    def command_ended(self, result):
+        world = self._world
+        self._check_lists(result)
+        if result.outcome == "done":
+            if leftovers := [*world.locks(), *world.out_of_service(), *world.with_jobs()]:
+                self._broke(4, f"something is left on {', '.join(leftovers)}")
+        elif result.outcome == "paused" and set(world.out_of_service()) - set(result.rebooting):
+            self._broke(5, "it paused with a host out of service")
+        if result.outcome in ("refused", "dry-run") and world.cluster_changes()[self._changes_before :]:
+            self._broke(5, f"it ended as {result.outcome}, but had made changes")
+        if result.run_id:
+            told = {made.host for made in result.left_changed}
+            if untold := {*world.out_of_service(), *world.with_jobs()} - told:
+                self._broke(5, f"it did not say that {', '.join(untold)} is left changed")
+            if result.run_id in "".join(world.locks().values()) and not result.resume_command:
+                self._broke(5, "it kept its lock, and gave no command that continues")
+
+    def _check_lists(self, result):
+        listed = [*result.done, *result.failed, *result.skipped, *result.untouched]
+        if sorted(listed) != sorted(entry.host for entry in result.plan):
+            self._broke(5, f"the lists do not hold each host once: {listed}")
+        if not result.run_id:
+            return
+        for name in result.done:
+            if not self._world[name].restarts:
+                self._broke(5, f"{name} is listed as done, and was never restarted")
+        for name in self._disturbed.intersection(result.untouched).difference(result.rebooting):
+            self._broke(5, f"{name} is listed as untouched, and was not")
+        for name in result.skipped:
+            if self._world[name].restarts:
+                self._broke(5, f"{name} is listed as skipped, and was restarted")
+
+    def _check_spared(self, name):
+        for quorum in self._world.quorums:
+            if name in quorum.members:
+                if 2 * len(self._serving(quorum.members, name, quorum.on_standby)) <= len(quorum.members):
+                    self._broke(1, f"{quorum.name} lost its majority with {name}")
+                if quorum.leader == name and self._world[name].is_healthy:
+                    self._broke(1, f"{name} went down as the leader of {quorum.name}")
+        for pool in self._world.pools:
+            if name in pool.members and not self._serving(pool.members, name, pool.idle_at):
+                self._broke(1, f"{pool.name} lost its last server with {name}")
+        loose = self._world.loose_hosts()
+        if name in loose and len(loose) > 1 and not self._serving(loose, name, ()):
+            self._broke(1, f"no host was left serving when {name} went down")
+
+    def _serving(self, members, leaver, withdrawn):
+        others = (self._world[name] for name in members if name != leaver and name not in withdrawn)
+        return [machine for machine in others if self._can_serve(machine) and not machine.self_drained]
+
+    def _can_serve(self, machine):
+        sick_for = 0 if machine.sick_since is None else self._world.clock.now - machine.sick_since
+        was_born_sick = machine.faults.returns_sick and machine.sick_since is not None
+        return machine.is_up and not (machine.is_leaving or was_born_sick or sick_for > _SECONDS_TO_NOTICE)
+
+    def _broke(self, promise, how):
+        self.broken_promises.append(f"promise {promise}, at {self._world.clock.now:.1f}s: {how}")
