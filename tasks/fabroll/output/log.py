@@ -20,8 +20,9 @@ class LogScreen:
 
     def narrate(self, event: Event) -> list[Line]:
         host, text = self._account(event)
-        # Every line gets the prefix, so that a host's output cannot pass for a line of fabroll's.
-        prefix = [self.stamp(event.at), word(f"{host}: " if host else "")]
+        # The bar keeps a host's output from passing for a line of fabroll's.
+        bar = Span("| " if isinstance(event, events.Noted) else "")
+        prefix = [self.stamp(event.at), word(f"{host}: " if host else ""), bar]
         return [[*prefix, Span(line)] for line in Span(text).text.splitlines()]
 
     def stamp(self, at: float) -> Span:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from fabroll.model.changes import Outstanding
+from fabroll.model.events import ClientsSaw
 from fabroll.output import wording
 from fabroll.output.layout import Width, paragraph, table
 from fabroll.output.spans import BAD, BLANK, CAUTION, GOOD, QUIET, STRONG, Line, Span, spaces, word
@@ -52,10 +53,17 @@ def _host_table(result: RollResult, width: Width) -> list[Line]:
 
 def _clients(result: RollResult, width: Width) -> list[Line]:
     lines: list[Line] = []
-    for saw in result.clients:
+    for address in dict.fromkeys(saw.address for saw in result.clients):
+        saw = _over_all_parts([saw for saw in result.clients if saw.address == address])
         view = Span(wording.clients_view(saw), CAUTION if saw.failed else GOOD)
         lines += paragraph([word(f"Clients of {saw.address}: ")], view, width)
     return lines
+
+
+def _over_all_parts(parts: Sequence[ClientsSaw]) -> ClientsSaw:
+    """A resumed run has watched the same address more than once."""
+    probes, failed = sum(saw.probes for saw in parts), sum(saw.failed for saw in parts)
+    return ClientsSaw(parts[0].address, probes, failed, tuple(gap for saw in parts for gap in saw.gaps))
 
 
 def _verdict(result: RollResult, width: Width) -> list[Line]:

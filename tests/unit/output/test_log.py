@@ -38,8 +38,8 @@ def test_a_turn_is_a_timestamped_line_for_each_thing_that_happens(log, pipe):
         (events.RunResumed(), ["Resuming the unfinished run"]),
         (events.HostStarted("m1", ""), ["m1: started"]),
         (events.Waiting("m1", "the API", "HTTP\n503"), ["m1: waiting for the API; last saw: HTTP 503"]),
-        (events.Noted("m1", "one\r\ntwo\n"), ["m1: one", "m1: two"]),
-        (events.Noted(None, "word " * 50 + "end"), ["word " * 50 + "end"]),
+        (events.Noted("m1", "one\r\ntwo\n"), ["m1: | one", "m1: | two"]),
+        (events.Noted(None, "word " * 50 + "end"), ["| " + "word " * 50 + "end"]),
         (events.Patched("m1"), ["m1: patched"]),
         (events.Restarting("m1", "api", "pid 7"), []),
         (events.Restarted("m1", "api"), ["m1: restart proven: api"]),
@@ -66,7 +66,9 @@ def test_lines_from_many_threads_stay_whole(log, pipe):
     with ThreadPoolExecutor(8) as pool:
         list(pool.map(log, [events.Noted(f"h{n}", "a\nb", at=at(0)) for n in range(200)]))
     lines = [line[20:] for line in pipe.getvalue().splitlines()]
-    assert set(zip(lines[::2], lines[1::2], strict=True)) == {(f"h{n}: a", f"h{n}: b") for n in range(200)}
+    assert set(zip(lines[::2], lines[1::2], strict=True)) == {
+        (f"h{n}: | a", f"h{n}: | b") for n in range(200)
+    }
 
 
 def test_each_line_is_flushed(tmp_path):

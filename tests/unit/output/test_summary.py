@@ -76,6 +76,11 @@ def test_a_fleet_is_named_in_the_table_and_counted_below_it(summary):
     assert lines[-1] == "  2,000 done: w0, w1, w2, w3, w4 and 1,995 more, listed above"
 
 
+def test_the_clients_view_covers_all_parts_of_a_resumed_run(summary):
+    views = [events.ClientsSaw("url", 30, 4, ((0, 2),)), events.ClientsSaw("url", 70, 1, ((9, 9.5),))]
+    assert summary(views)[:2] == ["Clients of url: 5 of 100 probes failed, longest gap 2.0s", ""]
+
+
 def test_a_dry_run(summary):
     assert summary(runs.dry()) == ["Dry run.", "Nothing was changed."]
 
