@@ -54,7 +54,9 @@ class Job:
             f"echo $? >{here}/ending; mv {here}/ending {here}/status; exit 0"
         )
         start = script("job-start", _START, self._unit, body)
-        return Change(summary, (self.host.name,), start, undo=script("job-discard", _DISCARD, self._unit))
+        discard = script("job-discard", _DISCARD, self._unit)
+        by_hand = f"systemctl is-active {self._unit} || rm -r {here}"
+        return Change(summary, (self.host.name,), start, discard, by_hand)
 
     def exists(self) -> bool:
         return self._poll()[0] != "absent"

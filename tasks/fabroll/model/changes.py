@@ -16,6 +16,7 @@ class Change:
     via: tuple[str, ...]  # Hosts that can run the commands; the first reachable one does.
     command: Command
     undo: Command | None = None  # None where nothing stays behind, as with a restart.
+    by_hand: str = ""  # What a person would type to undo it, where `undo` is too long for that.
 
 
 @dataclass(frozen=True)

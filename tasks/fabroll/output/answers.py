@@ -1,13 +1,11 @@
 """What the tasks other than a roll print."""
 
-import shlex
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from fabroll.clusters.pacemaker.health import Verdict, judge_status
 from fabroll.clusters.pacemaker.reading import Action
-from fabroll.model.changes import Outstanding
 from fabroll.output.terminal import Terminal
 from fabroll.roll.moving import MoveResult
 from fabroll.roll.unlock import Unlocked
@@ -68,7 +66,7 @@ def show_placement(terminal: Terminal, placement: Placement) -> None:
 
 def show_move(terminal: Terminal, move: MoveResult) -> None:
     terminal.findings(move.findings)
-    _show_left_changed(terminal, move.left_changed)
+    terminal.left_changed(move.left_changed)
     route = f"{move.resource} from {move.source} to {move.destination}"
     if move.outcome == "done":
         there = move.source == move.destination
@@ -122,15 +120,8 @@ def show_unlocked(terminal: Terminal, unlocked: Unlocked) -> None:
         terminal.line("No lock was found.")
     elif not unlocked.left_changed:
         terminal.line("It left nothing changed.")
-    _show_left_changed(terminal, unlocked.left_changed)
+    terminal.left_changed(unlocked.left_changed)
     terminal.findings(unlocked.findings)
-
-
-def _show_left_changed(terminal: Terminal, left: Iterable[Outstanding]) -> None:
-    for made in left:
-        terminal.line(f"Left changed: {made.change.summary}. To undo it, as root on {made.change.via[0]}:")
-        for line in shlex.join(made.change.undo or ()).splitlines():
-            terminal.line(f"  {line}")
 
 
 def _plain(value: object) -> str:

@@ -29,7 +29,7 @@ def summary_lines(result: RollResult, findings: Sequence[Line], width: Width) ->
             *_verdict(result, width),
             *([[Span("Nothing was changed.")]] if only_looked else _tally(result, width)),
         ],
-        _left_changed(result.left_changed, width),
+        left_changed_lines(result.left_changed, width),
         _resume(result.resume_command),
     ]
     return [line for section in sections if section for line in (BLANK, *section)]
@@ -83,7 +83,7 @@ def _tally(result: RollResult, width: Width) -> list[Line]:
     return lines
 
 
-def _left_changed(outstanding: Sequence[Outstanding], width: Width) -> list[Line]:
+def left_changed_lines(outstanding: Sequence[Outstanding], width: Width) -> list[Line]:
     lines: list[Line] = []
     for made in reversed(outstanding):  # The order in which to undo them.
         lines += paragraph([Span("Left changed: ", CAUTION)], Span(made.change.summary), width)

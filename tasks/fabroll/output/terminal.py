@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Protocol, TextIO
 
 from fabroll.model import events
+from fabroll.model.changes import Outstanding
 from fabroll.model.events import Event
 from fabroll.model.findings import Finding
 from fabroll.output import layout, wording
@@ -18,7 +19,7 @@ from fabroll.output.log import LogScreen
 from fabroll.output.outlet import Outlet
 from fabroll.output.plan import finding_lines, plan_lines
 from fabroll.output.spans import BAD, BLANK, QUIET, STRONG, Line, Span, word
-from fabroll.output.summary import summary_lines
+from fabroll.output.summary import left_changed_lines, summary_lines
 
 if TYPE_CHECKING:
     from fabroll.roll.progress import RollResult
@@ -107,6 +108,9 @@ class Terminal:
     def findings(self, findings: Iterable[Finding]) -> None:
         with self._lock:
             self._show(self._finding_lines(findings))
+
+    def left_changed(self, outstanding: Sequence[Outstanding]) -> None:
+        self._show(left_changed_lines(outstanding, self._screen.width))
 
     def line(self, text: str) -> None:
         """Never wrapped, so it may hold a command."""

@@ -113,7 +113,7 @@ def where_to_run(change: Change) -> str:
 
 
 def undo_command(change: Change) -> str:
-    return shlex.join(change.undo or ())
+    return change.by_hand or shlex.join(change.undo or ())
 
 
 def batch_numbers(plan: Sequence[PlanEntry]) -> dict[int, str]:

@@ -1,0 +1,51 @@
+"""What the lab tests of whole rolls share."""
+
+import json
+
+M1, M2, M3 = MASTERS = [f"m{number}.example.com" for number in (1, 2, 3)]
+W1, W2, W3 = WEB = [f"w{number}.example.com" for number in (1, 2, 3)]
+BALANCED = ("--load-balancer", "lb.example.com")
+
+
+def fab(hosts, task, *flags):
+    return ["fab", "-H", ",".join(hosts), task, "--json", *flags]
+
+
+def roll(hosts, *flags):
+    return fab(hosts, "rolling-restart", *flags)
+
+
+def answer(run, status=0):
+    """The JSON of a finished command, which has to have ended so and without a traceback."""
+    assert (run.returncode, "Traceback" in run.stderr) == (status, False), run.stderr
+    return json.loads(run.stdout)
+
+
+def codes(document, severity="error"):
+    return {(it["code"], it["host"]) for it in document["findings"] if it["severity"] == severity}
+
+
+def traces(lab):
+    """Whatever of fabroll's is on any host that is on."""
+    look = """
+        ls -d /var/lib/fabroll* /run/fabroll*
+        systemctl list-units --all --plain --no-legend 'fabroll*'
+        cibadmin --query | grep fabroll"""
+    return {
+        host: found for host in lab.hosts if lab.is_on(host) and (found := lab.on(host, look, check=False))
+    }
+
+
+def read_until(process, text):
+    """Follow a run's progress up to the first line that has `text` in it."""
+    seen = []
+    for line in process.stderr:
+        if text in line:
+            return
+        seen.append(line)
+    raise AssertionError(f"the run ended without saying {text!r}:\n{''.join(seen)}")
+
+
+def finished(process):
+    process.stdout, process.stderr = process.communicate(timeout=300)
+    return process

@@ -1,0 +1,91 @@
+"""The examples in the docs, run as they are written."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+from tests.lab.common import MASTERS, W1, W2, WEB, traces
+
+DOCS = Path(__file__).parents[2] / "docs"
+INVENTORY = """\
+[OSEv3:children]
+masters
+lb
+[OSEv3:vars]
+deployment_type=origin
+[masters]
+m[1:3].example.com
+[lb]
+lb.example.com
+"""
+
+
+def examples(heading, page="recipes.md"):
+    section = (DOCS / page).read_text().partition(f"## {heading}\n")[2].partition("\n## ")[0]
+    return re.findall(r"```\w+\n(.*?)```", section, re.DOTALL)
+
+
+@pytest.fixture
+def observe(lab, tmp_path):
+    def run(example, status=0, interpreter="sh"):
+        seen = lab.observe([interpreter, "-c", example], cwd=tmp_path)
+        assert seen.returncode == status, seen.stdout + seen.stderr
+        return seen
+
+    return run
+
+
+@pytest.mark.cluster("web")
+class TestOnAWebTier:
+    def test_patch_a_web_tier(self, lab, observe):
+        seen = observe(*examples("Patch a web tier"))
+        assert (seen.booted, seen.most_powered_down, seen.failed_requests, traces(lab)) == (WEB, 1, 0, {})
+        assert seen.stdout.count("0 upgraded") == len(WEB)
+
+    def test_try_one_host_first(self, observe):
+        canary, rest = examples("Try one host first")
+        assert (list(observe(canary, 4).replaced), list(observe(rest).replaced)) == (WEB[:1], WEB[1:])
+
+    def test_call_a_step_from_your_own_fabfile(self, observe, tmp_path):
+        fabfile, command = examples("Call a step from your own fabfile")
+        (tmp_path / "fabfile.py").write_text(fabfile)
+        seen = observe(command)
+        assert (seen.replaced, seen.failed_requests) == ({host: {"nginx"} for host in WEB}, 0)
+
+    def test_tasks_as_functions(self, observe):
+        seen = observe(*examples("Tasks as functions", "python.md"), interpreter="python")
+        assert (seen.stdout.split(), seen.stderr, list(seen.replaced)) == (WEB, "", WEB)
+
+    def test_adding_a_cluster_type(self, lab, observe):
+        (example,) = examples("Adding a cluster type", "architecture.md")
+        lab.on(W2, "touch /run/out-of-pool")
+        assert "no other host is in the pool" in observe(example, 1, "python").stderr
+        lab.on(W2, "rm /run/out-of-pool")
+        assert list(observe(example, 0, "python").replaced) == [W1, W2]
+        assert lab.on(W1, "ls /run/out-of-pool", check=False) == ""
+
+
+@pytest.mark.cluster("native")
+def test_restart_from_an_openshift_inventory(observe, tmp_path):
+    (tmp_path / "hosts.ini").write_text(INVENTORY)
+    seen = observe(*examples("Restart from an OpenShift inventory"))
+    assert (list(seen.replaced), seen.failed_requests) == (MASTERS, 0)
+
+
+@pytest.mark.cluster("pacemaker", resources="plain")
+class TestOnPacemaker:
+    def test_rehearse_a_roll(self, observe):
+        seen = observe(*examples("Rehearse a roll"))
+        assert (seen.booted, seen.failed_requests, "What moves" in seen.stdout) == ([], 0, True)
+
+    def test_judge_a_pasted_status(self, lab, observe, tmp_path):
+        (tmp_path / "status.txt").write_text(f"[root@m1 ~]# pcs status\n{lab.on('m1', 'pcs status')}\n")
+        assert "The cluster is healthy" in observe(*examples("Judge a pasted status")).stdout
+
+    def test_reboot_a_pacemaker_cluster(self, observe, tmp_path):
+        seen = observe(*examples("Reboot a Pacemaker cluster"))
+        assert (sorted(seen.booted), seen.failovers, seen.most_powered_down) == (MASTERS, 1, 1)
+        observe("fabroll report --report again.html")
+        for page in ("ticket.html", "again.html"):
+            assert all(host in (tmp_path / page).read_text() for host in MASTERS)
