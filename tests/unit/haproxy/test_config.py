@@ -25,7 +25,7 @@ frontend plain
     default_backend web
 backend web
     stats auth root:hunter2
-    server w1 w1.example.com:8080 check cookie hunter2
+    server w1 w1.example.com:8080 check cookie hunter2 on-marked-down shutdown-sessions
 listen db
     bind *:5432
     mode tcp
@@ -53,6 +53,7 @@ def test_files_and_directories_are_read_from_inside_a_container(tree):
         Entrance("web", Endpoint("192.0.2.20", 80), speaks_http=True),
         Entrance("db", Endpoint("", 5432), speaks_http=False),
     ]
+    assert not config.spares_connections("web/w1")
     assert "hunter2" not in probed
 
 

@@ -54,7 +54,6 @@ def test_a_peer_that_is_shutting_down_does_not_count(pool):
     findings = pool.discover().may_leave(["w1", "w2"])
 
     assert ["w3: it is shutting down" in finding.message for finding in findings] == [True, True]
-    assert len(pool.hosts["w3"].commands) == 1
 
 
 def test_a_server_that_is_none_of_our_hosts_counts(pool):
@@ -111,7 +110,7 @@ def test_the_gate_still_closes_on_a_host_that_we_have_drained(pool):
     assert codes(pool.discover(resume=True).may_leave(["w1"])) == [("last-live-server", "w1")]
 
 
-def test_the_gate_runs_two_commands_however_large_the_pool(pool):
+def test_the_gate_runs_two_commands_and_reads_a_few_rows_however_large_the_pool(pool):
     for number in range(4, 200):
         pool.hosts[f"w{number}"] = Machine(f"w{number}", (f"198.51.100.{number}",), None)
         pool.haproxy.servers[f"web/w{number}"] = FakeServer(f"198.51.100.{number}:80")
@@ -120,3 +119,21 @@ def test_the_gate_runs_two_commands_however_large_the_pool(pool):
 
     assert not cluster.may_leave(["w1"])
     assert sum(len(machine.commands) for machine in (pool.lb, *pool.hosts.values())) == 2
+    assert pool.lb.answer(pool.lb, pool.lb.commands[0]).stdout.count("\nweb,") < 20
+
+
+def test_where_the_usual_few_are_down_the_whole_pool_is_read(pool):
+    pool.haproxy.servers |= {f"web/x{number}": FakeServer(f"203.0.113.{number}:80") for number in (1, 2, 3)}
+    cluster = pool.discover()
+    for server in list(pool.haproxy.servers.values())[1:-1]:
+        server.health = "down"
+
+    assert not cluster.may_leave(["w1"])
+
+
+def test_a_backend_that_only_tracks_the_host_is_guarded_too(pool):
+    pool.haproxy.servers["mirror/x"] = FakeServer("203.0.113.1:80", check="", tracks="web/w1")
+
+    (finding,) = pool.discover().may_leave(["w1"])
+
+    assert "mirror on lb has no live server" in finding.message

@@ -31,6 +31,24 @@ def test_a_plain_turn_is_drain_maint_ready(pool):
     assert (turn.made(), turn.notes) == ([], [])
 
 
+@pytest.mark.parametrize(("option", "orders"), [("", ["maint"]), ("on-marked-down", ["drain", "maint"])])
+def test_an_idle_server_is_shut_at_once_unless_that_could_cut_a_connection(pool, option, orders):
+    pool.lb.probed["haproxy"] += f"backend web\n{option}\nserver w1 192.0.2.1:80"
+    drained(pool)
+
+    assert pool.haproxy.orders == [f"web/w1 {order}" for order in orders]
+
+
+def test_a_reload_during_the_last_wait_still_ends_in_maintenance(pool):
+    pool.w1.connections = 1
+    cluster, turn = pool.discover(), pool.turn("w1")
+    turn.meanwhile = lambda saw: pool.w1.state == "maint" and pool.haproxy.reload()
+
+    cluster.drain(turn)
+
+    assert (pool.w1.state, len(turn.notes)) == ("maint", 1)
+
+
 def test_connections_finish_before_maintenance(pool):
     pool.w1.connections = 2
     cluster, turn, seen = pool.discover(), pool.turn("w1"), []
@@ -101,6 +119,16 @@ def test_a_reload_mid_drain_waits_for_the_old_processs_connections(pool):
 
     assert (states, pool.w1.state) == (["drain", "drain"], "maint")
     assert "as a reload does" in turn.notes[0]
+
+
+def test_a_reload_is_made_good_even_while_the_server_is_down(pool):
+    cluster, turn = drained(pool)
+    pool.haproxy.reload()
+    pool.w1.health = "down"
+
+    cluster.hold(turn)
+
+    assert pool.w1.state == "maint"
 
 
 def test_a_balancer_that_is_away_does_not_keep_another_from_being_held(pool):

@@ -6,10 +6,11 @@ from dataclasses import dataclass
 
 from fabroll.clusters.haproxy import wire
 from fabroll.clusters.haproxy.config import Config
-from fabroll.clusters.haproxy.servers import Server, parse_servers
+from fabroll.clusters.haproxy.servers import SHOW_SERVERS, Server, parse_servers
 from fabroll.hosts.host import Host
 from fabroll.hosts.http import bracketed, why_closed
 from fabroll.model.changes import Change
+from fabroll.model.commands import Command
 from fabroll.model.errors import Failed, HostError
 
 # HAProxy is lax about servers' names, and a semicolon in one would start another command.
@@ -40,10 +41,11 @@ class Balancer:
     def servers(self, at: Collection[str] | None = None) -> list[Server]:
         """All of them, or those at these addresses and names. Only those cross the network."""
         if at is None:
-            return self._show([""])
+            return self._read(wire.tell(self.tool, self.socket, SHOW_SERVERS))
         named = {path for path, endpoint in self.config.servers.items() if endpoint.host in at}
         words = (*at, *(path.partition("/")[2] for path in named))
-        return [server for server in self._show(words) if server.endpoint.host in at or server.path in named]
+        servers = self._read(wire.show(self.tool, self.socket, words))
+        return [server for server in servers if server.endpoint.host in at or server.path in named]
 
     def switch(self, servers: Iterable[Server], *, was: Sequence[str], to: str, back_to: str) -> Change:
         """Its undo touches only the servers that are still as it left them."""
@@ -81,8 +83,8 @@ class Balancer:
         command = ("ss", "-tn", "state", "established", "dst", peer)
         return len(self.host.read(command).splitlines()[1:])
 
-    def _show(self, words: Iterable[str]) -> list[Server]:
-        said = self.host.read(wire.show(self.tool, self.socket, words))
+    def _read(self, command: Command) -> list[Server]:
+        said = self.host.read(command)
         if (servers := parse_servers(said, self.config.servers)) is None:
             raise HostError(self.host.name, f"{self.socket} lists no servers, but says {said.strip()[:80]!r}")
         return servers

@@ -2,8 +2,11 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from itertools import islice
 
 from fabroll.clusters.haproxy.servers import READY, Server
+
+_SAMPLE = 3
 
 
 class Backends:
@@ -15,7 +18,8 @@ class Backends:
         self._trackers: dict[str, list[Server]] = defaultdict(list)
         for server in servers:
             self._servers[server.backend].append(server)
-            self._trackers[server.tracks].append(server)
+            if server.tracks:
+                self._trackers[server.tracks].append(server)
 
     def lost_with(self, hosts: Iterable[str]) -> dict[Server, str]:
         """The servers that go out with these hosts, those that track them included, and with which."""
@@ -25,11 +29,21 @@ class Backends:
             while going:
                 server = going.pop()
                 lost[server] = host
-                going += self._trackers[server.path]
+                going += self._trackers.get(server.path, ())
         return lost
 
     def others(self, backend: str, lost: Collection[Server]) -> Iterator[Server]:
         return (server for server in self._servers[backend] if server not in lost)
+
+    def likely_stayers(self, hosts: Iterable[str]) -> set[str] | None:
+        """The addresses of a few live servers beside these hosts'. None where a few would not tell all."""
+        if self._trackers:
+            return None
+        lost = self.lost_with(hosts)
+        live = (
+            (one for one in self.others(name, lost) if one.live) for name in {one.backend for one in lost}
+        )
+        return {server.endpoint.host for servers in live for server in islice(servers, _SAMPLE)} - {""}
 
     def why_down(self, host: str) -> str | None:
         """A host that is down in only some backends may be so by design, as a replica in the primary's."""

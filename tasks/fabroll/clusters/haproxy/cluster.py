@@ -29,6 +29,8 @@ from fabroll.model.cluster import BALANCER, Cluster, Forecast, LockStore, Standi
 from fabroll.model.errors import HostError, WaitExpired
 from fabroll.model.findings import Finding
 
+_FEW_HOSTS = 100  # The addresses of many more would not fit in one argument of a command.
+
 
 class HAProxy(ClusterType):
     name = "haproxy"
@@ -57,8 +59,11 @@ class HAProxy(ClusterType):
 
         targets, listed = set(survey.targets), set()
         self._pools: Counter[tuple[Balancer, str]] = Counter()  # How many targets' servers each backend has.
+        self._at_first: dict[Balancer, Backends] = {}
         for balancer, servers in table.items():
-            for host, own in self._owners.group(balancer, servers).items():
+            by_host = self._owners.group(balancer, servers)
+            self._at_first[balancer] = Backends(servers, by_host)
+            for host, own in by_host.items():
                 listed.add(host)
                 self._pools.update((balancer, server.backend) for server in own if host in targets)
         self._balancers = list(dict.fromkeys(balancer for balancer, _ in self._pools))
@@ -83,14 +88,20 @@ class HAProxy(ClusterType):
 
     def standing(self, hosts: Sequence[str]) -> Standing:
         unhealthy = {}
-        for gate in each(self._gate, self._balancers):
+        for gate in each(lambda balancer: self._gate(balancer, self._near(balancer, hosts)), self._balancers):
             for host in hosts:
                 if reason := gate.backends.why_down(host):
                     unhealthy[host] = f"{reason} on {gate.balancer}"
         return Standing(unhealthy)
 
     def may_leave(self, hosts: Sequence[str]) -> Sequence[Finding]:
-        verdicts = each(lambda balancer: list(self._gate(balancer).judge(hosts)), self._balancers)
+        def judge(balancer: Balancer) -> list[Finding]:
+            near = self._near(balancer, hosts)
+            findings = list(self._gate(balancer, near).judge(hosts))
+            # A few servers are enough for a yes. Only a no takes them all.
+            return list(self._gate(balancer).judge(hosts)) if findings and near else findings
+
+        verdicts = each(judge, self._balancers)
         return [*self._findings, *(finding for verdict in verdicts for finding in verdict)]
 
     def drain(self, turn: Turn) -> None:
@@ -153,20 +164,28 @@ class HAProxy(ClusterType):
 
         for seat in seats:
             seat.drain(turn)
-        become_idle()
-        for seat in seats:
+        if draining := [seat for seat in seats if not seat.is_shut]:
+            become_idle()
+        for seat in draining:
             seat.shut(turn)
-        if not become_idle():  # Clients that stick to a server could come until it was shut.
+        if not become_idle():  # Some clients could come until the moment that it was shut.
             turn.note(f"going on after {limit:g}s with connections to {turn.host} still open")
 
-    def _gate(self, balancer: Balancer) -> Gate:
+    def _near(self, balancer: Balancer, hosts: Sequence[str]) -> set[str] | None:
+        """The addresses that are worth reading about for these hosts, or None for all."""
+        stayers = self._at_first[balancer].likely_stayers(hosts) if len(hosts) <= _FEW_HOSTS else None
+        if stayers is None:
+            return None
+        return stayers.union(*(self._owners.places_of(balancer, host) for host in hosts))
+
+    def _gate(self, balancer: Balancer, near: set[str] | None = None) -> Gate:
         def held_by_us(server: Server) -> bool:
             if self._survey.settings.resume and server.state != READY:
                 return True  # The earlier run may have drained it.
             seats = self._seats.get(self._owners.host_of(balancer, server) or "", ())
             return any(seat.balancer is balancer and seat.took_out(server) for seat in seats)
 
-        servers = balancer.servers()
+        servers = balancer.servers(near)
         backends = Backends(servers, self._owners.group(balancer, servers))
         return Gate(balancer, backends, self._owners, self._survey.hosts, held_by_us)
 

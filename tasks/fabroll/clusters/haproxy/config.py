@@ -24,6 +24,7 @@ for comm in $(grep -lx haproxy /proc/[0-9]*/comm); do
     }
     $1 == "stats" && $2 == "socket" { print "socket", $3 }
     $1 == "bind" { print $1, $2, ($0 ~ /[ \t](ssl|accept-proxy)([ \t]|$)/ ? "wrapped" : "plain") }
+    /on-marked-down/ { print "on-marked-down" }
     $1 == "server" { print $1, $2, $3 }'
 done"""
 
@@ -50,6 +51,10 @@ class Config:
     sockets: list[str] = field(default_factory=list)
     entrances: list[Entrance] = field(default_factory=list)
     servers: dict[str, Endpoint] = field(default_factory=dict)  # By "backend/server".
+    cuts_connections: bool = False  # Whether some server's are cut when it enters maintenance.
+
+    def spares_connections(self, path: str) -> bool:
+        return path in self.servers and not self.cuts_connections
 
 
 def parse_configs(probed: str) -> list[Config]:
@@ -86,6 +91,8 @@ def _config(sections: list[list[list[str]]]) -> Config:
             match words:
                 case ["socket", address] if address.removeprefix("unix@").startswith("/"):
                     config.sockets.append(address.removeprefix("unix@"))
+                case ["on-marked-down"]:
+                    config.cuts_connections = True
                 case ["server", server, address]:
                     config.servers[f"{name}/{server}"] = parse_endpoint(address)
                 case ["bind", addresses, wrapping] if kind in ("frontend", "listen"):

@@ -30,10 +30,13 @@ class Owners:
         configured = balancer.config.servers.get(server.path, server.endpoint)
         return self._hosts.get(server.endpoint.host) or self._hosts.get(configured.host)
 
+    def places_of(self, balancer: Balancer, host: str) -> set[str]:
+        return self._places[host] | (_LOOPBACK if host == balancer.host.name else set())
+
     def servers_of(self, balancer: Balancer, host: str) -> list[Server]:
         """As they are now."""
-        places = self._places[host] | (_LOOPBACK if host == balancer.host.name else set())
-        return [server for server in balancer.servers(places) if self.host_of(balancer, server) == host]
+        servers = balancer.servers(self.places_of(balancer, host))
+        return [server for server in servers if self.host_of(balancer, server) == host]
 
     def group(self, balancer: Balancer, servers: Iterable[Server]) -> dict[str, list[Server]]:
         grouped = defaultdict(list)
@@ -59,7 +62,7 @@ def find_owners(survey: Survey, table: Table, aliases: Mapping[str, Iterable[str
     for hosts in backends.values():
         for addresses in hosts.values():
             if len(hosts) > 1 and addresses <= doubtful:
-                doubtful = doubtful - addresses
+                doubtful -= addresses
     return Owners({host: own - doubtful for host, own in places.items()})
 
 

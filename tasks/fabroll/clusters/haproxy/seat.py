@@ -18,6 +18,7 @@ class Seat:
     balancer: Balancer
     owners: Owners
     host: str
+    is_shut: bool = False
     _before: dict[str, Server] = field(default_factory=dict)  # As first seen in this turn.
     _own_state: dict[str, str] = field(default_factory=dict)  # What each would be in, but for us.
     _latest: Sequence[Server] = ()
@@ -27,11 +28,21 @@ class Seat:
         return server.path in self._before and self._before[server.path].live
 
     def drain(self, turn: Turn) -> None:
-        self._switch(turn, [one for one in self._look(turn) if one.state == READY], was=[READY], to=DRAIN)
+        """Idle servers are shut at once, where that is harmless to a connection that slips in meanwhile."""
+        servers, config = self._look(turn), self.balancer.config
+        self.is_shut = False
+        if self._was_reloaded or any(
+            one.connections or not config.spares_connections(one.path) for one in servers
+        ):
+            self._switch(turn, [one for one in servers if one.state == READY], was=[READY], to=DRAIN)
+        else:
+            self.shut(turn)
 
     def is_back_in_service(self, turn: Turn) -> bool:
         """A reload forgets every state that was set through the socket."""
-        if not any(server.state == READY and not server.down for server in self._look(turn)):
+        ready = [server for server in self._look(turn) if server.state == READY]
+        draining = {path for switch in self._switches(turn) if switch.to == DRAIN for path in switch.servers}
+        if all(server.down and server.path in draining for server in ready):  # 1.5 shows no such drain.
             return False
         turn.note(f"{self.balancer} has put {self.host} back in service, as a reload does; draining it again")
         self._was_reloaded = True
@@ -39,8 +50,11 @@ class Seat:
 
     def why_busy(self, turn: Turn) -> str | None:
         if self.is_back_in_service(turn):
+            was_shut = self.is_shut
             self.drain(turn)
             self._look(turn)
+            if was_shut:
+                self.shut(turn)
         count = sum(server.connections for server in self._latest)
         if self._was_reloaded:
             count = count or sum(map(self.balancer.count_connections, self._latest))
@@ -50,13 +64,19 @@ class Seat:
         """A draining server still gets the clients that stick to it. One in maintenance gets none."""
         self._switch(turn, [one for one in self._latest if one.state != MAINT], was=[READY, DRAIN], to=MAINT)
         self._retire(turn, DRAIN)
+        self.is_shut = True
 
     def prove(self, turn: Turn) -> None:
         """Wait until the balancer would find the host fit. Left to itself, it assumes so and checks later."""
-        due: list[Server] = []
-        turn.wait(f"{self.balancer} to answer", lambda: due.extend(self._due(self._look(turn))))
+
+        def answers() -> None:
+            self._look(turn)
+
+        if not self._latest or self.balancer.host.name in turn.leaving:  # Resumed, or it has just booted.
+            turn.wait(f"{self.balancer} to answer", answers)
+        due = self._due(self._latest)
         if not all(self._can_be_proven_by_connecting(server) for server in due):
-            self._resume_checks(turn, due)
+            self._resume_checks(turn)
             turn.wait(f"{self.balancer}'s health check", lambda: self._why_not_passing(turn))
         connecting = [one for one in self._needed(due) if self._before.get(one.path, one).connecting_is_proof]
         for server in {server.endpoint: server for server in connecting}.values():
@@ -90,9 +110,9 @@ class Seat:
         before = self._before.get(server.path)
         return before is not None and (before.connecting_is_proof or server not in self._needed(self._latest))
 
-    def _resume_checks(self, turn: Turn, servers: Sequence[Server]) -> None:
+    def _resume_checks(self, turn: Turn) -> None:
         """In drain a server is checked, but gets no new clients."""
-        self._switch(turn, servers, was=[READY, MAINT], to=DRAIN)
+        self._switch(turn, self._due(self._look(turn)), was=[READY, MAINT], to=DRAIN)
         self._retire(turn, MAINT, back_to=READY)
         for server in self._due(self._look(turn)):
             # With `fall 1` there is no probation, and so no telling an assumed pass from a real one.
@@ -101,7 +121,7 @@ class Seat:
 
     def _why_not_passing(self, turn: Turn) -> str | None:
         if self.is_back_in_service(turn):
-            self._resume_checks(turn, self._due(self._latest))
+            self._resume_checks(turn)
         needed = self._needed(self._due(self._latest))
         return self._first_complaint(server for server in needed if server.failing or server.on_probation)
 

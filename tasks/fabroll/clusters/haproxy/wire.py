@@ -40,7 +40,7 @@ done"""
 
 _SHOW = f"""\
 said=$(tell '{SHOW_SERVERS}') || exit
-printf '%s\\n' "$said" | grep -F -e "$1" || printf '%s\\n' "$said\""""
+printf '%s\\n' "$said" | grep -Fw -e "$1" || printf '%s\\n' "$said\""""
 
 # `show servers state` has the last word, since `show stat` hides a drain behind DOWN.
 # HAProxy answers a good `set server` with a blank line, and a bad one with text.
@@ -69,8 +69,8 @@ def tell(tool: str, socket: str, line: str) -> Command:
 
 
 def show(tool: str, socket: str, mentioning: Iterable[str]) -> Command:
-    """The headings, and the rows that mention any of these words. An empty word is in every row."""
-    return _script("haproxy-show", tool, _SHOW, socket, "\n".join(("# ", *mentioning)))
+    """The headings, and the rows that mention any of these words."""
+    return _script("haproxy-show", tool, _SHOW, socket, "\n".join(("pxname", "be_id", *mentioning)))
 
 
 def switch(tool: str, socket: str, servers: Iterable[str], *, was: Iterable[str], to: str) -> Command:
