@@ -1,10 +1,12 @@
 """What the lab tests of whole rolls share."""
 
 import json
+import threading
 
 M1, M2, M3 = MASTERS = [f"m{number}.example.com" for number in (1, 2, 3)]
 W1, W2, W3 = WEB = [f"w{number}.example.com" for number in (1, 2, 3)]
 BALANCED = ("--load-balancer", "lb.example.com")
+_PATIENCE = 90
 
 
 def fab(hosts, task, *flags):
@@ -38,14 +40,18 @@ def traces(lab):
 
 def read_until(process, text):
     """Follow a run's progress up to the first line that has `text` in it."""
-    seen = []
-    for line in process.stderr:
-        if text in line:
-            return
-        seen.append(line)
+    seen, watchdog = [], threading.Timer(_PATIENCE, process.kill)
+    watchdog.start()
+    try:
+        for line in process.stderr:
+            if text in line:
+                return
+            seen.append(line)
+    finally:
+        watchdog.cancel()
     raise AssertionError(f"the run ended without saying {text!r}:\n{''.join(seen)}")
 
 
 def finished(process):
-    process.stdout, process.stderr = process.communicate(timeout=300)
+    process.stdout, process.stderr = process.communicate(timeout=_PATIENCE)
     return process

@@ -44,7 +44,7 @@ def test_patching_survives_a_pulled_cable_and_runs_once(lab):
     run = lab.popen(fab([W1], "restart-services", "--units", "nginx", "--while-drained", patch, *BALANCED))
     read_until(run, "waiting for --while-drained")
     lab.cut(W1)
-    lab.on(W1, "pkill -f 'sshd: root'; touch /run/go-on", check=False)
+    lab.on(W1, "touch /run/go-on; pkill -f '^sshd: root'")
     lab.mend(W1)
     assert answer(finished(run))["done"] == [W1]
     assert (lab.on(W1, "cat /run/patched"), "finished" in run.stderr) == ("ran", True)

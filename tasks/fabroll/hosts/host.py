@@ -1,13 +1,17 @@
 """One host, with separate calls to read it and to change it."""
 
+import logging
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
+from fabroll.hosts.waiting import now
 from fabroll.inventory.roster import Entry
 from fabroll.model.commands import Command, Output, Shell, command_name
 from fabroll.model.errors import HostError, Unreachable
 
 T = TypeVar("T")
+
+_log = logging.getLogger("fabroll")  # Shown by `fab --debug`.
 
 _SHORTEST_LIMIT, _READ_LIMIT = 5.0, 30.0
 
@@ -22,7 +26,7 @@ class Host:
     def ask(self, command: Command, *, limit: float = _READ_LIMIT, root: bool = True) -> Output:
         """Run a command that changes nothing, whatever its exit status."""
         timeout = min(limit, max(self.settings.timeout, _SHORTEST_LIMIT))
-        return self._shell.run(command, timeout=timeout, root=root)
+        return self._run(command, timeout, root)
 
     def read(self, command: Command, *, limit: float = _READ_LIMIT, root: bool = True) -> str:
         """The output of a command that changes nothing, and has to succeed."""
@@ -33,7 +37,14 @@ class Host:
 
     def change(self, command: Command) -> Output:
         """For the ledger and the lock alone, which is how a dry run comes to change nothing."""
-        return self._shell.run(command, timeout=max(self.settings.timeout, _SHORTEST_LIMIT))
+        return self._run(command, max(self.settings.timeout, _SHORTEST_LIMIT), root=True)
+
+    def _run(self, command: Command, timeout: float, root: bool) -> Output:
+        start = now()
+        try:
+            return self._shell.run(command, timeout=timeout, root=root)
+        finally:
+            _log.debug("%s: %s took %.0f ms", self.name, command_name(command), 1000 * (now() - start))
 
 
 def first_answer(hosts: Sequence[Host], ask: Callable[[Host], T], despite: type[HostError] = HostError) -> T:

@@ -11,6 +11,7 @@ _READ = '[ ! -e "$1" ] || { cat "$1" && echo; }'
 
 # The link appears whole or not at all, and never replaces a file.
 _CREATE = """\
+umask 077
 printf '%s' "$2" >"$1.$$" || exit
 ln "$1.$$" "$1" 2>/dev/null
 rm -f "$1.$$"
@@ -19,6 +20,7 @@ cat "$1"\
 """
 
 _REPLACE = """\
+umask 077
 case $(cat "$1" 2>/dev/null) in "$2"*) ;; *) exit 0 ;; esac
 printf '%s' "$3" >"$1.$$" && sync "$1.$$" && mv "$1.$$" "$1" && echo held"""
 

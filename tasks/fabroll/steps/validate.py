@@ -1,9 +1,8 @@
 """The checks that need nothing but the survey."""
 
+import re
 from collections.abc import Iterator
 from importlib.metadata import version
-
-from packaging.specifiers import SpecifierSet
 
 from fabroll.clusters.peers import PeerCode
 from fabroll.hosts.jobs import check_job_tools
@@ -15,7 +14,7 @@ from fabroll.steps.reboot import RebootCode, check_inhibitors
 PROBES = {"system": SYSTEM_PROBE, "inhibitors": INHIBITORS_PROBE}
 
 # Invoke 3 breaks `fab -H`, and Fabric before 3.2.3 lets pip install it.
-SUPPORTED = {"fabric": ">=3.2.3,<4", "invoke": ">=2.2,<3"}
+_OLDEST = {"fabric": "3.2.3", "invoke": "2.2"}  # Any later release of the same major version will do.
 
 
 class SurveyCode(Code):
@@ -43,9 +42,11 @@ def check_nobody_is_leaving(survey: Survey) -> Iterator[Finding]:
 
 
 def check_versions() -> Iterator[Finding]:
-    for package, wanted in SUPPORTED.items():
-        if not SpecifierSet(wanted).contains(installed := version(package), prereleases=True):
-            message = f"{package} {installed} is installed, and fabroll needs {wanted}"
+    for package, oldest in _OLDEST.items():
+        installed = version(package)
+        have, need = ([int(number) for number in re.findall(r"\d+", it)] for it in (installed, oldest))
+        if have < need or have[0] != need[0]:
+            message = f"{package} {installed} is installed, and fabroll needs {oldest} or a later {need[0]}.x"
             yield SurveyCode.UNSUPPORTED_VERSION.finding(None, message)
 
 

@@ -37,7 +37,7 @@ def test_the_default_address_comes_first():
 
 
 def test_a_unit_without_invocation_ids_is_told_apart_by_its_start_time():
-    shown = "MainPID=7\nExecMainStartTimestampMonotonic=991\nId=a.service\nLoadState=loaded\nActiveState=active\nJob=0"
+    shown = "MainPID=7\nExecMainStartTimestampMonotonic=991\nId=a.service\nActiveState=active\nJob=0"
     (unit,) = parse_units(shown)
     assert (unit.name, unit.invocation, unit.at_rest, unit.has_process) == ("a", "991", True, True)
 

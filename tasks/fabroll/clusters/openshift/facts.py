@@ -53,6 +53,7 @@ class MasterFacts:
     cluster_method: str | None
     cluster_hostname: str | None
     cluster_vip: str | None
+    cluster_public_vip: str | None
     http_proxy: str | None  # Without any credentials, as is the next.
     https_proxy: str | None
     no_proxy: tuple[str, ...]
@@ -119,6 +120,7 @@ class _Sources:
             cluster_method=self._get("cluster_method", values.text) or _METHODS.get(layout),
             cluster_hostname=self._get("cluster_hostname", values.text),
             cluster_vip=self._get("cluster_vip", values.text),
+            cluster_public_vip=self._get("cluster_public_vip", values.text),
             http_proxy=_without_credentials(self._get("http_proxy", values.text)),
             https_proxy=_without_credentials(self._get("https_proxy", values.text)),
             no_proxy=_joined(no_proxy, own_hosts if generate else (self.hostname,)),

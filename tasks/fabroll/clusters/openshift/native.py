@@ -47,8 +47,8 @@ class NativeMasters(Cluster):
         return [PeerCode.NO_PEERS.finding(hosts[0], "it is one of several masters, and no other is known")]
 
     def services(self, host: str) -> Sequence[Service]:
-        if self._survey.hosts[host].settings.units:
-            return ()
+        if self._survey.hosts[host].settings.units or self._survey.settings.resource:
+            return ()  # The operator has asked for something else.
         first, *rest = self._components(host)
         return [_ThenReady(first, lambda: self._why_api_not_ready(self._survey.hosts[host])), *rest]
 

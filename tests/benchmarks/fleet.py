@@ -1,0 +1,62 @@
+"""`validate` against Ansible on 200 real sshd endpoints: python -m tests.benchmarks.fleet"""
+
+import argparse
+import json
+import os
+import subprocess
+import time
+from pathlib import Path
+from statistics import median
+from tempfile import TemporaryDirectory, TemporaryFile
+
+from fabroll.hosts.parallel import WIDTH
+from tests.lab.rig import running_lab
+
+PEERS = Path(__file__).with_name("peers")
+
+
+def timed(lab, command):
+    """Wall seconds, the largest process in MB, and the output."""
+    with TemporaryDirectory() as sockets, TemporaryFile("w+") as output:
+        start = time.monotonic()
+        env = {"ANSIBLE_SSH_CONTROL_PATH_DIR": sockets}
+        process = lab.popen(command, cwd=PEERS, env=env, stdout=output, stderr=subprocess.DEVNULL)
+        _, _, usage = os.wait4(process.pid, 0)
+        seconds = time.monotonic() - start
+        output.seek(0)
+        return seconds, usage.ru_maxrss / 1024, output.read()
+
+
+def with_fabroll(lab, hosts):
+    """It may only read these hosts. They have no systemd, which it finds out and reports of each."""
+    seconds, memory, output = timed(
+        lab, ["fabroll", "-H", ",".join(hosts), "validate", "--mode", "system", "--json"]
+    )
+    checked = {it["host"] for it in json.loads(output)["findings"] if it["code"] == "no-systemd"}
+    assert checked == set(hosts), output
+    return seconds, memory
+
+
+def with_ansible(lab, hosts):
+    command = ["ansible-playbook", "--forks", WIDTH, "--inventory", ",".join(hosts) + ",", "check.yml"]
+    seconds, memory, output = timed(lab, command)
+    assert output.count(" ok=1 ") == len(hosts), output
+    return seconds, memory
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--hosts", type=int, default=200)
+    parser.add_argument("--runs", type=int, default=3)
+    chosen = parser.parse_args()
+    with running_lab("single") as lab:
+        hosts = lab.add_light_hosts(chosen.hosts)
+        rounds = [(with_fabroll(lab, hosts), with_ansible(lab, hosts)) for _ in range(chosen.runs)]
+    for tool, runs in zip(("fabroll", "Ansible"), zip(*rounds, strict=True), strict=True):
+        seconds, memory = zip(*runs, strict=True)
+        each = ", ".join(f"{it:.1f}" for it in seconds)
+        print(f"{tool}: {median(seconds):.1f} s ({each}), {max(memory):.0f} MB, {WIDTH} hosts at a time")
+
+
+if __name__ == "__main__":
+    main()

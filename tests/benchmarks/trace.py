@@ -1,0 +1,48 @@
+"""Where a roll's time goes, step by step: python -m tests.benchmarks.trace KIND MODE"""
+
+import argparse
+import time
+from collections import Counter
+from itertools import pairwise
+
+from fabroll.model import events
+from fabroll.roll.journal import read_journal
+from tests.benchmarks.masters import KINDS, MODES, command
+from tests.lab.rig import running_lab
+
+
+def phases(journal, start, end):
+    marks = [(start, "start-up, survey and preflight")]
+    for event in journal:
+        if isinstance(event, events.RunStarted):
+            marks.append((event.at, "lock"))
+        elif isinstance(event, events.StepStarted):
+            marks.append((event.at, event.step))
+        elif isinstance(event, events.HostEnded) and event.outcome == "done":
+            marks.append((event.at, "choosing the next host, unlock and exit"))
+    spent = Counter()
+    for (began, name), (ended, _) in pairwise([*marks, (end, "")]):
+        spent[name] += ended - began
+    return spent
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("kind", choices=KINDS)
+    parser.add_argument("modes", nargs="+", choices=MODES)
+    chosen = parser.parse_args()
+    with running_lab(chosen.kind) as lab:
+        for mode in chosen.modes:
+            lab.wait_until_healthy()
+            with lab.watch():
+                start = time.time()
+                lab.run(command(lab, "fabroll", chosen.kind, mode)).check_returncode()
+                end = time.time()
+            journal = read_journal(max(lab.state_home.glob("fabroll/*.jsonl")))
+            print(f"{chosen.kind}, {mode}: {end - start:.2f} s")
+            for name, seconds in phases(journal, start, end).items():
+                print(f"  {seconds:6.2f} s  {name}")
+
+
+if __name__ == "__main__":
+    main()
