@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 
 from fabroll.clusters.pacemaker.cluster import DEFAULT_RESOURCE
-from fabroll.clusters.pacemaker.move import active_node, instances
+from fabroll.clusters.pacemaker.lookup import active_node, instances, is_promotable
+from fabroll.clusters.pacemaker.placement import members_running
 from fabroll.hosts.survey import Survey
 from fabroll.steps.validate_pcs import node_of, tools_for
 
@@ -19,9 +20,9 @@ class Placement:
 def find_active(survey: Survey) -> Placement:
     resource, status = survey.settings.resource or DEFAULT_RESOURCE, tools_for(survey).status()
     parts = instances(status, resource)
-    nodes = sorted({node for part in parts for node in part.nodes})
+    nodes = sorted(members_running(status, parts))
     host_of = {node_of(survey, host, status): host for host in survey.members}
-    if nodes and parts[0].cloned and not parts[0].promotable:
+    if nodes and parts[0].cloned and not is_promotable(parts):
         return Placement(resource, None, nodes, [host for node, host in host_of.items() if node not in nodes])
     active = active_node(status, resource)
     passive = [host for node, host in host_of.items() if node != active]

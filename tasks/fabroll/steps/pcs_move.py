@@ -9,7 +9,8 @@ from fabroll.clusters.pacemaker import gate, placement
 from fabroll.clusters.pacemaker.cluster import DEFAULT_RESOURCE, Pacemaker
 from fabroll.clusters.pacemaker.codes import PacemakerCode
 from fabroll.clusters.pacemaker.fitness import check_agents
-from fabroll.clusters.pacemaker.move import Move, active_node, carry_out, instances, plan_move
+from fabroll.clusters.pacemaker.lookup import active_node, instances, is_promotable
+from fabroll.clusters.pacemaker.move import Move, carry_out, plan_move
 from fabroll.clusters.pacemaker.status import Status
 from fabroll.clusters.peers import check_peers
 from fabroll.hosts.survey import Survey
@@ -38,16 +39,15 @@ class ResourceMove:
 
     def check(self) -> list[Finding]:
         """Whether the cluster and the destination are fit for it now."""
-        status, cib = self._tools.status(), self._tools.cib()
+        view = self._tools.view()
+        status = view.status
         findings = list(gate.check_health(status, [self.source]))
-        if instances(status, self.resource)[0].promotable:
-            findings += [
-                *check_agents(cib, status),
-                *self.pacemaker.fitness.check_freshness(cib, status, [self.source]),
-            ]
+        if is_promotable(instances(status, self.resource)):
+            findings += check_agents(view, self.resource)
+            findings += self.pacemaker.fitness.check_freshness(view, [self.source], self.resource)
         destinations = self._destinations(status)
         peers = (host for name, host in self._tools.hosts.items() if self._tools.nodes[name] in destinations)
-        return [*self.pacemaker.by_host(findings), *check_peers(peers)]
+        return [*self._tools.by_host(findings), *check_peers(peers)]
 
     def plan(self) -> Move:
         move = plan_move(self._tools, self.resource, [self._destinations(self._tools.status())])

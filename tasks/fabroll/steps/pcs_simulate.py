@@ -29,10 +29,11 @@ def simulate_departure(survey: Survey, name: str) -> Prediction:
     with rehearsing(tools) as rehearsal:
         before = rehearsal.start
         nodes = [named_node(tools, before.status, name)]
-        departure = predict_departure(rehearsal, before, tools.cib(), Absence(tools.via), nodes)
+        departure = predict_departure(rehearsal, before, tools.view().cib, Absence(tools.via), nodes)
     after = departure.after
     return Prediction(
-        Simulation(before.status, after.actions, after.executed, after.status), departure.findings
+        Simulation(before.status, after.actions, after.executed, after.status),
+        tools.by_host(departure.findings),
     )
 
 

@@ -2,10 +2,13 @@
 
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from xml.etree.ElementTree import Element
 
+from fabroll.clusters.pacemaker.edits import EXPECTED_STOPS
+from fabroll.clusters.pacemaker.reading.spelling import role_name
 from fabroll.clusters.pacemaker.reading.xml_document import find_xml
+from fabroll.clusters.pacemaker.status import Resource, Status
 
 _DEFAULT_TIMEOUT = 20.0
 _PARAMETERS_KEPT = ("ip", "rep_mode")
@@ -22,6 +25,7 @@ class Primitive:
     parameters: Mapping[str, str]
     patience: float  # The longest that the cluster lets a stop and a start of it take.
     score_interval: float  # How often the promoted instance is monitored, which is when scores are renewed.
+    target_role: str
 
 
 @dataclass(frozen=True)
@@ -38,20 +42,35 @@ class Cib:
     starts: Mapping[tuple[str, str], str] = field(default_factory=dict)  # The start behind each instance.
     promoted_role: str = "Promoted"  # As this cluster's schema spells it.
     ignores_quorum: bool = False
+    maintenance_mode: bool = False
+    expected_stops: frozenset[str] = frozenset()  # What our standby was foreseen to stop or demote.
 
     def within(self, name: str) -> list[Primitive]:
         return [it for it in self.primitives.values() if name == it.id or name in it.parents]
+
+    def complete(self, status: Status) -> Status:
+        """With the settings that an old crm_mon leaves out."""
+
+        def with_role(resource: Resource) -> Resource:
+            role = self.primitives[resource.name].target_role if resource.name in self.primitives else ""
+            return replace(resource, disabled=role == "Stopped", kept_unpromoted=role == "Unpromoted")
+
+        resources = tuple(map(with_role, status.resources))
+        return replace(status, resources=resources, maintenance_mode=self.maintenance_mode)
 
 
 def parse_cib(text: str) -> Cib | None:
     if (root := find_xml(text)) is None or root.tag != "cib":
         return None
     attributes = [*_node_attributes(root, "configuration/nodes/node"), *_transient_attributes(root)]
+    properties = _pairs(root, "configuration/crm_config/*")
     schema = tuple(map(int, re.findall(r"\d+", root.get("validate-with", ""))))
     return Cib(
         primitives={primitive.id: primitive for primitive in _primitives(root)},
         scores={
-            (name.removeprefix("master-").partition(":")[0], node): _score(pair)
+            (name.removeprefix("master-").partition(":")[0], node): Score(
+                pair.get("id", ""), _number(pair.get("value", ""))
+            )
             for node, name, pair in attributes
             if name.startswith("master-")
         },
@@ -62,7 +81,14 @@ def parse_cib(text: str) -> Cib | None:
         },
         starts=dict(_starts(root)),
         promoted_role="Master" if () < schema < (3, 7) else "Promoted",
-        ignores_quorum=_pairs(root, "configuration/crm_config/*").get("no-quorum-policy") == "ignore",
+        ignores_quorum=properties.get("no-quorum-policy") == "ignore",
+        maintenance_mode=properties.get("maintenance-mode", "").lower() in _TRUE,
+        expected_stops=frozenset(
+            resource
+            for _, name, pair in attributes
+            if name == EXPECTED_STOPS
+            for resource in pair.get("value", "").split()
+        ),
     )
 
 
@@ -78,18 +104,21 @@ def _primitives(root: Element) -> Iterator[Primitive]:
     }
     default = seconds(_pairs(root, "configuration/op_defaults/*").get("timeout", "")) or _DEFAULT_TIMEOUT
 
-    def walk(element: Element, parents: tuple[str, ...]) -> Iterator[Primitive]:
+    def walk(element: Element, parents: tuple[str, ...], inherited_role: str) -> Iterator[Primitive]:
         for child in element:
+            role = _pairs(child, "meta_attributes").get("target-role", inherited_role)
             if child.tag == "primitive":
-                yield _primitive(child, templates.get(child.get("template"), child), parents, default)
+                yield _primitive(child, templates.get(child.get("template"), child), parents, role, default)
             elif child.tag in ("group", "clone", "master", "bundle"):
-                yield from walk(child, (*parents, child.get("id", "")))
+                yield from walk(child, (*parents, child.get("id", "")), role)
 
     for resources in root.iterfind("configuration/resources"):
-        yield from walk(resources, ())
+        yield from walk(resources, (), _pairs(root, "configuration/rsc_defaults/*").get("target-role", ""))
 
 
-def _primitive(element: Element, template: Element, parents: tuple[str, ...], default: float) -> Primitive:
+def _primitive(
+    element: Element, template: Element, parents: tuple[str, ...], role: str, default: float
+) -> Primitive:
     operations = [*template.iterfind("operations/op"), *element.iterfind("operations/op")]
     timeouts = {op.get("name"): seconds(op.get("timeout", "")) or default for op in operations}
     monitors = {
@@ -107,11 +136,16 @@ def _primitive(element: Element, template: Element, parents: tuple[str, ...], de
         score_interval=monitors.get("Promoted")
         or monitors.get("Master")
         or max(monitors.values(), default=0),
+        target_role=role_name(role),
     )
 
 
 def _pairs(element: Element, path: str) -> dict[str, str]:
-    return {pair.get("name", ""): pair.get("value", "") for pair in element.iterfind(f"{path}/nvpair")}
+    """Of several sets, the one with the highest score wins, and among equals the first."""
+    sets = sorted(element.iterfind(path), key=lambda it: -_number(it.get("score", "")))
+    return {
+        pair.get("name", ""): pair.get("value", "") for it in reversed(sets) for pair in it.iterfind("nvpair")
+    }
 
 
 def _node_attributes(root: Element, nodes: str, within: str = "") -> Iterator[tuple[str, str, Element]]:
@@ -124,9 +158,9 @@ def _transient_attributes(root: Element) -> Iterator[tuple[str, str, Element]]:
     return _node_attributes(root, "status/node_state", "transient_attributes/")
 
 
-def _score(pair: Element) -> Score:
-    written = pair.get("value", "").replace("INFINITY", str(_INFINITY))
-    return Score(pair.get("id", ""), int(written) if re.fullmatch(r"[-+]?\d+", written) else 0)
+def _number(score: str) -> int:
+    written = score.replace("INFINITY", str(_INFINITY))
+    return int(written) if re.fullmatch(r"[-+]?\d+", written) else 0
 
 
 def _starts(root: Element) -> Iterator[tuple[tuple[str, str], str]]:

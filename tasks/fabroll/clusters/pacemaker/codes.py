@@ -12,7 +12,9 @@ class PacemakerCode(Code):
     CANNOT_PATCH = Rule("Use --mode system, which drains the whole node.", waivable=False)
     SAP_HANA = Rule("Follow SAP's and your vendor's takeover procedure; standby is not a supported one.")
     PGSQL_REPLICATION = Rule("Fail over by hand: the agent's lock file keeps the old primary from starting.")
-    QUORUM_AT_RISK = Rule("Bring the other nodes or the quorum device back, or move the tie-breaker.")
+    QUORUM_AT_RISK = Rule(
+        "Bring the other nodes or the quorum device back, or move the tie-breaker.", passing=True
+    )
     STANDBY_OVERRIDDEN = Rule("Run `crm_attribute --node NODE --name standby --delete --lifetime reboot`.")
     WOULD_NOT_DRAIN = Rule("See what holds it there with `pcs-simulate --node`.", waivable=False)
     WOULD_STOP = Rule("Give it another node to run on, or allow this if it may be away meanwhile.")

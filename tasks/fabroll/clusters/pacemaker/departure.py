@@ -7,7 +7,7 @@ from fabroll.clusters.pacemaker import edits, placement
 from fabroll.clusters.pacemaker.cib import Cib
 from fabroll.clusters.pacemaker.codes import PacemakerCode
 from fabroll.clusters.pacemaker.fitness import check_successors
-from fabroll.clusters.pacemaker.rehearsal import Rehearsal, Scene
+from fabroll.clusters.pacemaker.rehearsal import Rehearsal, Scene, score_swaps
 from fabroll.clusters.pacemaker.status import Node, Status
 from fabroll.model.changes import Change
 from fabroll.model.findings import Finding
@@ -20,15 +20,14 @@ class Absence:
     via: Sequence[str]
     clone: str | None = None
 
-    def of(self, node: Node) -> Change:
+    def of(self, node: Node, stops: Sequence[str] = ()) -> Change:
         if self.clone is None:
-            return edits.standby(node, self.via)
+            return edits.standby(node, self.via, stops)
         return edits.bans("restart", node, [edits.Ban(self.clone, node.name)], self.via)
 
 
 @dataclass(frozen=True)
 class Departure:
-    before: Scene
     after: Scene
     steering: Change | None  # To be applied first, and undone once everything has moved.
     findings: Sequence[Finding]
@@ -46,31 +45,42 @@ def predict_departure(
     leave = [absence.of(node).command for node in nodes]
 
     def judged(after: Scene, steering: Change | None) -> Departure:
-        return Departure(
-            before, after, steering, list(_judge(before.status, after.status, cib, absence, nodes))
-        )
+        return Departure(after, steering, list(_judge(before.status, after.status, cib, absence, nodes)))
+
+    def count_moves(after: Scene) -> int:
+        return len(placement.moves(before.status, after.status))
 
     plain = judged(rehearsal.after(before, leave), None)
-    if not (wanted := _bans_for(plain, cib, pending)):
-        return plain
-    steering = edits.bans("steer", nodes[0], wanted, absence.via)
-    banned = rehearsal.after(before, [steering.command, *leave])
-    if judged(banned, steering).findings:
-        return plain
-    lifted = rehearsal.after(banned, [steering.undo or ()])
-    moved = [len(placement.moves(before.status, scene.status)) for scene in (banned, plain.after)]
-    if placement.moves(banned.status, lifted.status) or moved[0] > moved[1]:
-        return plain
-    return judged(lifted, steering)
+    wanted = _bans_for(before.status, plain.after.status, cib, nodes, pending)
+    while wanted:
+        steering = edits.bans(edits.STEER, nodes[0], wanted, absence.via)
+        banned = rehearsal.after(before, [steering.command, *leave])
+        if judged(banned, steering).findings == plain.findings:
+            swaps = score_swaps(cib, before.status, banned.status)
+            lifted = rehearsal.after(banned, [*swaps, steering.undo or ()])
+            stays = not placement.moves(banned.status, lifted.status)
+            return (
+                judged(lifted, steering)
+                if stays and count_moves(banned) <= count_moves(plain.after)
+                else plain
+            )
+        # What has nowhere else to go is let be, and the rest is tried again.
+        placed = placement.primaries(banned.status)
+        fewer = [ban for ban in wanted if ban.resource in placed]
+        wanted = fewer if fewer != wanted else []
+    return plain
 
 
-def _bans_for(plain: Departure, cib: Cib, pending: Collection[str]) -> list[edits.Ban]:
-    status = plain.before.status
-    was, now = placement.primaries(status), placement.primaries(plain.after.status)
-    moving = [name for name in placement.moves(status, plain.after.status) if now[name] - was[name]]
-    if not any((now[name] - was[name]) & set(pending) for name in moving):
+def _bans_for(
+    before: Status, unsteered: Status, cib: Cib, leaving: Sequence[Node], pending: Collection[str]
+) -> list[edits.Ban]:
+    was, now = placement.primaries(before), placement.primaries(unsteered)
+    moving = placement.moves(before, unsteered)
+    avoided = {*pending, *(node.name for node in leaving)}
+    has_haven = any(node.state == "online" and node.name not in avoided for node in before.nodes)
+    if not has_haven or all((now[name] - was[name]).isdisjoint(pending) for name in moving):
         return []
-    promoted = placement.promoted_clones(status)
+    promoted = placement.promoted_clones(before)
     return [
         edits.Ban(name, node, cib.promoted_role if name in promoted else None)
         for name in moving
@@ -88,7 +98,7 @@ def _judge(
             yield PacemakerCode.STANDBY_OVERRIDDEN.finding(name, "a transient standby=off would beat ours")
         elif stuck := placement.still_on(after, [name], absence.clone):
             yield PacemakerCode.WOULD_NOT_DRAIN.finding(name, f"{', '.join(stuck)} would stay on it")
-    if len(before.nodes) == 1:  # An outage by nature, and reported as that.
+    if len(before.members) == 1:  # An outage by nature, and reported as that.
         return
     unpromoted = placement.unpromoted(before, after)
     for clone in unpromoted:

@@ -9,11 +9,9 @@ from fabroll.clusters.pacemaker.status import Node
 from fabroll.model.changes import Change
 from fabroll.model.commands import Command, script
 
-# pcs adds a node's new attributes to its first set, which may be ours.
-_UNSTANDBY = """\
-cibadmin --delete --xpath "//nodes/node/instance_attributes/nvpair[@id='$1-on']" &&
-cibadmin --delete --xpath "//nodes/node/instance_attributes[@id='$1'][not(*)]"\
-"""
+# Kept beside our standby, so that every thread of a batch, and a resumed run, knows it.
+EXPECTED_STOPS = "fabroll-expected-stops"
+STEER = "steer"
 
 # The attribute daemon writes to the CIB in its own time.
 _STANDBY_UNTIL_REBOOT = """\
@@ -37,15 +35,23 @@ def label(text: str) -> str:
     return re.sub(r"[^A-Za-z0-9._-]", "_", text)
 
 
-def standby(node: Node, via: Sequence[str]) -> Change:
+def standby(node: Node, via: Sequence[str], stops: Sequence[str] = ()) -> Change:
     """In a set of its own that outranks the others, so an operator's own setting is there afterwards."""
     set_id = f"fabroll-standby-{label(node.id or node.name)}"
     nodes = Element("nodes")
     entry = SubElement(nodes, "node", id=node.id or node.name, uname=node.name)
     attributes = SubElement(entry, "instance_attributes", id=set_id, score="INFINITY")
     SubElement(attributes, "nvpair", id=f"{set_id}-on", name="standby", value="on")
-    undo = script("unstandby", _UNSTANDBY, set_id)
-    return Change(f"{node.name} is in standby", tuple(via), merge(nodes), undo)
+    if stops:
+        SubElement(attributes, "nvpair", id=f"{set_id}-stops", name=EXPECTED_STOPS, value=" ".join(stops))
+    # pcs and crm_attribute add a node's new attributes to its first set, which may be ours. Then it stays.
+    our_set, ours = (
+        f"//nodes/node/instance_attributes[@id='{set_id}']",
+        f"@name='standby' or @name='{EXPECTED_STOPS}'",
+    )
+    shared = f"nvpair[not({ours})]"
+    undo = _delete_all(f"{our_set}[not({shared})] | {our_set}[{shared}]/nvpair[{ours}]")
+    return Change(f"{node.name} is in standby", tuple(via), _merge(nodes), undo)
 
 
 def keep_standby_until_reboot(node: Node, via: Sequence[str]) -> Change:
@@ -63,34 +69,34 @@ def bans(purpose: str, node: Node, wanted: Iterable[Ban], via: Sequence[str]) ->
         element = SubElement(constraints, "rsc_location", id=ban_id, rsc=ban.resource, node=ban.node)
         element.attrib |= {"score": "-INFINITY"} | ({"role": ban.role} if ban.role else {})
         summaries.append(f"{ban.resource} is banned from {'leading on ' if ban.role else ''}{ban.node}")
-    undo = delete_all(f"//constraints/rsc_location[starts-with(@id,'{prefix}')]")
-    return Change(", ".join(summaries), tuple(via), merge(constraints), undo)
+    undo = _delete_all(f"//constraints/rsc_location[starts-with(@id,'{prefix}')]")
+    return Change(", ".join(summaries), tuple(via), _merge(constraints), undo)
 
 
-def stop(primitives: Iterable[str]) -> tuple[Command, Command]:
-    """The commands that stop these, and that let them run again."""
-    commands = []
+def is_steering(change: Change) -> bool:
+    return f'id="fabroll-{STEER}-' in change.command[-1]
+
+
+def stop(primitives: Iterable[str]) -> Command:
+    """Each by itself, since a member's own target role beats its group's. `RELEASE` undoes it."""
+    fragments = []
     for primitive in primitives:
         set_id = f"fabroll-stop-{label(primitive)}"
         element = Element("primitive", id=primitive)
         attributes = SubElement(element, "meta_attributes", id=set_id, score="INFINITY")
         SubElement(attributes, "nvpair", id=f"{set_id}-role", name="target-role", value="Stopped")
-        commands.append(tostring(element, encoding="unicode"))
+        fragments.append(tostring(element, encoding="unicode"))
     each_in_turn = 'for xml; do cibadmin --modify --scope resources --xml-text "$xml" || exit; done'
-    undo = delete_all("//resources//meta_attributes[starts-with(@id,'fabroll-stop-')]")
-    return script("stop", each_in_turn, *commands), undo
+    return script("stop", each_in_turn, *fragments)
 
 
-def merge(section: Element) -> Command:
-    return (
-        "cibadmin",
-        "--modify",
-        "--scope",
-        section.tag,
-        "--xml-text",
-        tostring(section, encoding="unicode"),
-    )
+def _merge(section: Element) -> Command:
+    xml = tostring(section, encoding="unicode")
+    return ("cibadmin", "--modify", "--scope", section.tag, "--xml-text", xml)
 
 
-def delete_all(xpath: str) -> Command:
+def _delete_all(xpath: str) -> Command:
     return ("cibadmin", "--delete-all", "--force", "--xpath", xpath)
+
+
+RELEASE = _delete_all("//resources//meta_attributes[starts-with(@id,'fabroll-stop-')]")

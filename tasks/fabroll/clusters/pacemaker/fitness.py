@@ -1,94 +1,117 @@
 """Whether a replica may lead, by its own agent's promotion score."""
 
+import threading
 from collections.abc import Collection, Iterator
+from dataclasses import dataclass
 
-from fabroll.clusters.pacemaker.cib import Cib
+from fabroll.clusters.pacemaker import placement
+from fabroll.clusters.pacemaker.cib import Cib, Score
 from fabroll.clusters.pacemaker.codes import PacemakerCode
-from fabroll.clusters.pacemaker.status import Resource, Status
+from fabroll.clusters.pacemaker.status import Status
+from fabroll.clusters.pacemaker.tools import View
 from fabroll.hosts.waiting import now
 from fabroll.model.findings import Finding
 
 _SECONDS_TO_PUBLISH = 1.0  # From the start of a monitor to its score being in the CIB.
 
 
+@dataclass(frozen=True)
+class Replica:
+    name: str
+    node: str  # The cluster node, also for one that runs in a bundle.
+    scored_as: tuple[str, str]  # A bundle's scores are kept either under its guests or under their hosts.
+    score: Score | None
+
+    @property
+    def whose_score(self) -> str:
+        return f"the promotion score of {self.name} on {self.node}"
+
+    @property
+    def why_unfit(self) -> str | None:
+        if self.score and self.score.value > 0:
+            return None
+        return f"{self.whose_score} is {self.score.value if self.score else 'not set'}"
+
+
+def replicas(cib: Cib, status: Status, role: str, within: str | None = None) -> Iterator[Replica]:
+    carried_by = placement.carriers(status)
+    for resource in status.instances_of(within) if within else status.resources:
+        for place in resource.nodes if resource.role == role else ():
+            node = carried_by.get(place, place)
+            key = (resource.name, place if (resource.name, place) in cib.scores else node)
+            yield Replica(resource.name, node, key, cib.scores.get(key))
+
+
 class Fitness:
     """A score has no date and lags by a monitor interval, so it is trusted once watched for that long."""
 
-    def __init__(self) -> None:
+    def __init__(self, cib: Cib) -> None:
         self._positive_since: dict[tuple[str, str], float] = {}
         self._ever_positive: set[tuple[str, str]] = set()
+        self._mutex = threading.Lock()
+        self._observe(cib)
 
-    def observe(self, cib: Cib) -> None:
-        positive = [replica for replica, score in cib.scores.items() if score.value > 0]
-        self._positive_since = {replica: self._positive_since.get(replica, now()) for replica in positive}
-        self._ever_positive.update(positive)
-
-    def forget(self, node: str) -> None:
+    def forget(self, node: str, status: Status) -> None:
         """A score can outlast a reboot, and then says nothing."""
-        self._positive_since = {key: since for key, since in self._positive_since.items() if key[1] != node}
+        gone = {node, *(guest for guest, carrier in placement.carriers(status).items() if carrier == node)}
+        with self._mutex:
+            self._positive_since = {key: at for key, at in self._positive_since.items() if key[1] not in gone}
 
-    def why_not_recovered(self, cib: Cib, status: Status, node: str) -> str | None:
+    def why_not_recovered(self, view: View, node: str) -> str | None:
         """A replica that was fit to lead before its restart must be so again."""
-        self.observe(cib)
-        here = (replica.name for replica in _replicas(status) if node in replica.nodes)
-        were_fit = (name for name in here if (name, node) in self._ever_positive)
-        reasons = (_why_unfit(cib, name, node) or self._why_stale(cib, name, node) for name in were_fit)
-        return next(filter(None, reasons), None)
+        self._observe(view.cib)
+        here = (it for it in replicas(view.cib, view.status, "Unpromoted") if it.node == node)
+        were_fit = (it for it in here if it.scored_as in self._ever_positive)
+        return next(filter(None, (it.why_unfit or self._why_stale(view.cib, it) for it in were_fit)), None)
 
-    def check_freshness(self, cib: Cib, status: Status, leaving: Collection[str]) -> Iterator[Finding]:
+    def check_freshness(self, view: View, leaving: Collection[str], within: str | None) -> Iterator[Finding]:
         """Of every replica that the cluster might pick in place of a leaving primary."""
-        self.observe(cib)
-        handed_over = {it.name for it in status.resources if it.role == "Promoted" and it.nodes[0] in leaving}
-        for name, node in ((replica.name, replica.nodes[0]) for replica in _replicas(status)):
-            is_candidate = name in handed_over and node not in leaving and not _why_unfit(cib, name, node)
-            if is_candidate and (why := self._why_stale(cib, name, node)):
-                yield PacemakerCode.SCORE_NOT_FRESH.finding(node, why)
+        cib, status = view.cib, view.status
+        self._observe(cib)
+        handed_over = {it.name for it in replicas(cib, status, "Promoted", within) if it.node in leaving}
+        for it in replicas(cib, status, "Unpromoted"):
+            is_candidate = it.name in handed_over and it.node not in leaving and not it.why_unfit
+            if is_candidate and (why := self._why_stale(cib, it)):
+                yield PacemakerCode.SCORE_NOT_FRESH.finding(it.node, why)
 
-    def _why_stale(self, cib: Cib, name: str, node: str) -> str | None:
-        interval = cib.primitives[name].score_interval if name in cib.primitives else 0
-        if now() - self._positive_since.get((name, node), now()) >= interval + _SECONDS_TO_PUBLISH:
+    def _observe(self, cib: Cib) -> None:
+        positive = [key for key, score in cib.scores.items() if score.value > 0]
+        with self._mutex:
+            self._positive_since = {key: self._positive_since.get(key, now()) for key in positive}
+            self._ever_positive.update(positive)
+
+    def _why_stale(self, cib: Cib, replica: Replica) -> str | None:
+        interval = cib.primitives[replica.name].score_interval if replica.name in cib.primitives else 0
+        if now() - self._positive_since.get(replica.scored_as, now()) >= interval + _SECONDS_TO_PUBLISH:
             return None
-        return f"the promotion score of {name} on {node} has yet to stay positive for {interval:g}s"
+        return f"{replica.whose_score} has yet to stay positive for {interval:g}s"
 
 
-def unfit_replicas(cib: Cib, status: Status) -> dict[str, str]:
+def unfit_replicas(view: View) -> dict[str, str]:
     """The nodes whose agent says outright that they must not lead."""
-    scored = ((it, cib.scores.get((it.name, it.nodes[0]))) for it in _replicas(status))
     return {
-        it.nodes[0]: f"the promotion score of {it.name} is {score.value}"
-        for it, score in scored
-        if score and score.value < 0
+        it.node: f"the promotion score of {it.name} is {it.score.value}"
+        for it in replicas(view.cib, view.status, "Unpromoted")
+        if it.score and it.score.value < 0
     }
 
 
 def check_successors(cib: Cib, before: Status, after: Status) -> Iterator[Finding]:
     """Someone's location preference can promote a replica that its agent knows to be behind."""
-    leading = {(it.name, it.nodes) for it in before.resources if it.role == "Promoted"}
-    scored = {name for name, _ in cib.scores}
-    for it in after.resources:
-        succeeds = it.role == "Promoted" and (it.name, it.nodes) not in leading and it.name in scored
-        if succeeds and (why := _why_unfit(cib, it.name, it.nodes[0])):
-            yield PacemakerCode.NO_FIT_REPLICA.finding(it.nodes[0], f"it would be promoted, but {why}")
+    leading, scored = set(replicas(cib, before, "Promoted")), {name for name, _ in cib.scores}
+    for it in replicas(cib, after, "Promoted"):
+        if it not in leading and it.name in scored and it.why_unfit:
+            yield PacemakerCode.NO_FIT_REPLICA.finding(it.node, f"it would be promoted, but {it.why_unfit}")
 
 
-def check_agents(cib: Cib, status: Status) -> Iterator[Finding]:
-    """Those that standby cannot hand over."""
-    promotable = {it.name for it in status.resources if it.promotable and not it.disabled}
-    for primitive in (cib.primitives[name] for name in sorted(promotable & cib.primitives.keys())):
+def check_agents(view: View, within: str | None) -> Iterator[Finding]:
+    """Those that standby or a ban cannot hand over."""
+    resources = view.status.instances_of(within) if within else view.status.resources
+    enabled = {it.name for it in resources if it.cloned and not it.disabled}
+    for primitive in (it for it in view.cib.primitives.values() if it.id in enabled):
         kind = primitive.agent.rpartition(":")[2]
         if kind in ("SAPHana", "SAPHanaController"):
             yield PacemakerCode.SAP_HANA.finding(None, f"{primitive.id} is SAP HANA system replication")
         elif kind == "pgsql" and primitive.parameters.get("rep_mode", "none") != "none":
             message = f"{primitive.id} is {primitive.agent} with replication"
             yield PacemakerCode.PGSQL_REPLICATION.finding(None, message)
-
-
-def _replicas(status: Status) -> list[Resource]:
-    return [it for it in status.resources if it.role == "Unpromoted" and it.nodes]
-
-
-def _why_unfit(cib: Cib, name: str, node: str) -> str | None:
-    score = cib.scores.get((name, node))
-    if score and score.value > 0:
-        return None
-    return f"the promotion score of {name} on {node} is {score.value if score else 'not set'}"

@@ -39,6 +39,8 @@ def forecast_roll(tools: Tools, cib: Cib, absence: Absence, batches: Sequence[Se
             departure = predict_departure(rehearsal, scene, cib, absence, batch, pending)
             findings += departure.findings
             away = departure.after
+            if not (away.actions or departure.steering):  # So its return changes nothing either.
+                continue
             come_back = [absence.of(node).undo or () for node in batch]
             back = rehearsal.after(away, [*score_swaps(cib, scene.status, away.status), *come_back])
             record(batch, scene.status, away.status)

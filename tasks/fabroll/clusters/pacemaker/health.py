@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain
 
+from fabroll.clusters.pacemaker.placement import service_name
 from fabroll.clusters.pacemaker.status import Failure, Node, Resource, Status
 from fabroll.model.findings import Code, Finding, Rule, errors_in
 
@@ -123,7 +124,7 @@ def _fencing_findings(status: Status) -> Iterator[Finding]:
 
 
 def _membership_findings(status: Status, masters: Sequence[str]) -> Iterator[Finding]:
-    members = [node.name for node in status.nodes if node.kind == "member"]
+    members = [node.name for node in status.members]
     known = {name.lower() for name in members}  # Pacemaker ignores case in node names.
     for master in masters:
         if master.lower() not in known:
@@ -191,20 +192,15 @@ def _idle_services(resources: Sequence[Resource]) -> Iterator[tuple[str, list[Re
     """Enabled services with no active instance."""
     services = defaultdict(list)
     for resource in resources:
-        services[_service(resource)].append(resource)
+        services[service_name(resource)].append(resource)
     active = [resource for resource in resources if resource.nodes or resource.pending]
-    names = {_service(resource) for resource in active}
+    names = {service_name(resource) for resource in active}
     # Text gives some instances of a cloned group by the group's name, and others member by member.
     groups = {_cloned_group(resource) for resource in active}
     for name, instances in services.items():
         runs = name in names or name in groups or _cloned_group(instances[0]) in names
         if not runs and not any(instance.disabled for instance in instances):
             yield name, instances
-
-
-def _service(resource: Resource) -> str:
-    """The name shared by instances that stand in for each other."""
-    return resource.parents[0].id if resource.is_bundle_part else resource.name
 
 
 def _cloned_group(resource: Resource) -> str | None:

@@ -1,7 +1,9 @@
 """The lock as a property set in the CIB. cibadmin creates and swaps it atomically across the cluster."""
 
+import string
 from collections.abc import Sequence
 from dataclasses import dataclass
+from urllib.parse import quote, unquote
 from xml.etree.ElementTree import Element, SubElement, tostring
 
 from defusedxml import ElementTree
@@ -13,6 +15,8 @@ from fabroll.model.commands import Command, Output
 from fabroll.model.errors import HostError
 
 _ID = "fabroll-lock"
+# Pacemaker 2.1.5 cuts a value short at some characters beyond ASCII, so those are percent-encoded.
+_KEPT_AS_IS = string.punctuation.replace("%", " ")
 
 
 @dataclass(frozen=True)
@@ -60,7 +64,7 @@ class CibLock:
 
 def _xml(content: str) -> str:
     lock = Element("cluster_property_set", id=_ID)
-    SubElement(lock, "nvpair", id=f"{_ID}-holder", name=_ID, value=content)
+    SubElement(lock, "nvpair", id=f"{_ID}-holder", name=_ID, value=quote(content, safe=_KEPT_AS_IS))
     return tostring(lock, encoding="unicode")
 
 
@@ -75,7 +79,7 @@ def _read(host: Host) -> str | None:
     except ElementTree.ParseError as error:
         raise HostError(host.name, f"cibadmin printed no XML: {error}") from None
     lock = properties.find(f"cluster_property_set[@id='{_ID}']")
-    return None if lock is None else "".join(pair.get("value", "") for pair in lock[:1])
+    return None if lock is None else "".join(unquote(pair.get("value", "")) for pair in lock[:1])
 
 
 def _is_held(host: Host, run_id: str) -> bool:

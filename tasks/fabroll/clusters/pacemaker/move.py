@@ -6,16 +6,18 @@ from dataclasses import dataclass
 
 from fabroll.clusters.pacemaker import edits, placement
 from fabroll.clusters.pacemaker.codes import PacemakerCode
-from fabroll.clusters.pacemaker.evacuation import node_in
 from fabroll.clusters.pacemaker.fitness import check_successors
+from fabroll.clusters.pacemaker.lookup import active_node, instances, is_promotable, node_in
 from fabroll.clusters.pacemaker.rehearsal import rehearsing, score_swaps
-from fabroll.clusters.pacemaker.status import Resource, Status
+from fabroll.clusters.pacemaker.status import Status
 from fabroll.clusters.pacemaker.tools import Tools
 from fabroll.clusters.pacemaker.transition import await_rest, nothing_lost
 from fabroll.model.changes import Change
 from fabroll.model.cluster import Turn
 from fabroll.model.errors import FabrollError, Failed, Refused, WaitExpired
 from fabroll.model.findings import Finding
+
+__all__ = ["Move", "active_node", "carry_out", "plan_move"]
 
 
 @dataclass(frozen=True)
@@ -27,37 +29,16 @@ class Move:
     returns: bool  # Whether the cluster would move it on again once the bans are lifted.
 
 
-def instances(status: Status, name: str) -> list[Resource]:
-    if found := status.instances_of(name):
-        return found
-    known = ", ".join(dict.fromkeys(resource.name for resource in status.resources)) or "none"
-    message = f"the cluster has no resource {name}; it has {known}"
-    raise Refused.over([PacemakerCode.NO_SUCH_RESOURCE.finding(None, message)])
-
-
-def active_node(status: Status, name: str) -> str:
-    """Where a resource that should run once, or be promoted once, is."""
-    parts = instances(status, name)
-    promotable = any(part.promotable for part in parts)
-    leading = [part for part in parts if part.role == "Promoted"] if promotable else parts
-    nodes = sorted({node for part in leading for node in part.nodes})
-    if len(nodes) == 1:
-        return nodes[0]
-    message = f"{name} {'is promoted' if promotable else 'runs'} on {' and '.join(nodes) or 'no node'}"
-    raise Refused.over([PacemakerCode.NOT_RUNNING_ONCE.finding(None, message)])
-
-
 def plan_move(tools: Tools, name: str, choices: Sequence[Collection[str]]) -> Move:
     """To one of the first set of nodes that the scheduler would accept."""
-    cib = tools.cib()
+    cib = tools.view().cib
     findings: list[Finding] = []
     with rehearsing(tools) as rehearsal:
         before = rehearsal.start.status
-        source, part = active_node(before, name), instances(before, name)[0]
-        whole, role = placement.outermost(part), cib.promoted_role if part.promotable else None
+        source, parts = active_node(before, name), instances(before, name)
+        whole, role = placement.outermost(parts[0]), cib.promoted_role if is_promotable(parts) else None
         for allowed in choices:
-            banned = [node.name for node in before.nodes if node.name not in allowed or node.name == source]
-            wanted = (edits.Ban(whole, node, role) for node in banned)
+            wanted = _bans(before, whole, set(allowed) - {source}, role)
             bans = edits.bans("move", node_in(before, source), wanted, tools.via)
             moved = rehearsal.after(rehearsal.start, [bans.command])
             _, destination = placement.moves(before, moved.status).get(whole, ("", ""))
@@ -76,43 +57,59 @@ def plan_move(tools: Tools, name: str, choices: Sequence[Collection[str]]) -> Mo
 
 def carry_out(turn: Turn, tools: Tools, move: Move, why_silent: Callable[[str], str | None]) -> None:
     """On success the bans stay, for the caller to lift. On failure the resource is brought back."""
-    try:
-        _shift(turn, tools, move)
-        turn.wait(
-            f"{move.name} to answer on {move.destination}", lambda: why_silent(_place(tools.status(), move))
+    before = tools.view()
+    all_there = nothing_lost(before.status)
+
+    def goal(status: Status) -> str | None:
+        return (
+            f"{move.name} is still on {move.source}"
+            if move.source in _places(status, move)
+            else all_there(status)
         )
+
+    def look() -> str | None:
+        places = _places(tools.status(), move) - {move.source}
+        return why_silent(min(places)) if places else f"{move.name} runs nowhere"
+
+    try:
+        turn.apply(move.bans)
+        await_rest(turn, tools, before, f"{move.name} to move", goal)
+        turn.wait(f"{move.name} to answer on {move.destination}", look)
     except (Failed, WaitExpired):
         with suppress(FabrollError):  # The first error is the one to report.
-            _fall_back(turn, tools, move)
+            _fall_back(turn, tools, move, before.status, why_silent)
         raise
 
 
-def _shift(turn: Turn, tools: Tools, move: Move) -> None:
-    before, cib = tools.status(), tools.cib()
-    all_there = nothing_lost(before)
+def _fall_back(
+    turn: Turn, tools: Tools, move: Move, before: Status, why_silent: Callable[[str], str | None]
+) -> None:
+    """Straight back to its source, if that is online. Which replica leads is left to the cluster."""
+    view = tools.view()
+    source = node_in(view.status, move.source)
+    if move.name in placement.promoted_clones(before) or source.state != "online":
+        turn.undo(move.bans)
+        turn.wait("the cluster to recover", tools.why_busy)
+        return
 
     def goal(status: Status) -> str | None:
-        if move.source in placement.primaries(status).get(move.name, ()):
-            return f"{move.name} is still on {move.source}"
-        return all_there(status)
+        return None if _places(status, move) == {move.source} else f"{move.name} is not on {move.source}"
 
-    turn.apply(move.bans)
-    await_rest(turn, tools, cib, before, f"{move.name} to move", goal)
+    turn.note(f"{move.name} goes back to {move.source}")
+    back = edits.bans("move-back", source, _bans(view.status, move.name, [move.source]), tools.via)
+    try:
+        turn.apply(back)
+        turn.undo(move.bans)
+        await_rest(turn, tools, view, f"{move.name} to move back", goal)
+    finally:
+        turn.undo(back)
+    turn.wait(f"{move.name} to answer on {move.source}", lambda: why_silent(move.source))
 
 
-def _place(status: Status, move: Move) -> str:
-    return min(placement.primaries(status).get(move.name, [move.destination]))
+def _bans(status: Status, name: str, allowed: Collection[str], role: str | None = None) -> list[edits.Ban]:
+    others = (node for node in status.nodes if node.name not in allowed and node.kind != "guest")
+    return [edits.Ban(name, node.name, role) for node in others]
 
 
-def _fall_back(turn: Turn, tools: Tools, move: Move) -> None:
-    """To where it last answered. Which replica leads is left to the cluster."""
-    turn.undo(move.bans)
-    turn.wait("the cluster to recover", tools.why_busy)
-    status = tools.status()
-    if move.name not in placement.promoted_clones(status) and _place(status, move) != move.source:
-        back = plan_move(tools, move.name, [[move.source]])
-        turn.note(f"{move.name} does not answer on {back.source}, so it goes back to {move.source}")
-        try:
-            _shift(turn, tools, back)
-        finally:
-            turn.undo(back.bans)
+def _places(status: Status, move: Move) -> frozenset[str]:
+    return placement.primaries(status).get(move.name, frozenset())

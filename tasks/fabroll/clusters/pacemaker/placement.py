@@ -1,7 +1,7 @@
 """Pure questions about where things run, now or in a prediction."""
 
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 
 from fabroll.clusters.pacemaker.status import Resource, Status
 
@@ -26,6 +26,12 @@ def carriers(status: Status) -> dict[str, str]:
     guests = {node.name for node in status.nodes if node.kind == "guest"}
     hosts = {resource.id: resource.nodes[0] for resource in status.resources if resource.nodes}
     return {guest: hosts[guest] for guest in guests if guest in hosts}
+
+
+def members_running(status: Status, resources: Iterable[Resource]) -> list[str]:
+    """The cluster nodes on which these run, or which carry the guests that they run in."""
+    carried_by = carriers(status)
+    return list(dict.fromkeys(carried_by.get(node, node) for it in resources for node in it.nodes))
 
 
 def primaries(status: Status) -> dict[str, frozenset[str]]:
@@ -69,4 +75,6 @@ def moves(before: Status, after: Status) -> dict[str, tuple[str, str]]:
 def still_on(status: Status, nodes: Collection[str], name: str | None = None) -> list[str]:
     """What is active or in progress on those nodes: everything, or the parts of `name`."""
     resources = status.resources if name is None else status.instances_of(name)
-    return [resource.name for resource in resources if not set(resource.nodes).isdisjoint(nodes)]
+    guests = (guest for guest, carrier in carriers(status).items() if carrier in nodes)
+    places = {*nodes, *guests}
+    return [resource.name for resource in resources if not places.isdisjoint(resource.nodes)]

@@ -10,22 +10,22 @@ from itertools import count
 from xml.etree.ElementTree import Element, tostring
 
 from fabroll.clusters.pacemaker.cib import Cib
+from fabroll.clusters.pacemaker.fitness import replicas
 from fabroll.clusters.pacemaker.reading import Action, read_actions, read_status
 from fabroll.clusters.pacemaker.reading.simulation_text import split_simulation
 from fabroll.clusters.pacemaker.status import Status
-from fabroll.clusters.pacemaker.tools import CRM_MON, Tools, read_parsed
+from fabroll.clusters.pacemaker.tools import CRM_MON, NEXT_PART, Tools, parsed, read_parts
 from fabroll.hosts.host import Host
 from fabroll.model.commands import Command, script
 from fabroll.model.errors import HostError
-
-_BREAK = "==fabroll=="
 
 # A killed run cannot clean up, so the next one does. /run is in memory and the folder is root's alone.
 _OPEN = f"""\
 find /run -maxdepth 1 -name 'fabroll-rehearsal.*' -mmin +60 -exec rm -rf {{}} +
 folder=$(mktemp -d /run/fabroll-rehearsal.XXXXXX) || exit
 cibadmin --query >"$folder/0.xml" || {{ rm -rf "$folder"; exit 1; }}
-printf '%s\\n{_BREAK}\\n' "$folder"
+printf %s "$folder"
+{NEXT_PART}
 export CIB_file="$folder/0.xml"
 {CRM_MON}"""
 
@@ -33,7 +33,7 @@ _STEP = f"""\
 cd "$1" && cp "$2.xml" edited.xml || exit
 export CIB_shadow_dir="$1"
 CIB_file=$1/edited.xml sh -ec "$4" >/dev/null && crm_simulate -x edited.xml -S -O "$3.xml" || exit
-echo {_BREAK}
+{NEXT_PART}
 export CIB_file="$1/$3.xml"
 {CRM_MON}"""
 
@@ -51,19 +51,20 @@ class Scene:
 class Rehearsal:
     def __init__(self, host: Host) -> None:
         self._host, self._numbers = host, count(1)
-        self._folder, status = read_parsed(host, script("rehearsal", _OPEN), _split)
-        self.start = Scene(0, status)
+        self._folder, status = read_parts(host, script("rehearsal", _OPEN), 2)
+        self.start = Scene(0, parsed(host, status, read_status))
 
     def after(self, scene: Scene, edits: Sequence[Command]) -> Scene:
         """Where the cluster would come to rest after these cibadmin commands."""
         number, commands = next(self._numbers), "\n".join(map(shlex.join, edits))
         step = script("crm_simulate", _STEP, self._folder, str(scene.number), str(number), commands)
-
-        def parse(text: str) -> Scene:
-            transition, status = _split(text)
-            return Scene(number, status, read_actions(transition), split_simulation(transition).executed())
-
-        return read_parsed(self._host, step, parse)
+        transition, status = read_parts(self._host, step, 2)
+        return Scene(
+            number,
+            parsed(self._host, status, read_status),
+            parsed(self._host, transition, read_actions),
+            split_simulation(transition).executed(),
+        )
 
     def close(self) -> None:
         with suppress(HostError):
@@ -81,20 +82,13 @@ def rehearsing(tools: Tools) -> Iterator[Rehearsal]:
 
 def score_swaps(cib: Cib, before: Status, after: Status) -> list[Command]:
     """After a failover the agent gives the new primary the best score. The scheduler cannot know that."""
-    was, now = (
-        {it.name: it.nodes[0] for it in s.resources if it.role == "Promoted"} for s in (before, after)
-    )
+    was, now = ({it.name: it.score for it in replicas(cib, status, "Promoted")} for status in (before, after))
     commands: list[Command] = []
     for name in was.keys() & now.keys():
-        old, new = cib.scores.get((name, was[name])), cib.scores.get((name, now[name]))
+        old, new = was[name], now[name]
         if old and new and old != new:
             best, worst = max(old.value, new.value), min(old.value, new.value)
             for score, value in ((new, best), (old, worst)):
                 xml = tostring(Element("nvpair", id=score.id, value=str(value)), encoding="unicode")
                 commands.append(("cibadmin", "--modify", "--xml-text", xml))
     return commands
-
-
-def _split(text: str) -> tuple[str, Status]:
-    first, _, status = text.partition(f"{_BREAK}\n")
-    return first.strip(), read_status(status)

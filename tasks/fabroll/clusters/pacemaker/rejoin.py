@@ -1,15 +1,19 @@
-"""Bringing a rebooted node back into the cluster."""
+"""A restarted node's way back: as a member, then with its resources, then with replicas fit to lead."""
 
 from collections.abc import Sequence
 
+from fabroll.clusters.pacemaker import placement
+from fabroll.clusters.pacemaker.fitness import Fitness
+from fabroll.clusters.pacemaker.gate import ailments
 from fabroll.clusters.pacemaker.status import Status
-from fabroll.clusters.pacemaker.tools import Tools, status_on
+from fabroll.clusters.pacemaker.tools import Tools, View, status_on
+from fabroll.clusters.pacemaker.transition import await_rest, nothing_lost
 from fabroll.hosts.systemd import read_units
 from fabroll.model.changes import Change
 from fabroll.model.cluster import Turn
 
 
-def rejoin(turn: Turn, tools: Tools, stack: Sequence[str]) -> None:
+def await_membership(turn: Turn, tools: Tools, stack: Sequence[str]) -> None:
     """Many clusters leave the stack out of the boot on purpose, so start whatever the boot did not."""
     host, node = tools.hosts[turn.host], tools.nodes[turn.host]
     if idle := [unit.name for unit in read_units(host, stack) if unit.at_rest and not unit.active]:
@@ -23,8 +27,37 @@ def rejoin(turn: Turn, tools: Tools, stack: Sequence[str]) -> None:
     turn.wait("it to rejoin the cluster", look)
 
 
+def await_resources(turn: Turn, tools: Tools, before: View) -> None:
+    node = tools.nodes[turn.host]
+    # What waits for another host of the batch is for that host's turn to see to.
+    all_there = nothing_lost(before.status, tools.view().cib.expected_stops if len(turn.leaving) > 1 else ())
+
+    def goal(status: Status) -> str | None:
+        return ailments(status).get(node) or _why_short(before.status, status, node) or all_there(status)
+
+    await_rest(turn, tools, before, "the cluster to settle", goal)
+
+
+def await_replicas(turn: Turn, tools: Tools, before: View, fitness: Fitness) -> None:
+    if placement.promoted_clones(before.status):
+        node = tools.nodes[turn.host]
+        fitness.forget(node, before.status)
+        turn.wait(
+            "its replicas to be fit to lead",
+            lambda: fitness.why_not_recovered(tools.view(), node),
+            at_least=3 * max((it.score_interval for it in before.cib.primitives.values()), default=0),
+        )
+
+
 def _why_absent(status: Status, name: str) -> str | None:
     node = status.node(name)
     if node is None or node.state not in ("online", "standby"):
         return f"{name} is {node.state if node else 'not listed'}"
     return None if status.dc and status.quorum else "the cluster has no designated controller or no quorum"
+
+
+def _why_short(before: Status, status: Status, node: str) -> str | None:
+    """A clone instance that fails to start leaves nothing stranded, only fewer."""
+    new = (it for it in status.failures if it.node == node and it not in before.failures)
+    missing = sorted({it.resource.partition(":")[0] for it in new} - set(placement.still_on(status, [node])))
+    return f"{', '.join(missing)} does not start on it" if missing else None

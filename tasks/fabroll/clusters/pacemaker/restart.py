@@ -1,22 +1,22 @@
 """Restarting a resource through Pacemaker."""
 
 import shlex
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import msgspec
 
 from fabroll.clusters.pacemaker import edits, placement
-from fabroll.clusters.pacemaker.cib import Cib
 from fabroll.clusters.pacemaker.evacuation import evacuate
-from fabroll.clusters.pacemaker.move import instances
+from fabroll.clusters.pacemaker.lookup import instances
 from fabroll.clusters.pacemaker.status import Status
-from fabroll.clusters.pacemaker.tools import Tools
+from fabroll.clusters.pacemaker.tools import Tools, View
 from fabroll.clusters.pacemaker.transition import await_rest, nothing_lost, patience
 from fabroll.hosts.jobs import SECONDS_TO_DIE, Job
 from fabroll.hosts.systemd import read_unit
+from fabroll.model.changes import Change
 from fabroll.model.cluster import Turn
 from fabroll.model.commands import script
-from fabroll.model.errors import Failed
+from fabroll.model.errors import Failed, HostError
 
 # $1 stops the rest of the arguments, and $2 lets them run again, however this script ends.
 _BOUNCE = """\
@@ -24,10 +24,16 @@ stop=$1 release=$2
 shift 2
 trap 'eval "$release"' EXIT
 trap 'exit 1' HUP INT TERM
+failed="//lrm_rsc_op[@operation='stop'][@op-status!='-1'][@rc-code!='0']"
+earlier=$(cibadmin --query --xpath "$failed" 2>/dev/null)
 eval "$stop" || exit
 for resource; do
   until where=$(crm_resource --quiet --locate --resource "$resource" 2>/dev/null) && [ -z "$where" ]; do
-    sleep 0.05
+    if now=$(cibadmin --query --xpath "$failed" 2>/dev/null) && [ "$now" != "$earlier" ]; then
+      echo "a stop failed, and $resource is still active" >&2
+      exit 1
+    fi
+    sleep 0.1
   done
 done"""
 
@@ -38,92 +44,108 @@ class _Instances:
     starts: frozenset[str]  # Pacemaker's record of each start, and for a unit its invocation.
 
 
-@dataclass
 class ResourceRestart:
     """A clone loses one instance at a time. Anything else stops and starts, which is an outage."""
 
-    tools: Tools
-    host: str
-    name: str
-    runs_here: bool
-    clone: str | None
-    _before: Status  # What else ran, and must run again afterwards.
+    def __init__(self, tools: Tools, host: str, name: str) -> None:
+        self.name, self._tools, self._host = name, tools, tools.hosts[host]
+        self._node, self._job = tools.nodes[host], Job(tools.hosts[host], "restart")
+        self._before: View | None = None  # What else ran, and must run again afterwards.
+
+    @property
+    def runs_here(self) -> bool:
+        status = self._tools.status()
+        nodes = placement.members_running(status, instances(status, self.name))
+        return self._node in (nodes if self._clone_in(status) else nodes[:1])
 
     def instance(self) -> str:
-        self._before = self.tools.status()
+        self._before = self._tools.view()
         return msgspec.json.encode(self._instances(self._before)).decode()
 
     def restart(self, turn: Turn) -> None:
-        if self.clone:
+        before = self._before or self._tools.view()
+        _undo_all(turn)  # An earlier attempt's result is not ours.
+        if clone := self._clone_in(before.status):
             try:
-                evacuate(turn, self.tools, self.clone)
+                evacuate(turn, self._tools, before, clone)
             finally:
-                for ban in reversed(turn.made()):
-                    turn.undo(ban)
+                _undo_all(turn)
             return
-        cib = self.tools.cib()
-        primitives = [primitive.id for primitive in cib.within(self.name)]
-        stop, release = edits.stop(primitives)
-        bounce = script("bounce", _BOUNCE, shlex.join(stop), shlex.join(release), *primitives)
-        start = self._job.start(f"{self.name} is being stopped and started", bounce, self._stop_limit(cib))
-        both = f"{shlex.join(start.undo or ())} && {shlex.join(release)}"
-        start = replace(start, undo=script("after-bounce", both))
-        turn.undo(start)  # An earlier attempt's result is not ours.
-        turn.apply(start)
+        primitives = [primitive.id for primitive in before.cib.within(self.name)]
+        bounce = script(
+            "bounce", _BOUNCE, shlex.join(edits.stop(primitives)), shlex.join(edits.RELEASE), *primitives
+        )
+        turn.apply(self._stopped_by_job)
+        turn.apply(self._job.start(f"{self.name} is being stopped and started", bounce, self._limit(before)))
 
     def has_begun(self, before: str) -> bool:
-        if not self.clone and self._job.exists():
-            return True
-        return bool(self._instances(self.tools.status()).starts - _decode(before).starts)
+        return self._job.exists() or bool(self._instances(self._tools.view()).starts - _decode(before).starts)
 
     def prove(self, turn: Turn, before: str) -> None:
-        old, cib, baseline = _decode(before), self.tools.cib(), self._before
-        if not self.clone and self._job.exists():
-            limit = self._stop_limit(cib) + SECONDS_TO_DIE
-            turn.wait(f"{self.name} to stop", self._job.why_not_over, limit=limit)
-            if not (outcome := self._job.outcome()).ok:
-                raise Failed(f"{self.name} could not be stopped: {outcome.complaint}")
-        all_there = nothing_lost(baseline)
+        old, baseline = _decode(before), self._before or self._tools.view()
+        if not self._clone_in(baseline.status):
+            self._await_stop(turn, baseline)
+        all_there = nothing_lost(baseline.status)
 
         def goal(status: Status) -> str | None:
-            if _count(status, self.name) < old.count:
-                return f"{self.name} has not started"
-            if self._instances(status).starts & old.starts:
-                return f"{self.name} has not been restarted"
-            return all_there(status)
+            return f"{self.name} has not started" if self._count(status) < old.count else all_there(status)
 
-        await_rest(turn, self.tools, cib, baseline, f"a new {self.name}", goal)
+        await_rest(turn, self._tools, baseline, f"a new {self.name}", goal)
+        if self._instances(self._tools.view()).starts & old.starts:
+            raise Failed(f"{self.name} has not been restarted")
 
-    def _stop_limit(self, cib: Cib) -> float:
-        return max(self.tools.hosts[self.host].settings.timeout, patience(cib, self._before))
+    def _await_stop(self, turn: Turn, before: View) -> None:
+        def look() -> str | None:
+            try:
+                return self._job.why_not_over()
+            except HostError:
+                if self._is_lost():
+                    raise Failed(f"{self._node} left the cluster while it stopped {self.name}") from None
+                raise
+
+        try:
+            turn.wait(f"{self.name} to stop", look, limit=self._limit(before) + SECONDS_TO_DIE)
+            if self._job.exists() and not (outcome := self._job.outcome()).ok:
+                raise Failed(f"{self.name} could not be stopped: {outcome.complaint}")
+        except Failed:
+            turn.undo(self._stopped_by_job)
+            raise
 
     @property
-    def _job(self) -> Job:
-        return Job(self.tools.hosts[self.host], "restart")
+    def _stopped_by_job(self) -> Change:
+        """The job lets the resource run again. Should its node die first, any other member can."""
+        via = self._tools.without([self._host.name]).via
+        return Change(f"{self.name} may be disabled", via, ("true",), edits.RELEASE)
 
-    def _instances(self, status: Status) -> _Instances:
-        cib, here = self.tools.cib(), self.tools.nodes[self.host]
-        starts = set()
-        for part in instances(status, self.name):
-            for node in (node for node in part.nodes if node == here or not self.clone):
-                if key := cib.starts.get((part.name, node)):
+    def _is_lost(self) -> bool:
+        node = self._tools.without([self._host.name]).status().node(self._node)
+        return node is None or node.state in ("offline", "unclean")
+
+    def _limit(self, before: View) -> float:
+        return max(self._host.settings.timeout, patience(before))
+
+    def _clone_in(self, status: Status) -> str | None:
+        part = instances(status, self.name)[0]
+        return placement.outermost(part) if part.cloned else None
+
+    def _count(self, status: Status) -> int:
+        return sum(bool(part.nodes) and not part.failed for part in status.instances_of(self.name))
+
+    def _instances(self, view: View) -> _Instances:
+        starts, carried_by = set(), placement.carriers(view.status)
+        for part in instances(view.status, self.name):
+            for node in (it for it in part.nodes if carried_by.get(it, it) == self._node or not part.cloned):
+                if key := view.cib.starts.get((part.name, node)):
                     starts.add(f"{part.name} {node} {key}")
                 standard, _, unit = (part.agent or "").partition(":")
-                if standard == "systemd" and (host := self.tools.hosts.get(self.tools.host_of(node) or "")):
+                if standard == "systemd" and (host := self._tools.hosts.get(self._tools.host_of(node) or "")):
                     starts.add(f"{unit} {node} {read_unit(host, unit).invocation}")
-        return _Instances(_count(status, self.name), frozenset(starts))
+        return _Instances(self._count(view.status), frozenset(starts))
 
 
-def restart_of(tools: Tools, status: Status, host: str, name: str) -> ResourceRestart:
-    parts = instances(status, name)
-    clone = placement.outermost(parts[0]) if parts[0].cloned else None
-    nodes = [node for part in parts for node in part.nodes]
-    runs_here = tools.nodes[host] in (nodes if clone else nodes[:1])
-    return ResourceRestart(tools, host, name, runs_here, clone, status)
-
-
-def _count(status: Status, name: str) -> int:
-    return sum(bool(part.nodes) and not part.failed for part in status.instances_of(name))
+def _undo_all(turn: Turn) -> None:
+    for change in reversed(turn.made()):
+        turn.undo(change)
 
 
 def _decode(before: str) -> _Instances:

@@ -131,6 +131,11 @@ class Status:
     enabled_count: int | None = None  # The resource instances configured, less the disabled ones.
     stopped_hidden: bool = False  # Text printed without -r leaves stopped resources out.
 
+    @property
+    def members(self) -> list[Node]:
+        """The nodes that vote, which remote and guest nodes do not."""
+        return [node for node in self.nodes if node.kind == "member"]
+
     def node(self, name: str) -> Node | None:
         return next((node for node in self.nodes if node.name == name), None)
 

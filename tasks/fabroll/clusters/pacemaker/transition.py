@@ -1,30 +1,38 @@
 """Waiting for Pacemaker, by what it is seen to have done rather than by a command's return."""
 
+from collections import defaultdict
 from collections.abc import Callable, Collection
 
 from fabroll.clusters.pacemaker import placement
-from fabroll.clusters.pacemaker.cib import Cib
 from fabroll.clusters.pacemaker.status import Status
-from fabroll.clusters.pacemaker.tools import Tools
+from fabroll.clusters.pacemaker.tools import Tools, View
 from fabroll.model.cluster import Turn
 from fabroll.model.errors import Failed
 
 Goal = Callable[[Status], str | None]  # None once it is reached, otherwise what is missing.
 
 
-def await_rest(turn: Turn, tools: Tools, cib: Cib, before: Status, what: str, goal: Goal) -> None:
+def await_rest(turn: Turn, tools: Tools, before: View, what: str, goal: Goal) -> None:
     """Until the goal is reached and the scheduler has nothing left to do. Idle alone is not healthy."""
+    is_far = False
 
     def look() -> str | None:
-        status = tools.status()
-        failures = _new_failures(before, status)
-        if missing := _why_unsteady(status) or goal(status):
-            if failures and not _why_unsteady(status) and not tools.why_busy() and goal(tools.status()):
-                raise Failed(f"{missing}: {'; '.join(failures)}")
-            return missing
-        return tools.why_busy()
+        nonlocal is_far
+        if is_far:  # A status costs much less than the scheduler's word, and is enough to tell "not yet".
+            status = tools.status()
+            if not _new_failures(before.status, status) and (
+                missing := _why_unsteady(status) or goal(status)
+            ):
+                return missing
+        outlook = tools.outlook()
+        failures, missing = _new_failures(before.status, outlook.status), goal(outlook.status)
+        busy = _why_unsteady(outlook.status) or outlook.why_busy
+        if missing and failures and not busy:
+            raise Failed(f"{missing}: {'; '.join(failures)}")
+        is_far = bool(missing or busy)
+        return busy or missing
 
-    turn.wait(what, look, at_least=patience(cib, before))
+    turn.wait(what, look, at_least=patience(before))
 
 
 def nothing_lost(before: Status, excused: Collection[str] = ()) -> Goal:
@@ -38,15 +46,13 @@ def nothing_lost(before: Status, excused: Collection[str] = ()) -> Goal:
     return goal
 
 
-def patience(cib: Cib, status: Status) -> float:
+def patience(view: View) -> float:
     """As long as the cluster itself would wait. A group's members take their turns; the rest overlap."""
-    chains: dict[str, float] = {}
-    for name in {
-        resource.name for resource in status.resources if not resource.disabled
-    } & cib.primitives.keys():
-        primitive = cib.primitives[name]
-        chain = primitive.parents[0] if primitive.parents else name
-        chains[chain] = chains.get(chain, 0) + primitive.patience
+    enabled = {resource.name for resource in view.status.resources if not resource.disabled}
+    chains: dict[str, float] = defaultdict(float)
+    for primitive in view.cib.primitives.values():
+        if primitive.id in enabled:
+            chains[primitive.parents[0] if primitive.parents else primitive.id] += primitive.patience
     return max(chains.values(), default=0)
 
 

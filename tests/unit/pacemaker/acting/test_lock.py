@@ -1,0 +1,54 @@
+"""The lock in the CIB, with the real cibadmin."""
+
+import pytest
+
+from fabroll.model.commands import Output
+from fabroll.model.errors import HostError
+from tests.unit.pacemaker.acting.file_cluster import site
+
+OURS = """run-1 {"left": "<a b='c'> & \\"d\\" \\n %41 é"}"""
+
+
+def lock_of(cluster):
+    (lock,) = cluster.discover().locks()
+    return lock
+
+
+def test_only_its_holder_can_change_or_remove_the_lock(cluster_of):
+    cluster = cluster_of(site())
+    lock, before = lock_of(cluster), cluster.configuration()
+    assert (lock.read(), lock.guards) == (None, ("A", "B", "C"))
+
+    assert lock.create("run-1 first") == lock.create("run-2 second") == "run-1 first"
+    assert (lock.replace("run-1", OURS), lock.replace("run-2", "run-2 second")) == (True, False)
+    lock.remove("run-2")
+    assert lock.read() == OURS
+    lock.remove("run-1")
+
+    assert (lock.replace("run-1", OURS), cluster.configuration()) == (False, before)
+
+
+def test_a_write_that_is_denied_is_an_error_and_no_lost_lock(cluster_of):
+    cluster = cluster_of(site())
+    lock = lock_of(cluster)
+    lock.create(OURS)
+    for machine in cluster.machines.values():
+        machine.answer = lambda machine, command, answer=machine.answer: (
+            answer(machine, command) if "--query" in command else Output(4, stderr="Permission denied")
+        )
+
+    for write in (lambda: lock.replace("run-1", OURS), lambda: lock.remove("run-1")):
+        with pytest.raises(HostError, match="Permission denied"):
+            write()
+    cluster.sh("""cibadmin --delete -X '<cluster_property_set id="fabroll-lock"/>'""")
+    with pytest.raises(HostError, match="Permission denied"):
+        lock.create(OURS)
+
+
+def test_an_answer_that_is_no_xml_does_not_mean_unlocked(cluster_of):
+    cluster = cluster_of(site())
+    for machine in cluster.machines.values():
+        machine.answer = lambda machine, command: Output(0, "")
+
+    with pytest.raises(HostError, match="no XML"):
+        lock_of(cluster).read()

@@ -1,0 +1,250 @@
+"""One host's turn in system mode, less the reboot."""
+
+import pytest
+
+from fabroll.model.commands import Output
+from fabroll.model.errors import Failed, WaitExpired
+from tests.lab.rig.software.cib import clone
+from tests.unit.pacemaker.acting.file_cluster import codes, database, dummy, location, quorumtool, site
+
+SCORES = {"a": 10, "b": 5, "c": 4}
+
+
+def drained(cluster, host, **others):
+    pacemaker = cluster.discover()
+    turn = cluster.turn(host, **others)
+    pacemaker.drain(turn)
+    return pacemaker, turn
+
+
+def bring_back(pacemaker, turn):
+    pacemaker.await_ready(turn)
+    pacemaker.restore(turn)
+    pacemaker.settle(turn)
+
+
+def test_a_turn_steers_the_service_and_leaves_nothing_behind(cluster_of):
+    cluster = cluster_of(site(), constraints=[location("site", "b", 10), location("site", "a", 20)])
+    before = cluster.configuration()
+
+    pacemaker, turn = drained(cluster, "A", pending=["B", "no member"])
+    pacemaker.hold(turn)
+    assert (cluster.leaders(), cluster.status().node("a").standby) == ({"site": "c"}, True)
+    assert [change.summary for change in turn.made()] == ["a is in standby"]
+    bring_back(pacemaker, turn)
+
+    assert (cluster.configuration(), cluster.leaders(), cluster.leftovers()) == (before, {"site": "c"}, [])
+
+
+def test_every_change_can_be_repeated_and_undone_unmade(cluster_of):
+    cluster = cluster_of(site())
+    before = cluster.configuration()
+    pacemaker, turn = drained(cluster, "A", pending=["B"])
+    pacemaker.restore(turn)
+
+    for change in turn.applied:
+        commands = (change.undo, change.command, change.command, change.undo, change.undo)
+        assert all(cluster.survey.hosts["B"].change(command).ok for command in commands)
+    assert (len(turn.applied), cluster.configuration()) == (2, before)
+
+
+def test_a_resumed_drain_lifts_the_bans_of_the_run_that_died(cluster_of):
+    cluster = cluster_of(site())
+    _, turn = drained(cluster, "A", pending=["B"])
+    turn.apply(turn.applied[0])
+
+    cluster.discover().drain(turn)
+
+    assert "fabroll-steer" not in cluster.configuration()
+
+
+@pytest.mark.parametrize("value", ["on", "off"])
+def test_an_operators_lasting_standby_setting_is_outranked_and_kept(cluster_of, value):
+    cluster = cluster_of(site())
+    cluster.set("a", "standby", value)
+    before = cluster.configuration()
+
+    pacemaker, turn = drained(cluster, "A")
+    assert cluster.status().node("a").standby
+    bring_back(pacemaker, turn)
+
+    assert cluster.configuration() == before
+
+
+def test_an_operators_standby_until_reboot_is_given_back(cluster_of):
+    cluster = cluster_of(site())
+    cluster.set("b", "standby", "on", "reboot")
+
+    pacemaker, turn = drained(cluster, "B")
+    cluster.sh("crm_attribute --node b --name standby --delete --lifetime reboot")  # As a reboot does.
+    bring_back(pacemaker, turn)
+
+    assert cluster.status().node("b").standby
+    assert "standby" not in cluster.configuration()
+
+
+def test_an_attribute_that_someone_adds_to_our_set_survives(cluster_of):
+    cluster = cluster_of(site())
+    pacemaker, turn = drained(cluster, "B")
+    theirs = '<nvpair id="fabroll-standby-2-rack" name="rack" value="7"/>'
+    our_set = f'<instance_attributes id="fabroll-standby-2">{theirs}</instance_attributes>'
+    cluster.sh(f"cibadmin --modify --xml-text '{our_set}'")
+
+    bring_back(pacemaker, turn)
+
+    assert cluster.sh("crm_attribute --node b --name rack --query --quiet") == "7\n"
+    assert not cluster.status().node("b").standby
+
+
+def test_someone_else_ending_our_standby_is_noticed(cluster_of):
+    cluster = cluster_of(site())
+    pacemaker, turn = drained(cluster, "B")
+    cluster.set("b", "standby", "off", "reboot")
+
+    with pytest.raises(Failed, match="no longer in standby"):
+        pacemaker.hold(turn)
+
+
+def test_only_what_was_foreseen_to_stop_is_excused_also_in_a_resumed_run(cluster_of):
+    bans = [location("pinned", node, "-INFINITY") for node in "bc"]
+    cluster = cluster_of(dummy("pinned"), dummy("other"), constraints=bans)
+    before = cluster.configuration()
+    assert codes(cluster.discover().may_leave(["A"])) == {("would-stop", "A")}
+
+    _, turn = drained(cluster, "A")
+    resumed = cluster.discover()
+    assert resumed.may_leave(["A"]) == []
+    cluster.sh(f"cibadmin -C -o constraints -X '{location('other', 'b', '-INFINITY')}'")
+    cluster.sh(f"cibadmin -C -o constraints -X '{location('other', 'c', '-INFINITY')}'")
+    assert [finding.message for finding in resumed.may_leave(["A"])] == ["other runs nowhere"]
+    cluster.sh("""cibadmin --delete-all --force --xpath "//rsc_location[@rsc='other']" """)
+    bring_back(resumed, turn)
+
+    assert (cluster.leaders()["pinned"], cluster.configuration()) == ("a", before)
+
+
+def test_a_batch_is_foreseen_as_a_whole(cluster_of):
+    bans = [location("each-clone", node, "-INFINITY") for node in "cde"]
+    cluster = cluster_of(clone(dummy("each")), nodes="abcde", constraints=bans)
+    pacemaker = cluster.discover()
+    first, second = (cluster.turn(host, leaving=["A", "B"]) for host in "AB")
+
+    pacemaker.drain(first)
+    pacemaker.drain(second)
+    assert pacemaker.may_leave(["A", "B"]) == []
+    bring_back(pacemaker, first)
+    bring_back(pacemaker, second)
+
+    assert {node for it in cluster.status().resources for node in it.nodes} == {"a", "b"}
+
+
+def test_a_rehearsal_that_fails_during_the_drain_costs_only_the_steering(cluster_of):
+    cluster = cluster_of(site())
+    for machine in cluster.machines.values():
+        machine.answer = lambda machine, command, answer=machine.answer: (
+            Output(1, stderr="No space left") if "fabroll-rehearsal" in command else answer(machine, command)
+        )
+
+    _, turn = drained(cluster, "A", pending=["B"])
+
+    assert cluster.leaders() == {"site": "b"}
+    assert "No space left" in turn.notes[0]
+
+
+def test_a_stop_that_fails_ends_the_drain_and_lifts_the_steering(cluster_of):
+    cluster = cluster_of(site())
+    cluster.fail("site-web", "stop", "a")
+
+    with pytest.raises(Failed, match="the stop of site-web failed on a"):
+        drained(cluster, "A", pending=["B"])
+    assert "fabroll-steer" not in cluster.configuration()
+
+
+def test_a_start_that_fails_on_the_only_other_node_ends_the_drain(cluster_of):
+    cluster = cluster_of(site(), nodes="ab")
+    cluster.fail("site-web", "start", "b")
+
+    with pytest.raises(Failed, match="site-web runs nowhere: the start of site-web failed on b"):
+        drained(cluster, "A")
+
+
+def test_a_start_that_fails_on_the_node_we_steer_to_ends_the_drain_and_frees_the_service(cluster_of):
+    cluster = cluster_of(site())
+    cluster.fail("site-web", "start", "c")
+
+    with pytest.raises(Failed, match="the start of site-web failed on c"):
+        drained(cluster, "A", pending=["B"])
+    assert cluster.leaders() == {"site": "b"}
+
+
+def test_an_instance_that_does_not_start_on_the_returned_node_fails_its_turn(cluster_of):
+    cluster = cluster_of(clone(dummy("each")))
+    pacemaker, turn = drained(cluster, "B")
+    cluster.fail("each", "start", "b")
+
+    with pytest.raises(Failed, match="each does not start on it"):
+        bring_back(pacemaker, turn)
+
+
+def test_a_stack_that_the_boot_left_out_is_started_and_must_join(cluster_of):
+    cluster = cluster_of(site())
+    for machine in cluster.machines.values():
+        machine.probed["pacemaker.corosync"] += "\nquorum { device { model: net } }"
+    pacemaker, turn = drained(cluster, "B")
+    cluster.take_down("b")
+    cluster.environment["UNITS"] = "inactive"
+
+    with pytest.raises(WaitExpired, match="b is offline"):
+        pacemaker.await_ready(turn)
+    assert turn.applied[-1].command[-3:] == ("corosync", "corosync-qdevice", "pacemaker")
+
+
+def test_the_gate_counts_votes_afresh_and_asks_a_peer_that_answers(cluster_of):
+    cluster = cluster_of(site())
+    pacemaker = cluster.discover()
+    assert pacemaker.may_leave(["A"]) == []
+
+    cluster.machines["B"].reachable = False
+    cluster.environment["VOTES"] = quorumtool([1, 3], expected=3)
+
+    assert codes(pacemaker.may_leave(["A"])) == {("peer-not-ready", "B"), ("quorum-at-risk", "A")}
+
+
+def test_a_score_counts_once_it_has_stayed_positive_for_a_monitor_interval(cluster_of, clock):
+    cluster = cluster_of(database(), scores={**SCORES, "c": -1000})
+    pacemaker = cluster.discover()
+    assert pacemaker.may_leave(["B"]) == []
+    assert codes(pacemaker.may_leave(["A"])) == {("score-not-fresh", "B")}
+
+    clock.advance(4)
+    assert pacemaker.may_leave(["A"]) == []
+
+    cluster.set("c", "master-db", 7, "reboot")
+    assert codes(pacemaker.may_leave(["A"])) == {("score-not-fresh", "C")}
+
+
+def test_a_restarted_replica_must_earn_its_score_again(cluster_of, clock):
+    cluster = cluster_of(database(), scores=SCORES)
+    pacemaker, turn = drained(cluster, "B")
+    clock.advance(60)
+
+    with pytest.raises(WaitExpired, match="db on b has yet to stay positive for 3s"):
+        bring_back(pacemaker, turn)
+    turn.meanwhile = lambda saw: clock.advance(2)
+    pacemaker.settle(turn)
+    cluster.set("b", "master-db", -1000, "reboot")
+    with pytest.raises(WaitExpired, match="db on b is -1000"):
+        pacemaker.settle(turn)
+
+
+def test_restarting_another_unit_leaves_the_cluster_alone(cluster_of):
+    cluster = cluster_of(database(), dummy("master"), scores=SCORES)
+    pacemaker = cluster.discover(units=("cron",))
+    turn = cluster.turn("A")
+
+    assert pacemaker.may_leave(["A"]) == pacemaker.services("A") == []
+    pacemaker.drain(turn)
+    pacemaker.hold(turn)
+    bring_back(pacemaker, turn)
+
+    assert turn.applied == []
