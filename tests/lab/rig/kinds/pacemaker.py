@@ -73,6 +73,16 @@ class PacemakerStack(Kind):
         """The CIB's configuration section as text, to compare before and after."""
         return lab.on(host, "cibadmin --query --scope configuration")
 
+    def running_on(self, lab, resource, host="m1"):
+        nodes = self.status(lab, host).iterfind(f"resources//resource[@id='{resource}']/node")
+        return sorted(node.get("name") for node in nodes)
+
+    def in_standby(self, lab):
+        return [node.get("name") for node in self.status(lab).iterfind("nodes/node[@standby='true']")]
+
+    def wait_until_idle(self, lab):
+        lab.eventually(lambda: self._is_idle(lab), "the cluster to be idle")
+
     def fenced(self, lab):
         """The target of each fencing request that a host which is now on has received."""
         logs = (lab.on(master, f"cat {_FENCING_LOG}", check=False) for master in self.masters)

@@ -1,5 +1,7 @@
 """PostgreSQL under the PAF resource agent, first promoted on m1."""
 
+import re
+
 from .. import writer
 from ..addresses import full_name
 from ..software import nginx, postgres
@@ -47,6 +49,23 @@ class Paf(PacemakerStack):
             for node in self.status(lab, host).iterfind("node_attributes/node")
             for score in node.iterfind(f"attribute[@name='{_SCORE}']")
         }
+
+    def configuration(self, lab, host="m1"):
+        """Less the scores, which the agent keeps among the nodes' lasting attributes."""
+        return re.sub(rf'(name="{_SCORE}") value="[^"]*"', r"\1", super().configuration(lab, host))
+
+    def disconnect(self, lab, replica):
+        """Leave a replica running, and looking well to Pacemaker, with nothing to stream from."""
+        self._alter(
+            lab, replica, f"SET primary_conninfo = 'host=127.0.0.1 port=1 application_name={replica}'"
+        )
+        lab.eventually(lambda: self.scores(lab)[replica] < 0, f"the score of {replica} to fall")
+
+    def reconnect(self, lab, replica):
+        self._alter(lab, replica, "RESET primary_conninfo")
+
+    def _alter(self, lab, host, change):
+        lab.on(host, f'psql -U postgres -c "ALTER SYSTEM {change}" -c "SELECT pg_reload_conf()"')
 
     def writing(self, _lab):
         return writer.writing(postgres.Store())
