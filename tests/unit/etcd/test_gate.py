@@ -32,6 +32,21 @@ def test_an_unwell_member_blocks_all_but_itself(site, fault):
     assert codes(cluster.forecast(ONE_BY_ONE).findings) == [("etcd-member-unhealthy", "m1")]
 
 
+def test_a_member_that_dies_mid_run_stops_it_even_if_it_is_next(site):
+    cluster = site.discover()
+    cluster.standing(["m1", "m2", "m3"])
+    site.m2.up = False
+    cluster.standing(["m2"])
+    assert codes(cluster.may_leave(["m2"])) == [("etcd-member-unhealthy", "m2")]
+
+    site.m2.up = True
+    assert not cluster.may_leave(["m2"])
+
+    cluster.hand_over(site.turn("m2"))
+    site.m2.up = False  # As an upgrade in its own turn would have it.
+    assert not cluster.may_leave(["m2"])
+
+
 def test_quorum_is_not_enough_while_a_member_is_unwell(site):
     site.add_member(site.etcd, 4)
     site.add_member(site.etcd, 5, up=False)

@@ -57,6 +57,8 @@ class Etcd(ClusterType):
         self.name = name
         self._survey = survey
         self._membership = membership
+        self._seen_well: set[str] = set()
+        self._fallen: set[str] = set()  # Hosts whose member has failed during the run, before their turn.
         self.members = list(dict.fromkeys(filter(None, map(membership.host_of, membership.members))))
 
     def forecast(self, batches: Sequence[Sequence[str]]) -> Forecast:
@@ -96,6 +98,8 @@ class Etcd(ClusterType):
                 unhealthy[host] = f"etcd is unhealthy: {trouble}"
             elif leads:
                 leaders[host] = 1
+        self._fallen |= self._seen_well & unhealthy.keys()
+        self._seen_well |= set(hosts) - unhealthy.keys()
         return Standing(unhealthy, leaders)
 
     def may_leave(self, hosts: Sequence[str]) -> Sequence[Finding]:
@@ -103,9 +107,16 @@ class Etcd(ClusterType):
             return ()
         if len(self._membership.members) > 1:  # A lone member may be down, and its own health does not count.
             self._membership.refresh()
-        return list(judge(self._membership.members, self._examine_voters(without=self._going(hosts)), hosts))
+        staying = self._examine_voters(without=self._going(hosts))
+        # A member that dies mid-run ends the run, even if it happens to be next: nobody knows why it died.
+        fallen = [one for one in self._going(self._fallen.intersection(hosts)) if not one.is_learner]
+        return [
+            *judge(self._membership.members, staying, hosts),
+            *why_undependable(each(self._examine, fallen)),
+        ]
 
     def hand_over(self, turn: Turn) -> None:
+        self._fallen.discard(turn.host)  # From here on, the turn itself may stop the member.
         for member in self._going([turn.host]):
             try:
                 status = self._membership.status(member)
