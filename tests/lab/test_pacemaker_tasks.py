@@ -224,8 +224,9 @@ def test_the_resource_starts_again_though_fabroll_and_its_connection_die_mid_res
             lab.eventually(lambda: lab.on(active, "ls /run/stopping"))
             run.kill()
         lab.on(active, "pkill --parent $(systemctl show --value --property=MainPID ssh); rm /run/stopping")
-        lab.eventually(lambda: "fabroll-stop-" not in lab.kind.configuration(lab).split("<resources>")[1])
+        lab.eventually(lambda: 'id="fabroll-stop-' not in lab.kind.configuration(lab))
         lab.wait_until_healthy()
+    lab.on(M1, "crm_verify --live-check && pcs config && crm configure show")  # The lock upsets none of them.
     resumed = lab.observe(command(MASTERS, "rolling-restart", "--resume"))
 
     assert (seen.replaced, seen.ready_at_end) == ({active: {"origin-master"}}, True)

@@ -51,7 +51,7 @@ def standby(node: Node, via: Sequence[str], stops: Sequence[str] = ()) -> Change
     )
     shared = f"nvpair[not({ours})]"
     undo = _delete_all(f"{our_set}[not({shared})] | {our_set}[{shared}]/nvpair[{ours}]")
-    return Change(f"{node.name} is in standby", tuple(via), _merge(nodes), undo)
+    return Change(f"{node.name} is in standby", tuple(via), _merge(nodes, "nodes"), undo)
 
 
 def keep_standby_until_reboot(node: Node, via: Sequence[str]) -> Change:
@@ -70,29 +70,26 @@ def bans(purpose: str, node: Node, wanted: Iterable[Ban], via: Sequence[str]) ->
         element.attrib |= {"score": "-INFINITY"} | ({"role": ban.role} if ban.role else {})
         summaries.append(f"{ban.resource} is banned from {'leading on ' if ban.role else ''}{ban.node}")
     undo = _delete_all(f"//constraints/rsc_location[starts-with(@id,'{prefix}')]")
-    return Change(", ".join(summaries), tuple(via), _merge(constraints), undo)
+    return Change(", ".join(summaries), tuple(via), _merge(constraints, "constraints"), undo)
 
 
 def is_steering(change: Change) -> bool:
     return f'id="fabroll-{STEER}-' in change.command[-1]
 
 
-def stop(primitives: Iterable[str]) -> Command:
-    """Each by itself, since a member's own target role beats its group's. `RELEASE` undoes it."""
-    fragments = []
+def stop(name: str, primitives: Sequence[str]) -> Command:
+    """A primitive, or each member of a group, since its own target role would win. `RELEASE` undoes it."""
+    group = Element("group", id=name)
     for primitive in primitives:
         set_id = f"fabroll-stop-{label(primitive)}"
-        element = Element("primitive", id=primitive)
+        element = SubElement(group, "primitive", id=primitive)
         attributes = SubElement(element, "meta_attributes", id=set_id, score="INFINITY")
         SubElement(attributes, "nvpair", id=f"{set_id}-role", name="target-role", value="Stopped")
-        fragments.append(tostring(element, encoding="unicode"))
-    each_in_turn = 'for xml; do cibadmin --modify --scope resources --xml-text "$xml" || exit; done'
-    return script("stop", each_in_turn, *fragments)
+    return _merge(group[0] if name in primitives else group, "resources")
 
 
-def _merge(section: Element) -> Command:
-    xml = tostring(section, encoding="unicode")
-    return ("cibadmin", "--modify", "--scope", section.tag, "--xml-text", xml)
+def _merge(element: Element, scope: str) -> Command:
+    return ("cibadmin", "--modify", "--scope", scope, "--xml-text", tostring(element, encoding="unicode"))
 
 
 def _delete_all(xpath: str) -> Command:

@@ -1,10 +1,13 @@
-"""The lock as a property set in the CIB. cibadmin creates and swaps it atomically across the cluster."""
+"""The lock, as a resource template that nothing uses. cibadmin creates and swaps it atomically.
+
+It is no cluster property, because a change to one makes the DC wait a second before it schedules anything.
+"""
 
 import string
 from collections.abc import Sequence
 from dataclasses import dataclass
 from urllib.parse import quote, unquote
-from xml.etree.ElementTree import Element, SubElement, tostring
+from xml.etree.ElementTree import Element, tostring
 
 from defusedxml import ElementTree
 
@@ -15,6 +18,7 @@ from fabroll.model.commands import Command, Output
 from fabroll.model.errors import HostError
 
 _ID = "fabroll-lock"
+_PATH = f"/cib/configuration/resources/template[@id='{_ID}']"
 # Pacemaker 2.1.5 cuts a value short at some characters beyond ASCII, so those are percent-encoded.
 _KEPT_AS_IS = string.punctuation.replace("%", " ")
 
@@ -36,7 +40,7 @@ class CibLock:
     def create(self, content: str) -> str:
         def create_on(host: Host) -> str:
             output = host.change(
-                ("cibadmin", "--create", "--scope", "crm_config", "--xml-text", _xml(content))
+                ("cibadmin", "--create", "--scope", "resources", "--xml-text", _xml(content))
             )
             if (held := _read(host)) is None:
                 raise _error(host, output)
@@ -63,23 +67,23 @@ class CibLock:
 
 
 def _xml(content: str) -> str:
-    lock = Element("cluster_property_set", id=_ID)
-    SubElement(lock, "nvpair", id=f"{_ID}-holder", name=_ID, value=quote(content, safe=_KEPT_AS_IS))
+    agent = {"class": "ocf", "provider": "pacemaker", "type": "Dummy"}
+    lock = Element("template", agent, id=_ID, description=quote(content, safe=_KEPT_AS_IS))
     return tostring(lock, encoding="unicode")
 
 
 def _if_held(operation: str, run_id: str) -> Command:
-    xpath = f"//cluster_property_set[@id='{_ID}'][starts-with(nvpair/@value,'{label(run_id)}')]"
-    return ("cibadmin", operation, "--xpath", xpath)
+    return ("cibadmin", operation, "--xpath", f"{_PATH}[starts-with(@description,'{label(run_id)}')]")
 
 
 def _read(host: Host) -> str | None:
+    # With a section that is always there, so that "no lock" is not a failure like any other.
+    query = ("cibadmin", "--query", "--xpath", f"{_PATH} | /cib/configuration/crm_config")
     try:
-        properties = ElementTree.fromstring(host.read(("cibadmin", "--query", "--scope", "crm_config")))
+        lock = ElementTree.fromstring(host.read(query)).find("template")
     except ElementTree.ParseError as error:
         raise HostError(host.name, f"cibadmin printed no XML: {error}") from None
-    lock = properties.find(f"cluster_property_set[@id='{_ID}']")
-    return None if lock is None else "".join(unquote(pair.get("value", "")) for pair in lock[:1])
+    return None if lock is None else unquote(lock.get("description", ""))
 
 
 def _is_held(host: Host, run_id: str) -> bool:

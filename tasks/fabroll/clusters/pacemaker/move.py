@@ -45,9 +45,8 @@ def plan_move(tools: Tools, name: str, choices: Sequence[Collection[str]]) -> Mo
             findings = list(check_successors(cib, before, moved.status))
             if destination and not findings and not placement.stranded(before, moved.status):
                 lifted = rehearsal.after(moved, [*score_swaps(cib, before, moved.status), bans.undo or ()])
-                return Move(
-                    whole, source, destination, bans, whole in placement.moves(moved.status, lifted.status)
-                )
+                returns = whole in placement.moves(moved.status, lifted.status)
+                return Move(whole, source, destination, bans, returns)
             where = ", ".join(sorted(set(allowed) - {source})) or "another node"
             findings.append(
                 PacemakerCode.CANNOT_MOVE.finding(None, f"the cluster would not run {name} on {where}")
@@ -61,11 +60,8 @@ def carry_out(turn: Turn, tools: Tools, move: Move, why_silent: Callable[[str], 
     all_there = nothing_lost(before.status)
 
     def goal(status: Status) -> str | None:
-        return (
-            f"{move.name} is still on {move.source}"
-            if move.source in _places(status, move)
-            else all_there(status)
-        )
+        is_there = move.source in _places(status, move)
+        return f"{move.name} is still on {move.source}" if is_there else all_there(status)
 
     def look() -> str | None:
         places = _places(tools.status(), move) - {move.source}

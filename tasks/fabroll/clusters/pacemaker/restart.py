@@ -1,6 +1,7 @@
 """Restarting a resource through Pacemaker."""
 
 import shlex
+from contextlib import suppress
 from dataclasses import dataclass
 
 import msgspec
@@ -19,8 +20,9 @@ from fabroll.model.commands import script
 from fabroll.model.errors import Failed, HostError
 
 # $1 stops the rest of the arguments, and $2 lets them run again, however this script ends.
+# A stop that fails leaves the resource active for good, so that ends the wait too.
 _BOUNCE = """\
-stop=$1 release=$2
+stop=$1 release=$2 looks=0
 shift 2
 trap 'eval "$release"' EXIT
 trap 'exit 1' HUP INT TERM
@@ -33,7 +35,7 @@ for resource; do
       echo "a stop failed, and $resource is still active" >&2
       exit 1
     fi
-    sleep 0.1
+    if [ $((looks += 1)) -le 100 ]; then sleep 0.05; else sleep 1; fi
   done
 done"""
 
@@ -72,9 +74,8 @@ class ResourceRestart:
                 _undo_all(turn)
             return
         primitives = [primitive.id for primitive in before.cib.within(self.name)]
-        bounce = script(
-            "bounce", _BOUNCE, shlex.join(edits.stop(primitives)), shlex.join(edits.RELEASE), *primitives
-        )
+        stop, release = shlex.join(edits.stop(self.name, primitives)), shlex.join(edits.RELEASE)
+        bounce = script("bounce", _BOUNCE, stop, release, *primitives)
         turn.apply(self._stopped_by_job)
         turn.apply(self._job.start(f"{self.name} is being stopped and started", bounce, self._limit(before)))
 
@@ -109,6 +110,8 @@ class ResourceRestart:
                 raise Failed(f"{self.name} could not be stopped: {outcome.complaint}")
         except Failed:
             turn.undo(self._stopped_by_job)
+            with suppress(HostError):  # A resumed run must try again, not read this job's result again.
+                _undo_all(turn)
             raise
 
     @property

@@ -139,8 +139,5 @@ class Status:
     def node(self, name: str) -> Node | None:
         return next((node for node in self.nodes if node.name == name), None)
 
-    def active_on(self, node: str) -> list[Resource]:
-        return [resource for resource in self.resources if node in resource.nodes]
-
     def instances_of(self, name: str) -> list[Resource]:
         return [resource for resource in self.resources if resource.belongs_to(name)]

@@ -28,6 +28,15 @@ def test_only_its_holder_can_change_or_remove_the_lock(cluster_of):
     assert (lock.replace("run-1", OURS), cluster.configuration()) == (False, before)
 
 
+def test_the_lock_changes_nothing_that_the_scheduler_sees(cluster_of):
+    cluster = cluster_of(site())
+    before = cluster.status()
+
+    lock_of(cluster).create(OURS)
+
+    assert (cluster.status(), cluster.discover().tools.outlook().actions) == (before, ())
+
+
 def test_a_write_that_is_denied_is_an_error_and_no_lost_lock(cluster_of):
     cluster = cluster_of(site())
     lock = lock_of(cluster)
@@ -40,7 +49,7 @@ def test_a_write_that_is_denied_is_an_error_and_no_lost_lock(cluster_of):
     for write in (lambda: lock.replace("run-1", OURS), lambda: lock.remove("run-1")):
         with pytest.raises(HostError, match="Permission denied"):
             write()
-    cluster.sh("""cibadmin --delete -X '<cluster_property_set id="fabroll-lock"/>'""")
+    cluster.sh("""cibadmin --delete -X '<template id="fabroll-lock"/>'""")
     with pytest.raises(HostError, match="Permission denied"):
         lock.create(OURS)
 

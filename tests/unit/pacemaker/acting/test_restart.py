@@ -81,14 +81,15 @@ def test_a_unit_whose_process_is_the_old_one_has_not_been_restarted(cluster_of):
         restart(cluster, "A", "web")
 
 
-def test_a_stop_that_fails_leaves_the_resource_enabled(cluster_of):
+def test_a_stop_that_fails_leaves_the_resource_enabled_and_can_be_tried_again(cluster_of):
     cluster = cluster_of(site())
-    before = cluster.configuration()
+    before, service = cluster.configuration(), service_on(cluster, "A", "site")
+    instance = service.instance()
     cluster.fail("site-web", "stop", "a")
 
     with pytest.raises(Failed, match="could not be stopped: a stop failed"):
         restart(cluster, "A", "site")
-    assert cluster.configuration() == before
+    assert (cluster.configuration(), service.has_begun(instance)) == (before, False)
 
 
 def test_a_resource_that_does_not_start_again(cluster_of):
@@ -104,7 +105,7 @@ def test_another_member_lets_the_resource_run_if_the_jobs_node_is_lost(cluster_o
     service, turn = service_on(cluster, "A", "x"), cluster.turn("A")
     before = service.instance()
     service.restart(turn)
-    cluster.survey.hosts["A"].change(edits.stop(["x"]))  # As the job leaves it half-way.
+    cluster.survey.hosts["A"].change(edits.stop("x", ["x"]))  # As the job leaves it half-way.
     assert cluster.leaders() == {}
     cluster.machines["A"].reachable = False
 
