@@ -5,13 +5,32 @@ from collections.abc import Callable, Sequence
 from fabroll.hosts.parallel import each
 from fabroll.hosts.systemd import read_inhibitors
 from fabroll.hosts.waiting import now
+from fabroll.model import events
 from fabroll.model.cluster import Look
 from fabroll.model.errors import Refused, WaitExpired
 from fabroll.model.findings import Finding, catalogue, errors_in
 from fabroll.roll.site import Site, checked
+from fabroll.roll.turn import ClusterTurn
 from fabroll.steps.reboot import check_inhibitors
 
 _GRACE = 5.0  # Any finding gets this long to clear, since a peer can stumble over an election.
+_FRESH_FOR = 1.0
+
+
+class Gate:
+    """One turn's gate, which is asked again before each step that relies on it."""
+
+    def __init__(self, site: Site, turn: ClusterTurn) -> None:
+        self._site, self._turn = site, turn
+        self._passed_at: float | None = None
+
+    def pass_unless_fresh(self) -> None:
+        if self._passed_at is not None and now() - self._passed_at <= _FRESH_FOR:
+            return
+        self._turn.step("gate")
+        for warning in pass_gate(lambda: judge(self._site, self._turn.leaving), self._turn.wait):
+            self._turn.recorder.emit(events.Found(warning))
+        self._passed_at = now()
 
 
 def judge(site: Site, hosts: Sequence[str]) -> list[Finding]:
@@ -24,12 +43,15 @@ def judge(site: Site, hosts: Sequence[str]) -> list[Finding]:
 
 def pass_gate(judgement: Callable[[], list[Finding]], wait: Callable[[str, Look], None]) -> list[Finding]:
     """Return the warnings once nothing stands in the way. Only what clears by itself is waited out."""
-    start = now()
+    last_clear = now()  # Of lasting errors.
     findings: list[Finding] = []
 
     def look() -> str | None:
+        nonlocal last_clear
         findings[:] = judgement()
-        if lasting_errors(findings) and now() - start >= _GRACE:
+        if not lasting_errors(findings):
+            last_clear = now()
+        elif now() - last_clear >= _GRACE:
             raise Refused.over(findings)
         return "; ".join(map(str, errors_in(findings))) or None
 

@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import re
-import threading
-from collections.abc import Collection, Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import msgspec
@@ -14,10 +12,12 @@ from fabroll.hosts.lockfile import LockFile
 from fabroll.hosts.parallel import each
 from fabroll.model.changes import Outstanding
 from fabroll.model.cluster import LockStore
-from fabroll.model.errors import HostError, Refused
+from fabroll.model.errors import FabrollError, HostError, Refused, Unreachable
 from fabroll.model.findings import Code, Finding, Rule
 from fabroll.roll.journal import is_live, journal_path
 from fabroll.roll.site import Site, checked
+
+_LONGEST_ID = 64  # It names a file.
 
 
 class LockCode(Code):
@@ -27,6 +27,8 @@ class LockCode(Code):
     )
     UNFINISHED_RUN = Rule("Continue it with --resume, or give it up with `unlock`.", waivable=False)
     LOCK_LOST = Rule("Find out who removed it. If no other run is under way, use --resume.", waivable=False)
+    LOCK_LEFT = Rule("When that host answers again, use --resume or `unlock`.", waivable=False)
+    LOCK_OUT_OF_REACH = Rule("When it is back and this run is over, use `unlock`.", "warning")
 
 
 @dataclass(frozen=True)
@@ -46,7 +48,7 @@ class Claim:
     @classmethod
     def decode(cls, content: str) -> Claim:
         """A lock that cannot be understood is a lock all the same."""
-        run_id = re.split(r"[^0-9A-Za-z-]", content, maxsplit=1)[0]
+        run_id = re.split(r"[^0-9A-Za-z-]", content[:_LONGEST_ID], maxsplit=1)[0]
         try:
             return replace(msgspec.json.decode(content.partition(" ")[2], type=cls), run_id=run_id)
         except msgspec.DecodeError:
@@ -85,70 +87,68 @@ def check_lock(site: Site) -> Iterator[Finding]:
 
 
 class Lock:
+    """Not safe to share between threads: the ledger takes them in turn."""
+
     def __init__(self, stores: Sequence[LockStore], claim: Claim) -> None:
         self._stores, self._claim = stores, claim
-        self._written: dict[str, tuple[Outstanding, ...]] = {}
-        self._mutex = threading.Lock()
+        self._noted: dict[str, tuple[Outstanding, ...]] = {}  # What each store lists as changed.
 
-    def acquire(self, *, resuming: bool = False) -> None:
-        """Take every store or none. A resumed run finds its own claim there, and keeps it come what may."""
-        for taken, store in enumerate(self._stores, 1):
-            try:
-                holder = Claim.decode(store.create(self._claim.encode()))
-                if holder.run_id != self._claim.run_id:
-                    raise Refused.over([holder.as_obstacle()])
-            except BaseException:
-                if not resuming:
-                    self._remove_from(self._stores[:taken])
-                raise
-            self._written[store.name] = holder.left
+    def acquire(self) -> None:
+        """Take the stores in order, up to one that another run holds. A resumed run finds its own claim."""
+        for store in self._stores:
+            holder = Claim.decode(store.create(self._claim.encode()))
+            if holder.run_id != self._claim.run_id:
+                raise Refused.over([holder.as_obstacle()])
+            self._noted[store.name] = holder.left
             self._claim = replace(self._claim, serial=max(self._claim.serial, holder.serial))
+
+    def check_reach(self, locked_at_first: Iterable[str]) -> list[Finding]:
+        """For a run that is resumed without one of its hosts."""
+        guarded = {host for store in self._stores for host in store.guards}
+        message = "it does not answer, so its copy of the lock will stay"
+        return [
+            LockCode.LOCK_OUT_OF_REACH.finding(it, message) for it in locked_at_first if it not in guarded
+        ]
 
     def confirm(self, host: str, away: Collection[str], left: Sequence[Outstanding]) -> None:
         """Check that the lock is still ours, and note in it what is changed. `away` hosts are down."""
-        witnesses = self._witnesses(host, away)
-        with self._mutex:
-            self._claim = replace(self._claim, left=tuple(left), serial=self._claim.serial + 1)
-            answers = each(self._is_held, witnesses)
+        self._claim = replace(self._claim, left=tuple(left), serial=self._claim.serial + 1)
+        answers = each(self._is_held, self._witnesses(host, away))
         if False in answers:
             raise Refused.over([LockCode.LOCK_LOST.finding(None, "the lock is no longer this run's")])
-        if True not in answers:
-            raise next(answer for answer in answers if isinstance(answer, HostError))
+        if True not in answers:  # Never an OutcomeUnknown, which would pass for that of the change itself.
+            why = "; ".join(map(str, answers))
+            raise Unreachable(host, f"the lock could not be confirmed, so nothing was sent: {why}")
 
     def release(self) -> list[Finding]:
         """Says where it could not be removed."""
-        return self._remove_from(self._stores)
+        return [finding for finding in each(self._remove_from, self._stores) if finding]
 
     def _witnesses(self, host: str, away: Collection[str]) -> list[LockStore]:
         """The store that guards the host, and if that goes down with the host, one that does not."""
         guarding = [store for store in self._stores if host in store.guards]
         if any(len(store.guards) > 1 for store in guarding):
             return guarding
-        elsewhere = (store for store in self._stores if host not in store.guards and store.guards)
-        with suppress(StopIteration):
-            second = next(store for store in elsewhere if not set(store.guards) <= set(away))
-            return [second] if host in away else [*guarding, second]
-        return guarding
+        gone = {host, *away}
+        if not (second := next((it for it in self._stores if not gone.issuperset(it.guards)), None)):
+            return guarding
+        return [second] if host in away else [*guarding, second]
 
     def _is_held(self, store: LockStore) -> bool | HostError:
         claim = self._claim
         try:
-            if self._written.get(store.name) == claim.left:
+            if self._noted.get(store.name) == claim.left:
                 return Claim.decode(store.read() or "").run_id == claim.run_id
-            self._written.pop(store.name, None)
+            self._noted.pop(store.name, None)  # A write that fails may have happened all the same.
             if held := store.replace(claim.run_id, claim.encode()):
-                self._written[store.name] = claim.left
+                self._noted[store.name] = claim.left
         except HostError as error:
             return error
         return held
 
-    def _remove_from(self, stores: Sequence[LockStore]) -> list[Finding]:
-        def remove(store: LockStore) -> list[Finding]:
+    def _remove_from(self, store: LockStore) -> Finding | None:
+        try:
             store.remove(self._claim.run_id)
-            return []
-
-        return [
-            finding
-            for found in each(lambda store: checked(lambda: remove(store)), stores)
-            for finding in found
-        ]
+        except FabrollError as error:
+            return LockCode.LOCK_LEFT.finding(None, f"the lock may remain at {store.name}: {error}")
+        return None

@@ -36,16 +36,17 @@ class Loop:
                 batch = self._next_batch(done)
                 if not self._may_go_on(batch):
                     return f"paused before {', '.join(batch)}"
+                if reason := self._why_pause(done):  # The window may have closed while the question stood.
+                    return reason
                 self._take(batch)
         except OwnRebootScheduled:
             return "this machine reboots in a few seconds"
         return None
 
     def _pass_by_idle_hosts(self) -> None:
-        reason = "it needs no reboot" if self._site.settings.reboots else "nothing to restart runs on it"
         for entry in self._progress.plan:
             if entry.action is None and entry.host not in self._progress.hosts:
-                self._recorder.emit(events.HostEnded(entry.host, "skipped", reason))
+                self._recorder.emit(events.HostEnded(entry.host, "skipped", self._site.why_passed_by))
 
     def _heed_stop(self) -> None:
         if self._request.stop.pressed:
@@ -70,7 +71,9 @@ class Loop:
         fresh: set[str] = set()
         while True:
             batch = make_batches(self._waiting.values())[0]
-            if not (stale := [candidate for candidate in batch if candidate.host not in fresh]):
+            # A leader is next only if those that seemed to lead still do.
+            rivals = [it for it in self._waiting.values() if it.weight] if batch[0].weight else batch
+            if not (stale := [candidate for candidate in rivals if candidate.host not in fresh]):
                 break
             self._waiting.update((candidate.host, candidate) for candidate in self._site.look_at(stale))
             fresh.update(candidate.host for candidate in stale)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 
@@ -77,7 +77,8 @@ class Progress:
         self.clients: list[events.ClientsSaw] = []
         self.ever_changed = False
         self.changed_since_resuming = False
-        self._resumed = False
+        self.resumed = False
+        self._turns_ended: list[events.HostEnded] = []  # Since resuming.
         self._last_heard: dict[str, float] = {}
         for event in past:
             self.record(event)
@@ -89,7 +90,8 @@ class Progress:
             case events.Planned():
                 self.mode, self.plan, self.findings = event.mode, event.plan, list(event.findings)
             case events.RunResumed():
-                self.ended, self.changed_since_resuming, self._resumed = None, False, True
+                self.ended, self.changed_since_resuming, self.resumed = None, False, True
+                self._turns_ended = []
                 self.findings = [finding for finding in self.findings if finding.severity == "warning"]
             case events.Found() if event.finding not in self.findings:
                 self.findings.append(event.finding)
@@ -112,10 +114,14 @@ class Progress:
     def _record_turn(self, event: Event) -> None:
         match event:
             case events.HostStarted():
+                if event.host in self.having("untouched"):  # It takes its place in the order anew.
+                    del self.hosts[event.host]
                 turn = self.hosts.setdefault(event.host, HostProgress(kernel_before=event.kernel))
                 turn.outcome, turn.reason, self._last_heard[event.host] = None, "", event.at
             case events.StepStarted():
-                self._heard_of(event.host, event.at).committed |= event.step == "patch"
+                turn = self._heard_of(event.host, event.at)
+                if event.step == "patch":  # A Python function changes the host without a `Changing`.
+                    turn.committed = self.ever_changed = self.changed_since_resuming = True
             case events.Patched():
                 self._heard_of(event.host, event.at).patched = True
             case events.Restarting():
@@ -127,6 +133,7 @@ class Progress:
             case events.HostEnded():
                 turn = self._heard_of(event.host, event.at)
                 turn.outcome, turn.reason, turn.kernel_after = event.outcome, event.reason, event.kernel
+                self._turns_ended.append(event)
 
     def _heard_of(self, host: str, at: float) -> HostProgress:
         turn = self.hosts.setdefault(host, HostProgress())
@@ -136,6 +143,10 @@ class Progress:
 
     def having(self, *outcomes: str | None) -> list[str]:
         return [host for host, turn in list(self.hosts.items()) if turn.outcome in outcomes]
+
+    def setbacks(self, outcome: Literal["failed", "untouched"]) -> list[events.HostEnded]:
+        """The turns that have ended that way since the run was last resumed."""
+        return [ended for ended in self._turns_ended if ended.outcome == outcome]
 
     @property
     def in_hand(self) -> list[str]:
@@ -151,10 +162,7 @@ class Progress:
     @property
     def finished(self) -> bool:
         """Whether there is nothing to resume."""
-        if self.ended is None:
-            return False
-        never_began = self.ended.outcome != "paused" and not self.ever_changed and not self._resumed
-        return self.ended.outcome == "done" or not self.ended.resumable or never_began
+        return self.ended is not None and (self.ended.outcome == "done" or not self.ended.resumable)
 
     def result(self) -> RollResult:
         ended = self.ended or events.RunEnded("interrupted", "the run has not ended, or was killed")

@@ -9,7 +9,7 @@ from fabroll.roll.journal import Journal, JournalError
 from fabroll.roll.progress import Progress
 
 # What these announce may not happen unless they are on disk.
-_ANNOUNCEMENTS = (events.RunStarted, events.RunResumed, events.Changing, events.Restarting)
+_ANNOUNCEMENTS = (events.RunStarted, events.Planned, events.RunResumed, events.Changing, events.Restarting)
 _WORTH_SYNCING = (*_ANNOUNCEMENTS, events.Patched, events.RunEnded)
 
 

@@ -1,10 +1,11 @@
 """The roll from end to end."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 
 from fabroll.inventory.roster import Roster
 from fabroll.model import events
-from fabroll.model.errors import Refused, UsageError
+from fabroll.model.errors import FabrollError, Refused, UsageError
 from fabroll.model.findings import Finding, errors_in
 from fabroll.roll import resume
 from fabroll.roll.clients import watching
@@ -49,8 +50,11 @@ def _resume(run: Run, roster: Roster) -> events.RunEnded:
     resume.await_hosts_in_hand(run, roster)
     site = Site.survey_for(run.request, roster)
     findings += [*check_access(site), *resume.check_same_hosts(site.survey, progress.started)]
+    to_come = {*progress.remaining, *progress.in_hand}
+    hosts = [entry.host for entry in progress.plan if entry.action and entry.host in to_come]
     own = progress.hosts.get(site.own_host or "")
-    if site.own_host in progress.remaining or (own and own.outcome is None and not own.sent):
+    is_own_sent = own and own.sent and own.outcome is None
+    if may_reboot_own := site.own_host in hosts and not is_own_sent:
         findings += _unconfirmed(run.request, site)
     for finding in (findings := site.waivers.apply(findings)):
         run.recorder.emit(events.Found(finding))
@@ -58,12 +62,13 @@ def _resume(run: Run, roster: Roster) -> events.RunEnded:
         raise Refused.over(findings)
     if site.settings.dry_run:
         return events.RunEnded("dry-run")
-    remaining = set(progress.remaining)
-    hosts = [entry.host for entry in progress.plan if entry.action and entry.host in remaining]
-    if site.own_host in hosts:
+    if may_reboot_own:
         _confirm(run.request, site, len(hosts))
-    ledger = run.take_lock(site, progress.started, resuming=True)
-    return _loop(run, site, ledger, site.candidates(hosts))
+    ledger = run.take_lock(site, progress.started)
+    candidates = site.candidates(hosts)
+    with suppress(FabrollError):  # This only orders them, and must not keep the host in hand waiting.
+        candidates = site.look_at(candidates)
+    return _loop(run, site, ledger, candidates)
 
 
 def _loop(run: Run, site: Site, ledger: Ledger, candidates: Sequence[Candidate]) -> events.RunEnded:

@@ -3,11 +3,12 @@
 import getpass
 import secrets
 import socket
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from datetime import datetime, timezone
 
 from fabroll.model import events
 from fabroll.model.errors import FabrollError, Interrupted, Refused, Stopped, UsageError
+from fabroll.model.findings import Finding
 from fabroll.roll.journal import FORMAT, Journal, journal_path
 from fabroll.roll.ledger import Ledger
 from fabroll.roll.lock import Claim, Lock, lock_stores
@@ -29,25 +30,27 @@ class Run:
 
     def perform(self, work: Callable[[], events.RunEnded]) -> RollResult:
         """Return the result if `work` ends as planned, and otherwise raise an error that carries it."""
+        cause: BaseException | None = None
         try:
-            return self._end(work())
+            result = self._end(work())
         except KeyboardInterrupt:
             result = self._end(events.RunEnded("interrupted", "stopped at once"))
             if not self.request.stop.pressed:  # It came from a caller's own process, which should end too.
                 raise
-            raise Interrupted(result.reason, result=result) from None
         except Exception as error:
-            changed = self.recorder.progress.changed_since_resuming
-            if isinstance(error, UsageError) and not changed:
+            if isinstance(error, UsageError) and not self._lock:
                 raise
             result = self._end(self._account_for(error))
-            if not changed and not isinstance(error, FabrollError):
+            is_expected = isinstance(error, FabrollError)
+            if result.outcome == "refused" and not is_expected:
                 raise
-            cause = error.__cause__ if isinstance(error, FabrollError) else error
-            raise _ERRORS[result.outcome](result.reason, findings=result.findings, result=result) from cause
+            cause = error.__cause__ if is_expected else error
         finally:
             self.recorder.close()
             self.request.stop.must_wait = False
+        if error_type := _ERRORS.get(result.outcome):
+            raise error_type(result.reason, findings=result.findings, result=result) from cause
+        return result
 
     def begin(self, site: Site, resume_command: str, planned: events.Planned | None = None) -> Ledger:
         """Start the journal and take the lock."""
@@ -70,42 +73,43 @@ class Run:
             self.recorder.write(planned)
         return self.take_lock(site, started)
 
-    def take_lock(self, site: Site, started: events.RunStarted, *, resuming: bool = False) -> Ledger:
+    def take_lock(self, site: Site, started: events.RunStarted) -> Ledger:
         self.request.stop.must_wait = True
         since = f"{datetime.fromtimestamp(started.at, timezone.utc):%Y-%m-%d %H:%M:%S} UTC"
-        lock = Lock(lock_stores(site), Claim(started.run_id, started.operator, since))
-        lock.acquire(resuming=resuming)
-        self._lock = lock
-        return Ledger(site.survey.hosts, self.recorder, lock)
+        self._lock = Lock(lock_stores(site), Claim(started.run_id, started.operator, since))
+        self._lock.acquire()  # If it gets only a part, `_end` gives that back.
+        self._report(self._lock.check_reach(started.machines))
+        return Ledger(site.survey.hosts, self.recorder, self._lock)
 
     def _account_for(self, error: Exception) -> events.RunEnded:
-        if not isinstance(error, FabrollError):
-            error = FabrollError(f"unexpected error: {error!r}")
-        for finding in error.findings:
-            self.recorder.emit(events.Found(finding))
         progress = self.recorder.progress
-        failed = [
-            host for host in progress.having("failed") if progress.hosts[host].reason.startswith(str(error))
-        ]
-        reason = (
-            f"{failed[0]}: {progress.hosts[failed[0]].reason}"
-            if failed and not error.findings
-            else str(error)
-        )
+        failed = progress.setbacks("failed")
+        turns = failed or progress.setbacks("untouched")[:1]
+        reason = "; ".join(f"{turn.host}: {turn.reason}" for turn in turns) or str(error)
+        if isinstance(error, FabrollError):
+            self._report(error.findings)
+        else:
+            reason = f"unexpected error: {error!r}"
         if isinstance(error, Interrupted):
-            return events.RunEnded("interrupted", reason)
-        return events.RunEnded("failed" if progress.changed_since_resuming or failed else "refused", reason)
+            return events.RunEnded("interrupted", reason if failed else str(error))
+        return events.RunEnded("failed" if failed or progress.changed_since_resuming else "refused", reason)
 
     def _end(self, ended: events.RunEnded) -> RollResult:
+        """A run can be resumed for as long as any part of its lock may remain."""
+        resumable = bool(self._lock) or self.recorder.progress.resumed
+        if self._lock and self._is_over(ended.outcome):
+            self._report(remnants := self._lock.release())
+            resumable = bool(remnants)
+            if remnants and ended.outcome == "done":
+                ended = events.RunEnded("failed", "the work is done, but the lock could not be removed")
+        self.recorder.emit(events.RunEnded(ended.outcome, ended.reason, resumable))
+        return self.recorder.progress.result()
+
+    def _is_over(self, outcome: events.Outcome) -> bool:
         progress = self.recorder.progress
-        nothing_to_resume = not self.resumable or (ended.outcome != "paused" and not progress.ever_changed)
-        if self._lock and not progress.outstanding and (ended.outcome == "done" or nothing_to_resume):
-            lock, self._lock = self._lock, None
-            if findings := lock.release():
-                if ended.outcome == "done":
-                    raise FabrollError("the lock could not be removed", findings=findings)
-                for finding in findings:
-                    self.recorder.emit(events.Found(finding))
-            ended = events.RunEnded(ended.outcome, ended.reason, resumable=False)
-        self.recorder.emit(ended)
-        return progress.result()
+        is_under_way = self.resumable and (outcome == "paused" or progress.ever_changed)
+        return not progress.outstanding and (outcome == "done" or not is_under_way)
+
+    def _report(self, findings: Iterable[Finding]) -> None:
+        for finding in findings:
+            self.recorder.emit(events.Found(finding))

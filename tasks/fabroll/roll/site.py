@@ -51,6 +51,10 @@ class Site:
             take_survey(roster, request.connect, probes | validate.PROBES), request.cluster_types, waivers
         )
 
+    @property
+    def why_passed_by(self) -> str:
+        return "it needs no reboot" if self.settings.reboots else "nothing to restart runs on it"
+
     def clusters_of(self, host: str) -> Sequence[Cluster]:
         """In the order in which they drain."""
         return self._clusters_of[host]

@@ -36,6 +36,10 @@ class ClusterTurn:
     def undo(self, change: Change) -> None:
         self.ledger.undo(Outstanding(self.host, self.cluster, change))
 
+    def undo_all(self) -> None:
+        for change in reversed(self.made()):
+            self.undo(change)
+
     def made(self) -> Sequence[Change]:
         outstanding = self.recorder.progress.outstanding
         return [made.change for made in outstanding if (made.host, made.cluster) == (self.host, self.cluster)]
@@ -54,3 +58,6 @@ class ClusterTurn:
 
     def note(self, text: str) -> None:
         self.recorder.emit(events.Noted(self.host, text))
+
+    def step(self, step: events.Step) -> None:
+        self.recorder.emit(events.StepStarted(self.host, step))

@@ -23,5 +23,6 @@ def patch(turn: Turn, host: Host, hook: Hook) -> None:
     if outcome.stdout.strip():
         turn.note(outcome.stdout.rstrip())
     if not outcome.ok:
-        turn.undo(start)  # So that --resume runs it afresh.
+        for change in turn.made():  # So that --resume runs it afresh.
+            turn.undo(change)
         raise Failed(f"--while-drained failed: {outcome.complaint}")
