@@ -6,6 +6,8 @@ import threading
 import time
 from concurrent.futures import Future
 
+_SHORTEST_SLEEP = 0.2  # Polling any faster would only slow the tests.
+
 
 class Clock:
     """Stands in for the `time` module. `pace` is how many real seconds a virtual one takes."""
@@ -33,7 +35,7 @@ class Clock:
         self.now = end
 
     def sleep(self, seconds):
-        alarm = self._set_alarm(seconds)
+        alarm = self._set_alarm(max(seconds, _SHORTEST_SLEEP))
         self._wake_next()
         alarm.acquire()
         self.on_waking()

@@ -19,6 +19,9 @@ class Observer:
         self._failed = set()
         self._changes_before = len(self._world.cluster_changes())
 
+    def run_given_up(self):
+        self._may_repeat |= self._disturbed
+
     def going_down(self, machine, what):
         name, world = machine.name, self._world
         if name not in self._disturbed and self._failed:

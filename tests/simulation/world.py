@@ -39,7 +39,7 @@ class World:
         self.observer = Observer(self)
         self.events, self.commands, self.changes = [], [], []
         self._triggers = []
-        self._add(hosts)
+        self.add_hosts(hosts)
 
     def __getitem__(self, name):
         return self.machines[name]
@@ -47,12 +47,12 @@ class World:
     # Building it
 
     def add_quorum(self, members, *, name="quorum", keeps_lock=False):
-        self._add(members)
+        self.add_hosts(members)
         self.quorums.append(Quorum(self, name, list(members), keeps_lock=keeps_lock))
         return self.quorums[-1]
 
     def add_pool(self, members, *, name="pool", balancer="lb"):
-        self._add([*members, balancer])
+        self.add_hosts([*members, balancer])
         self.pools.append(Pool(self, name, list(members), balancer))
         return self.pools[-1]
 
@@ -60,7 +60,7 @@ class World:
         """Call `action` once, at the first event of that kind with those fields."""
         self._triggers.append((kind, fields, action))
 
-    def _add(self, names):
+    def add_hosts(self, names):
         for name in names:
             self.machines.setdefault(name, Machine(name, self.clock))
 
@@ -87,7 +87,10 @@ class World:
     def unlock(self, hosts=None, **flags):
         with self.command():
             request = self.request(hosts, **flags)
-            return remove_lock(Site.survey_for(request, request.roster()))
+            unlocked = remove_lock(Site.survey_for(request, request.roster()))
+        if unlocked.removed:
+            self.observer.run_given_up()
+        return unlocked
 
     def request(self, hosts=None, *, listeners=(), cluster_types=(), **options):
         fields = {name: options.pop(name) for name in ("ask", "stop", "config", "recall") if name in options}
