@@ -9,7 +9,8 @@ from fabroll.clusters.pacemaker.tools import Tools, View
 from fabroll.clusters.pacemaker.transition import await_rest, nothing_lost
 from fabroll.model.changes import Change
 from fabroll.model.cluster import Turn
-from fabroll.model.errors import Failed, HostError
+from fabroll.model.errors import Failed, HostError, Refused
+from fabroll.model.findings import Finding
 
 
 def evacuate(turn: Turn, tools: Tools, before: View, clone: str | None = None) -> None:
@@ -43,7 +44,7 @@ def confirm_empty(turn: Turn, tools: Tools) -> None:
 
 
 def _plan(turn: Turn, tools: Tools, before: View, absence: Absence) -> tuple[Change | None, list[str]]:
-    """The bans to steer by, and what will stop, which the gate has refused unless the operator allowed it."""
+    """The bans to steer by, and what the operator has allowed to stop."""
     # The rest of the batch is leaving too, whether or not its threads have got as far.
     names = list(dict.fromkeys(tools.nodes_of([turn.host, *turn.leaving])))
     if not placement.still_on(before.status, names, absence.clone):
@@ -56,5 +57,15 @@ def _plan(turn: Turn, tools: Tools, before: View, absence: Absence) -> tuple[Cha
     except HostError as error:  # The gate has just rehearsed this, so only the steering is lost.
         turn.note(f"the cluster will choose where things go, since the rehearsal failed: {error}")
         return None, []
+    # The cluster may have changed since the gate, and what is foreseen here is excused from now on.
+    allowed = set(tools.hosts[turn.host].settings.allow)
+    if new := [it for it in tools.by_host(departure.findings) if not _is_allowed(it, turn, allowed)]:
+        raise Refused.over(new)
     was, will_be = before.status, departure.after.status
     return departure.steering, placement.stranded(was, will_be) + placement.unpromoted(was, will_be)
+
+
+def _is_allowed(finding: Finding, turn: Turn, allowed: set[str]) -> bool:
+    """What a batch would stop may have been reported under any of its hosts."""
+    spellings = (f"{finding.code}:{host}" for host in (finding.host, *turn.leaving))
+    return not allowed.isdisjoint((finding.code, *spellings))

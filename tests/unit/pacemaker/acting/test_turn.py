@@ -3,15 +3,15 @@
 import pytest
 
 from fabroll.model.commands import Output
-from fabroll.model.errors import Failed, WaitExpired
+from fabroll.model.errors import Failed, Refused, WaitExpired
 from tests.lab.rig.software.cib import clone
 from tests.unit.pacemaker.acting.file_cluster import codes, database, dummy, location, quorumtool, site
 
 SCORES = {"a": 10, "b": 5, "c": 4}
 
 
-def drained(cluster, host, **others):
-    pacemaker = cluster.discover()
+def drained(cluster, host, *, allow=(), **others):
+    pacemaker = cluster.discover(allow=allow)
     turn = cluster.turn(host, **others)
     pacemaker.drain(turn)
     return pacemaker, turn
@@ -111,7 +111,7 @@ def test_only_what_was_foreseen_to_stop_is_excused_also_in_a_resumed_run(cluster
     before = cluster.configuration()
     assert codes(cluster.discover().may_leave(["A"])) == {("would-stop", "A")}
 
-    _, turn = drained(cluster, "A")
+    _, turn = drained(cluster, "A", allow=("would-stop:A",))
     resumed = cluster.discover()
     assert resumed.may_leave(["A"]) == []
     cluster.sh(f"cibadmin -C -o constraints -X '{location('other', 'b', '-INFINITY')}'")
@@ -123,10 +123,20 @@ def test_only_what_was_foreseen_to_stop_is_excused_also_in_a_resumed_run(cluster
     assert (cluster.leaders()["pinned"], cluster.configuration()) == ("a", before)
 
 
+def test_a_replica_that_falls_behind_after_the_gate_stops_the_drain(cluster_of):
+    cluster = cluster_of(database(), scores={"a": 10, "b": 5})
+    pacemaker, turn = cluster.discover(allow=("would-stop",)), cluster.turn("A")
+    cluster.set("b", "master-db", -1000, "reboot")
+
+    with pytest.raises(Refused, match="A: without it, db-clone would have no promoted instance"):
+        pacemaker.drain(turn)
+    assert turn.applied == []
+
+
 def test_a_batch_is_foreseen_as_a_whole(cluster_of):
     bans = [location("each-clone", node, "-INFINITY") for node in "cde"]
     cluster = cluster_of(clone(dummy("each")), nodes="abcde", constraints=bans)
-    pacemaker = cluster.discover()
+    pacemaker = cluster.discover(allow=("would-stop:A",))
     first, second = (cluster.turn(host, leaving=["A", "B"]) for host in "AB")
 
     pacemaker.drain(first)
