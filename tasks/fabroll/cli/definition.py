@@ -12,6 +12,7 @@ from invoke.config import Config, DataProxy
 from fabroll.cli.invocation import Invocation
 from fabroll.cli.signals import stopping_safely
 from fabroll.hosts.ssh import Connector
+from fabroll.inventory.selection import resolve_settings
 from fabroll.inventory.spelling import suggest
 from fabroll.model.errors import FabrollError, Interrupted, UsageError
 from fabroll.output.document import write_json
@@ -56,6 +57,9 @@ class Definition(Generic[R]):
     def call(self, invocation: Invocation, connections: Iterable[Any], hosts: object) -> R:
         with closing(invocation.connector):
             invocation.name_hosts(list(connections), hosts)
+            resolve_settings(
+                invocation.flags, invocation.config
+            )  # Also where the task will use none of them.
             return self.work(invocation)
 
     def perform(

@@ -1,10 +1,13 @@
 """The `fabroll` command: `fab` with these tasks built in, so that it needs no fabfile."""
 
+import sys
 from importlib.metadata import version
+from json import JSONDecodeError
 from pathlib import Path
 
 import fabric
 import fabric.main
+from invoke.util import yaml  # type: ignore[attr-defined]
 
 from fabroll.cli.collection import ns
 
@@ -18,7 +21,7 @@ class _Fabroll(fabric.main.Fab):  # type: ignore[misc]
 
 
 def main() -> None:
-    fabric.main.program = _Fabroll(
+    program = _Fabroll(
         name="fabroll",
         binary="fabroll",
         version=version("fabroll"),
@@ -26,4 +29,7 @@ def main() -> None:
         executor_class=fabric.Executor,
         config_class=fabric.Config,
     )
-    fabric.main.program.run()
+    try:
+        program.run()
+    except (OSError, yaml.YAMLError, JSONDecodeError) as error:  # From Fabric's reading of its files.
+        sys.exit(f"error: {' '.join(str(error).split())}")

@@ -17,6 +17,8 @@ from fabroll.output.terminal import Terminal
 from fabroll.roll.journal import journal_path, past_runs, read_journal
 from fabroll.roll.progress import Progress, RollResult
 
+_LONGEST_NAME = 255
+
 
 @dataclass(frozen=True)
 class Report:
@@ -58,7 +60,7 @@ def _report(call: Invocation) -> Report:
 
 def _find_journal(call: Invocation) -> Path:
     if run := call.arguments["run"]:
-        return Path(run) if Path(run).exists() or os.sep in str(run) else journal_path(run)
+        return Path(run) if os.path.exists(run) or os.sep in str(run) else journal_path(run)
     names = {entry.name for entry in call.request().roster().targets} if call.has_hosts else None
     for path, started in past_runs():
         if names is None or not names.isdisjoint(started.hosts):
@@ -67,12 +69,9 @@ def _find_journal(call: Invocation) -> Path:
 
 
 def _writable(file: str | os.PathLike[str]) -> Path:
-    path = Path(file).expanduser()
-    if (
-        path.is_dir()
-        or not path.parent.is_dir()
-        or not os.access(path if path.exists() else path.parent, os.W_OK)
-    ):
+    path = Path(os.path.expanduser(file))
+    is_new = not os.path.lexists(path) and len(os.fsencode(path.name)) <= _LONGEST_NAME
+    if os.path.isdir(path) or not os.access(f"{path.parent}/." if is_new else path, os.W_OK):
         raise UsageError(
             f"cannot write the report to {path}: it must be a writable file in a folder that exists"
         )

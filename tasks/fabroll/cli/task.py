@@ -7,7 +7,6 @@ collect their connections, and a post-task, which Fabric runs once, does the wor
 from __future__ import annotations
 
 import inspect
-import sys
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
@@ -17,15 +16,14 @@ from invoke.context import Context
 from invoke.exceptions import Exit
 from invoke.tasks import Task
 
+from fabroll.cli.command_line import REPEATABLE, refuse_misread_command_line
 from fabroll.cli.definition import Definition
 from fabroll.cli.invocation import Invocation
-from fabroll.inventory.selection import parse_hosts
 from fabroll.inventory.settings import SPECS, Settings
 from fabroll.model.errors import FabrollError, UsageError
 
 R = TypeVar("R")
 
-_REPEATABLE = ("allow", "load_balancer")
 _COMMON_HELP = {
     "hosts": "The hosts, as a,b or user@a:port, where there is no -H.",
     "json": "Print one JSON document on standard output, and the rest on standard error.",
@@ -54,7 +52,7 @@ class ClusterTask(Task[Any], Generic[R]):
         super().__init__(
             body,
             help=help_texts,
-            iterable=_REPEATABLE,
+            iterable=REPEATABLE,
             auto_shortflags=False,  # They would shadow fab's own -i, -t and -h.
             pre=[begin],
             post=[finish],
@@ -89,7 +87,7 @@ class _Calls:
     prepared: Invocation | FabrollError | None = None
 
     def arm(self) -> None:
-        _refuse_what_fabric_would_crash_on()
+        refuse_misread_command_line()
         self.armed, self.connections, self.prepared = True, [], None
 
     def collect(self, context: Context, flags: dict[str, Any]) -> None:
@@ -137,14 +135,3 @@ def _connections(target: object) -> list[fabric.Connection]:
     if not all(isinstance(connection, fabric.Connection) for connection in connections):
         raise UsageError("the first argument must be Fabric connections; give host names as hosts=")
     return connections
-
-
-def _refuse_what_fabric_would_crash_on() -> None:
-    """`-H a,b,` and `-H a:x` end in a traceback inside Fabric, before any task can see them."""
-    program = getattr(sys.modules.get("fabric.main"), "program", None)
-    typed = program.args.hosts.value if program and hasattr(program, "core") else None
-    try:
-        if typed and not all(parse_hosts(host) for host in typed.split(",")):
-            raise UsageError(f"-H {typed} has an empty host name in it")
-    except UsageError as error:
-        raise Exit(f"error: {error}", error.exit_status) from None

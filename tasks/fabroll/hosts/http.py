@@ -5,6 +5,7 @@ from urllib.parse import urlsplit
 
 from fabroll.hosts.facts import Facts
 from fabroll.hosts.host import Host
+from fabroll.inventory.given import without_credentials
 from fabroll.model.commands import Command, script
 from fabroll.model.errors import HostError
 from fabroll.model.findings import Code, Finding, Rule
@@ -33,15 +34,15 @@ except (OSError, http.client.HTTPException) as error:
     sys.exit(str(error))
 """
 
-# curl has no "connect only", but it reports how long the connection took once it has one.
+# Any Python will do. curl has no "connect only", but it says when it has a connection.
 _CONNECT = f"""\
-if command -v python3 >/dev/null; then
-  exec python3 -ISc 'import socket, sys
+for python in python3 python2 /usr/libexec/platform-python; do
+  command -v $python >/dev/null && exec $python -ESc 'import sys; del sys.path[0]; import socket
 try: socket.create_connection((sys.argv[1], int(sys.argv[2])), {_PATIENCE})
-except OSError as error: sys.exit(str(error))' "$1" "$2"
-fi
-took=$(curl -qgs --noproxy '*' --max-time 1 -o /dev/null -w '%{{time_connect}}' "telnet://$3:$2")
-case $took in *[1-9]*) ;; *) echo 'no connection' >&2; exit 1 ;; esac"""
+except socket.error as error: sys.exit(str(error))' "$1" "$2"
+done
+curl -qgsv --noproxy '*' --max-time 1 "telnet://$3:$2" 2>&1 |
+  grep -Eq '^. (Connected to|Established connection)' || {{ echo 'no connection' >&2; exit 1; }}"""
 
 SYSTEM_CA = "-"  # As `Request.ca`: the host's own trust store.
 
@@ -58,6 +59,9 @@ class Request:
     cert: str | None = None
     key: str | None = None
     body: str | None = None  # Makes it a POST.
+
+    def __str__(self) -> str:
+        return without_credentials(self.url)
 
 
 @dataclass(frozen=True)
@@ -83,7 +87,7 @@ def fetch(host: Host, facts: Facts, request: Request) -> Response:
     if not output.ok or not status.isdigit():
         # Without the time that curl puts in, the same failure always reads the same.
         reason = output.stderr.strip().partition("\n")[0].partition(" after ")[0] or output.complaint
-        raise HostError(host.name, f"{request.url}: {reason}")
+        raise HostError(host.name, f"{request}: {reason}")
     return Response(int(status), body)
 
 
@@ -91,7 +95,7 @@ def why_not_ok(host: Host, facts: Facts, request: Request) -> str | None:
     response = fetch(host, facts, request)
     if 200 <= response.status < 300:
         return None
-    return f"{request.url} answers {response.status} {' '.join(response.body.split())[:120]}".rstrip()
+    return f"{request} answers {response.status} {' '.join(response.body.split())[:120]}".rstrip()
 
 
 def why_closed(host: Host, address: str, port: int) -> str | None:

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from fabroll.inventory import from_hosts, from_inventory, layers
 from fabroll.inventory.addresses import parse_hosts
+from fabroll.inventory.ansible.inventory import load
 from fabroll.inventory.description import describe_roster
 from fabroll.inventory.roster import Login, Roster
 from fabroll.inventory.settings import Settings
@@ -22,8 +23,6 @@ def select(named: Sequence[Login], flags: Mapping[str, object], config: Mapping[
     """Who is restarted, who only counts, and with which settings. It connects to nothing."""
     flagged, configured = layers.from_flags(flags), layers.from_config(config)
     if "inventory" in flagged:
-        from fabroll.inventory.ansible.inventory import load  # A run without one starts sooner.
-
         roster = from_inventory.roster(load(flagged["inventory"].value), named, flagged, configured)
     else:
         roster = from_hosts.roster(named, flagged, configured)

@@ -41,7 +41,7 @@ class Settings:
     peers: tuple[str, ...] = _setting((), values.some_names, "run",
         "Other members of the cluster, as a,b. They are checked but never restarted.")
     load_balancer: tuple[str, ...] = _setting((), values.some_names, "run",
-        "A host that runs HAProxy in front of the targets (default: the inventory's lb group). Repeatable.")
+        "Takes a HOST whose HAProxy is in front of the targets (default: the lb group). Repeatable.")
     haproxy_socket: str | None = _setting(None, values.text, "host",
         "The path of HAProxy's admin socket (default: the one that its configuration names).")
 
@@ -95,7 +95,7 @@ class Settings:
     until: datetime | None = _setting(None, values.moment, "flag",
         "Start no host after this time (04:00) or duration (45m); --resume continues.")
     allow: tuple[str, ...] = _setting((), values.some_names, "run",
-        "Go ahead despite the finding CODE, or CODE:HOST for one host. Repeatable.")
+        "Takes the CODE of a finding to go ahead despite, or CODE:HOST for one host. Repeatable.")
     dry_run: bool = _setting(False, values.boolean, "flag",
         "Make every check and show the plan, but change nothing.")
     resume: bool = _setting(False, values.boolean, "flag",

@@ -12,15 +12,16 @@ from fabroll.hosts.local import LocalShell
 from fabroll.hosts.survey import Survey
 from fabroll.inventory.roster import Entry, Login
 from fabroll.inventory.settings import Settings
+from fabroll.inventory.values import names
 from fabroll.model.errors import HostError
 from fabroll.model.findings import Finding
 
 _HERE = "this machine"
 
 
-def judge_pcs_status(status: str, masters: Sequence[str] = ()) -> Verdict:
+def judge_pcs_status(status: str, masters: str | Sequence[str] = ()) -> Verdict:
     """A pure function of what pcs, crmsh or crm_mon printed, and the nodes that must be online members."""
-    return judge_status(read_status(status), masters)
+    return judge_status(read_status(status), names(masters) if isinstance(masters, str) else masters)
 
 
 def judge_file(path: str, masters: Sequence[str]) -> Verdict:

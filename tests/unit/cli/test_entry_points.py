@@ -126,6 +126,12 @@ def test_a_failing_task_stops_the_chain_with_its_own_status(command):
         (["-H", "a.invalid", "rolling-restart", "--pause"], "terminal"),
         (["-H", "a.invalid", "rolling-restart", "--report", "missing/page.html"], "cannot write the report"),
         (["-H", LISTED, "reboot"], "exactly one host"),
+        (["-H", "", "show-inventory", "--inventory", CHECKOUT / "inventory/native-ha.ini"], "-H is empty"),
+        (["-H", "a.invalid", "show-inventory", "-H", "b.invalid"], "twice"),
+        (["-H", "a.invalid", "show-inventory", "--load-balancer"], "needs a value"),
+        (["validate-pcs", "--file", "-", "--timeout", "soon"], "duration"),
+        (["-H", "a.invalid", "rolling-restart", "--report", "x" * 300], "cannot write the report"),
+        (["report", "--run", "x" * 300], "journal"),
         (["pcs-simulate"], "--file"),
         (["report"], "no journal"),
     ],
@@ -133,6 +139,12 @@ def test_a_failing_task_stops_the_chain_with_its_own_status(command):
 def test_bad_usage_exits_1_and_names_the_cause(command, arguments, cause):
     done = command("fab", *arguments, "--json")
     assert (done.returncode, cause in done.stderr) == (1, True), done.stderr
+
+
+def test_the_console_script_says_which_of_fabrics_files_it_cannot_read(command, tmp_path):
+    assert "missing_config" in command("fabroll", "-S", "missing_config", "show-inventory").stderr
+    (tmp_path / "fabric.yaml").write_text("a: [")
+    assert "fabric.yaml" in command("fabroll", "--list").stderr
 
 
 def test_json_keeps_its_keys_when_a_roll_cannot_begin(command):

@@ -72,7 +72,7 @@ def test_python_gets_the_verdict_from_the_call_or_from_its_error():
     assert fabroll.validate_pcs(file=status).healthy
     with pytest.raises(fabroll.Refused) as refusal:
         fabroll.validate_pcs(file=status, hosts="m4.example.com")
-    assert refusal.value.result == fabroll.judge_pcs_status(status.read_text(), ["m4.example.com"])
+    assert refusal.value.result == fabroll.judge_pcs_status(status.read_text(), "m4.example.com")
 
 
 def test_a_saved_simulation_is_told_in_words_and_in_json(command):

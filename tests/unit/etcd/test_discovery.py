@@ -138,3 +138,10 @@ def test_something_else_on_the_port_is_no_member(site):
 def test_an_error_is_not_taken_for_no_alarms():
     with pytest.raises(ValueError, match="denied"):
         parse_alarms('{"error": "permission denied"}')
+
+
+def test_a_member_that_only_its_peers_know_of_is_gated_all_the_same(site):
+    site.hosts["m1"].probed = {"etcd": ""}
+    cluster = site.discover("m1", peers=["m2", "m3"])
+    assert (cluster.members, cluster.may_leave(["m1"])) == (["m1", "m2", "m3"], [])
+    assert "etcd-no-quorum" in [finding.code for finding in cluster.may_leave(["m1", "m2"])]

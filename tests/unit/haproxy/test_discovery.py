@@ -9,7 +9,7 @@ from fabroll.clusters.haproxy import HAProxy
 from fabroll.clusters.haproxy.wire import TOOL_NAMES
 from fabroll.model.errors import HostError
 from tests.unit.haproxy.fake_haproxy import FakeServer
-from tests.unit.stand_ins import survey_of
+from tests.unit.stand_ins import Machine, survey_of
 
 
 def codes(findings):
@@ -172,3 +172,12 @@ def test_each_backend_of_a_target_has_a_lock(pool):
 def test_where_clients_reach_the_pool(pool, section, address):
     pool.lb.probed["haproxy"] += section
     assert pool.discover().address == address
+
+
+def test_a_second_balancer_that_lists_no_target_is_a_warning(pool):
+    other = pool.add_process()
+    other.servers = {"web/w1": FakeServer("198.51.100.1:80")}
+    probed = {"haproxy": f"instance\nglobal\nsocket {other.path}\n", "haproxy-tool": "perl"}
+    pool.balancers.append(Machine("lb2", ("192.0.2.21",), pool._answer, probed))
+    findings = pool.discover().forecast([["w1"], ["w2"], ["w3"]]).findings
+    assert [(finding.code, finding.host) for finding in findings] == [("balancer-unused", "lb2")]

@@ -103,7 +103,7 @@ def test_atomic_implies_containerized():
 
 
 def test_the_no_proxy_list_gains_the_clusters_own_hosts_and_no_password_is_shown():
-    given = {"http_proxy": "http://ops:s3cret@proxy:3128", "no_proxy": (".corp",), "hosts": ("m1", "m2")}
+    given = {"http_proxy": "http://ops:s3/cret@proxy:3128", "no_proxy": (".corp",), "hosts": ("m1", "m2")}
     facts = facts_of(roster={"cluster_hostnames": ("node1",)}, **given)
     assert facts.no_proxy == (".corp", "node1", "m1.internal", "m2.internal")
     assert facts.http_proxy == "http://***@proxy:3128"

@@ -42,11 +42,18 @@ class Etcd(ClusterType):
         ]
         targets = set(survey.targets)
         restarted = {client for client in clients if client.host.name in targets and client.goes_down}
-        if not restarted:
+        if not restarted and not (clients and survey.settings.reboots):
             return []
         clusters, strays = sort_into_clusters(clients)
         host_at = _hosts_by_place(survey)
-        involved = [one for one in clusters if restarted.intersection(one.clients.values())]
+
+        def is_involved(one: Found) -> bool:
+            """Also by a member that only its peers know of, as in a container with its own network."""
+            membership = Membership(one, host_at)
+            rebooted = survey.settings.reboots and targets.intersection(map(membership.host_of, one.members))
+            return bool(rebooted or restarted.intersection(one.clients.values()))
+
+        involved = list(filter(is_involved, clusters))
         names = ["etcd"] if len(involved) == 1 else _tell_apart(involved)
         return [
             *(cls(name, survey, Membership(one, host_at)) for name, one in zip(names, involved, strict=True)),

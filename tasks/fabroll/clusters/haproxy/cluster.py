@@ -76,6 +76,9 @@ class HAProxy(ClusterType):
         balancer_hosts = {balancer.host.name for balancer in self._balancers}
         for name in sorted(balancer_hosts):
             findings += check_client(name, self._survey.facts[name])
+        idle = {balancer.host.name for balancer in self._at_first} - balancer_hosts if balancer_hosts else ()
+        message = "it lists none of the targets, so nothing is drained there"
+        findings += [HAProxyCode.BALANCER_UNUSED.finding(name, message) for name in sorted(idle)]
         for host in (host for batch in batches for host in batch):
             if host in self._unlisted:
                 message = f"no backend on {', '.join(self._survey.balancers)} has a server at its address"

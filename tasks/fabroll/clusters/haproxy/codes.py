@@ -13,3 +13,4 @@ class HAProxyCode(Code):
         "Bring another server of the backend into service, or take fewer hosts at a time."
     )
     ONLY_BACKUP_LEFT = Rule("Check that the backup servers can do the work.", severity="warning")
+    BALANCER_UNUSED = Rule("If it serves them at other addresses, set each host's ip.", severity="warning")

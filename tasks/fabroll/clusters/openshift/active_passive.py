@@ -104,4 +104,8 @@ class ActivePassiveMasters(Cluster):
         asker = (self._survey.hosts[name], self._survey.facts[name], self._masters[name])
         if name == active and (why := api.why_not_ready(*asker, self._floating)):
             return why
-        return api.why_cluster_not_ready(*asker, self._cluster_name) if self._cluster_name else None
+        if self._cluster_name:
+            return api.why_cluster_not_ready(*asker, self._cluster_name)
+        return (
+            None if name == active else f"{active} cannot be asked: name it with --peers, or set cluster_vip"
+        )

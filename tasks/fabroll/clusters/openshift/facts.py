@@ -12,6 +12,7 @@ from fabroll.hosts.facts import Facts
 from fabroll.hosts.survey import Survey
 from fabroll.hosts.systemd import SHOW_UNITS, Unit, parse_units
 from fabroll.inventory import values
+from fabroll.inventory.given import without_credentials
 from fabroll.inventory.settings import Settings
 
 T = TypeVar("T")
@@ -177,7 +178,7 @@ def _in_use(unit: Unit | None) -> bool:
 
 
 def _without_credentials(url: str | None) -> str | None:
-    return url and re.sub(r"(^|(?<=//))[^/]*@", "***@", url)
+    return url and without_credentials(url)
 
 
 def _joined(own: Iterable[str], generated: tuple[str, ...]) -> tuple[str, ...]:

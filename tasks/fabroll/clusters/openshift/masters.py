@@ -5,17 +5,13 @@ from collections.abc import Iterator, Sequence
 from fabroll.clusters.kind import ClusterType
 from fabroll.clusters.openshift import facts
 from fabroll.clusters.openshift.active_passive import ActivePassiveMasters
+from fabroll.clusters.openshift.codes import OpenShiftCode
 from fabroll.clusters.openshift.native import NativeMasters
 from fabroll.clusters.pacemaker.cluster import Pacemaker
 from fabroll.clusters.pacemaker.codes import PacemakerCode
 from fabroll.hosts.survey import Survey
-from fabroll.model.cluster import BALANCER, Cluster
+from fabroll.model.cluster import Cluster
 from fabroll.model.errors import Refused
-from fabroll.model.findings import Code, Rule
-
-
-class OpenShiftCode(Code):
-    BAD_FACT_FILE = Rule("Mend or remove /etc/ansible/facts.d/openshift.fact.", "warning")
 
 
 class Masters(ClusterType):
@@ -26,8 +22,7 @@ class Masters(ClusterType):
         known = facts.master_facts(survey)
         masters = {host: known[host] for host in survey.members if known[host].layout}
         if native := {host: master for host, master in masters.items() if master.layout != "pacemaker"}:
-            balanced = {host for cluster in found if cluster.layer == BALANCER for host in cluster.members}
-            yield NativeMasters(survey, native, balanced=balanced.issuperset(native))
+            yield NativeMasters(survey, native)
         managed = {host: master for host, master in masters.items() if host not in native}
         for pacemaker in (cluster for cluster in found if isinstance(cluster, Pacemaker)):
             if members := {host: managed.pop(host) for host in pacemaker.members if host in managed}:

@@ -2,28 +2,36 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from math import inf
 
 from fabroll.clusters.openshift import api
+from fabroll.clusters.openshift.codes import OpenShiftCode
 from fabroll.clusters.openshift.facts import MasterFacts, units_of
 from fabroll.clusters.openshift.static_pods import PodRestart
 from fabroll.clusters.peers import PeerCode, check_peers, unwell
 from fabroll.clusters.units import UnitRestart, check_units
 from fabroll.hosts.host import Host
 from fabroll.hosts.http import check_client
+from fabroll.hosts.parallel import each
 from fabroll.hosts.survey import Survey
 from fabroll.hosts.systemd import read_units
-from fabroll.hosts.waiting import steadily
+from fabroll.hosts.waiting import now, steadily
 from fabroll.model.cluster import Cluster, Forecast, Service, Standing, Turn
+from fabroll.model.errors import Failed
 from fabroll.model.findings import Finding
+
+_SECONDS_TO_PROVE_STEADY = 15.0  # Three times the pause that OpenShift's units make before starting again.
 
 
 class NativeMasters(Cluster):
     name = "openshift masters"
     judges_readiness = True
 
-    def __init__(self, survey: Survey, masters: Mapping[str, MasterFacts], *, balanced: bool) -> None:
+    def __init__(self, survey: Survey, masters: Mapping[str, MasterFacts]) -> None:
         self.members = list(masters)
-        self._survey, self._masters, self._balanced = survey, masters, balanced
+        self._survey, self._masters = survey, masters
+        self._instances: dict[str, str] = {}  # What last ran on each host that we have restarted.
+        self._replaced_at: dict[str, float] = {}
         first = masters[self.members[0]]
         if name := first.cluster_hostname or (first.hostname if len(masters) == 1 else None):
             self.address = api.ready_url(first, name)
@@ -36,14 +44,12 @@ class NativeMasters(Cluster):
 
     def may_leave(self, hosts: Sequence[str]) -> Sequence[Finding]:
         if peers := [self._survey.hosts[host] for host in self.members if host not in hosts]:
-            return check_peers(peers, self._why_not_ready)
+            return [*check_peers(peers, self._why_not_dependable), *self._check_unsteady(peers)]
         if len(hosts) > 1:
             return [PeerCode.NO_PEERS.finding(None, "the batch would take every master down at once")]
         master = self._masters[hosts[0]]
         if master.master_count == 1 or (master.layout == "single" and master.master_count is None):
             return [PeerCode.OUTAGE.finding(hosts[0], "it is the only master, so its restart is an outage")]
-        if self._balanced:  # The balancer knows the others, and judges for itself.
-            return []
         return [PeerCode.NO_PEERS.finding(hosts[0], "it is one of several masters, and no other is known")]
 
     def services(self, host: str) -> Sequence[Service]:
@@ -52,9 +58,19 @@ class NativeMasters(Cluster):
         first, *rest = self._components(host)
         return [_ThenReady(first, lambda: self._why_api_not_ready(self._survey.hosts[host])), *rest]
 
+    def hold(self, turn: Turn) -> None:
+        """Controllers with a bad configuration start and then die, perhaps only after the gate has looked."""
+        last = next((host for host in reversed(turn.done) if host in self._instances), None)
+        if last and not self._survey.settings.reboots:
+            peer = self._survey.hosts[last]
+            if why := self._why_no_controllers(peer) or self._why_replaced(peer, remember=False):
+                raise Failed(f"{last} has not stayed up since its restart: {why}")
+
     def await_ready(self, turn: Turn) -> None:
         host = self._survey.hosts[turn.host]
-        look = steadily(lambda: self._why_not_ready(host), host.settings.stable_for)
+        look = steadily(
+            lambda: self._why_replaced(host) or self._why_not_ready(host), host.settings.stable_for
+        )
         turn.wait("the API", look, limit=host.settings.timeout + host.settings.stable_for)
 
     def _components(self, name: str) -> list[UnitRestart | PodRestart]:
@@ -73,9 +89,32 @@ class NativeMasters(Cluster):
         return api.why_not_ready(host, self._survey.facts[host.name], self._masters[host.name])
 
     def _why_not_ready(self, host: Host) -> str | None:
+        reasons = each(lambda check: check(host), (self._why_api_not_ready, self._why_no_controllers))
+        return next(filter(None, reasons), None)
+
+    def _why_no_controllers(self, host: Host) -> str | None:
         _, *controllers = self._components(host.name)
-        reasons = (component.why_not_running() for component in controllers)
-        return self._why_api_not_ready(host) or next(filter(None, reasons), None)
+        return controllers[0].why_not_running() if controllers else None
+
+    def _why_not_dependable(self, host: Host) -> str | None:
+        """A crash loop has a process some of the time, so one that was replaced must prove itself again."""
+        if host.name in self._instances and self._why_replaced(host):
+            self._replaced_at[host.name] = now()
+        return self._why_not_ready(host)
+
+    def _check_unsteady(self, peers: Sequence[Host]) -> Iterator[Finding]:
+        for peer in peers:
+            if now() - self._replaced_at.get(peer.name, -inf) < _SECONDS_TO_PROVE_STEADY:
+                yield OpenShiftCode.MASTER_UNSTEADY.finding(
+                    peer.name, "it has started again since its restart"
+                )
+
+    def _why_replaced(self, host: Host, *, remember: bool = True) -> str | None:
+        instance = " ".join(each(lambda component: component.instance(), self._components(host.name)))
+        before = self._instances.get(host.name, instance)
+        if remember:
+            self._instances[host.name] = instance
+        return None if instance == before else "one of its processes has started again"
 
     def _check(self, host: str) -> Iterator[Finding]:
         facts = self._survey.facts[host]

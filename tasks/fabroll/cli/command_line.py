@@ -1,0 +1,40 @@
+"""Command lines that Fabric and Invoke would silently misread, or crash on, before a task can see them."""
+
+import sys
+from collections.abc import Sequence
+
+from invoke.exceptions import Exit
+
+from fabroll.inventory.selection import parse_hosts
+from fabroll.model.errors import UsageError
+
+REPEATABLE = ("allow", "load_balancer")
+
+
+def refuse_misread_command_line() -> None:
+    try:
+        _check_hosts(sys.argv[1:])
+        _check_repeatable_flags(sys.argv[1:])
+    except UsageError as error:
+        raise Exit(f"error: {error}", error.exit_status) from None
+
+
+def _check_hosts(words: Sequence[str]) -> None:
+    """An empty -H, as from an unset variable, looks like none, which with --inventory means every host."""
+    lists = [after for word, after in zip(words, [*words[1:], ""], strict=False) if word == "-H"]
+    lists += [word[2:].removeprefix("=") for word in words if word.startswith("-H") and word != "-H"]
+    if len(lists) > 1:
+        raise UsageError("-H is given twice, and only the last would count; give it once, as a,b")
+    for typed in lists:
+        if not typed.strip():
+            raise UsageError("no hosts: -H is empty")
+        if not all(parse_hosts(host) for host in typed.split(",")):
+            raise UsageError(f"-H {typed} has an empty host name in it")
+
+
+def _check_repeatable_flags(words: Sequence[str]) -> None:
+    """Invoke drops one that has no value."""
+    flags = {"--" + name.replace("_", "-") for name in REPEATABLE}
+    for word, after in zip(words, [*words[1:], ""], strict=False):
+        if word.removesuffix("=") in flags and (word.endswith("=") or not after or after.startswith("-")):
+            raise UsageError(f"{word} needs a value")
