@@ -107,7 +107,8 @@ def test_a_second_ctrl_c_stops_at_once_and_another_machine_can_see_what_is_left(
     assert codes(answer(lab.run(roll(WEB, *RESTART)), 2)) >= {("unfinished-run", None)}
 
     unlocked = answer(lab.run(fab(WEB, "unlock", *BALANCED), env={"XDG_STATE_HOME": str(tmp_path)}))
-    assert (unlocked["left_changed"], {made["host"] for made in left}) == (left, {W1})
+    undos = [[made["change"]["undo"] for made in listed] for listed in (unlocked["left_changed"], left)]
+    assert (undos[0], {made["host"] for made in left}) == (undos[1], {W1})
     release(lab)
     assert (answer(lab.run(roll(WEB, "--resume")))["done"], traces(lab)) == (WEB, {})
 

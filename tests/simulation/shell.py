@@ -94,6 +94,7 @@ class Shell:
             "tools": "curl\nsystemd-run\ntimeout",
             "system": self._system(),
             "inhibitors": self._inhibitors(),
+            "lock": "present" if machine.files else "",
             **self._world.memberships(machine.name),
         }
         keys = re.findall(r"==fabroll== ([^\\]+)", script)

@@ -7,7 +7,9 @@ from fabroll.hosts.host import Host
 from fabroll.model.commands import script
 from fabroll.model.errors import HostError
 
+_PATH = "/var/lib/fabroll.lock"
 _READ = '[ ! -e "$1" ] || { cat "$1" && echo; }'
+LOCK_PROBE = f"[ ! -e {_PATH} ] || echo present"
 
 # The link appears whole or not at all, and never replaces a file.
 _CREATE = """\
@@ -31,7 +33,7 @@ _REMOVE = 'case $(cat "$1" 2>/dev/null) in "$2"*) rm -f "$1" ;; esac'
 class LockFile:
     host: Host
     guards: Sequence[str]
-    path: str = "/var/lib/fabroll.lock"
+    path: str = _PATH
 
     @property
     def name(self) -> str:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import filterfalse
 
 import msgspec
 
@@ -82,7 +83,15 @@ def check_lock(site: Site) -> Iterator[Finding]:
             lambda: [Claim.decode(held).as_obstacle()] if (held := store.read()) is not None else []
         )
 
-    for found in each(obstacles, lock_stores(site)):
+    def was_absent(store: LockStore) -> bool:
+        """At the survey, which spares a fleet a second login. Taking the lock has the last word."""
+        return (
+            isinstance(store, LockFile)
+            and bool(store.guards)
+            and not site.survey.probed(store.host.name, "lock")
+        )
+
+    for found in each(obstacles, filterfalse(was_absent, lock_stores(site))):
         yield from found
 
 
@@ -112,7 +121,9 @@ class Lock:
 
     def confirm(self, host: str, away: Collection[str], left: Sequence[Outstanding]) -> None:
         """Check that the lock is still ours, and note in it what is changed. `away` hosts are down."""
-        self._claim = replace(self._claim, left=tuple(left), serial=self._claim.serial + 1)
+        # The undo is all that another machine needs, and the operator's own commands may hold secrets.
+        undos = tuple(replace(made, change=replace(made.change, command=())) for made in left)
+        self._claim = replace(self._claim, left=undos, serial=self._claim.serial + 1)
         answers = each(self._is_held, self._witnesses(host, away))
         if False in answers:
             raise Refused.over([LockCode.LOCK_LOST.finding(None, "the lock is no longer this run's")])

@@ -66,7 +66,7 @@ class _Moving:
             return events.RunEnded("dry-run")
         question = f"Move {step.resource} from {step.source} to {self._known.destination}?"
         if request.ask and not site.settings.yes and not request.ask(question):
-            raise Refused("declined")
+            raise Refused("declined at the prompt")
         self._carry_out(site, step)
         return events.RunEnded("done")
 

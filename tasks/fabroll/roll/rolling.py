@@ -99,4 +99,4 @@ def _confirm(request: Request, site: Site, count: int) -> None:
     action = "Reboot" if site.settings.reboots else "Restart the services on"
     own = ", this machine among them" if site.own_host else ""
     if not request.ask(f"{action} {count} host{'s' * (count != 1)}{own}?"):
-        raise Refused("declined")
+        raise Refused("declined at the prompt")

@@ -14,7 +14,9 @@ def patch(turn: Turn, host: Host, hook: Hook) -> None:
         call_hook("while_drained", hook, host.name)
         return
     limit, job = host.settings.while_drained_timeout, Job(host, "while-drained")
-    start = job.start(f"--while-drained keeps its files on {host.name}", hook_command(hook, host.name), limit)
+    start = job.start(
+        f"--while-drained has been started on {host.name}", hook_command(hook, host.name), limit
+    )
     if not turn.made():
         turn.undo(start)  # A run that was abandoned may have left its result, which is not ours.
     turn.apply(start)

@@ -6,12 +6,13 @@ from importlib.metadata import version
 
 from fabroll.clusters.peers import PeerCode
 from fabroll.hosts.jobs import check_job_tools
+from fabroll.hosts.lockfile import LOCK_PROBE
 from fabroll.hosts.survey import Survey
 from fabroll.hosts.systemd import INHIBITORS_PROBE, SYSTEM_PROBE, parse_inhibitors, parse_system
 from fabroll.model.findings import Code, Finding, Rule
 from fabroll.steps.reboot import RebootCode, check_inhibitors
 
-PROBES = {"system": SYSTEM_PROBE, "inhibitors": INHIBITORS_PROBE}
+PROBES = {"system": SYSTEM_PROBE, "inhibitors": INHIBITORS_PROBE, "lock": LOCK_PROBE}
 
 # Invoke 3 breaks `fab -H`, and Fabric before 3.2.3 lets pip install it.
 _OLDEST = {"fabric": "3.2.3", "invoke": "2.2"}  # Any later release of the same major version will do.

@@ -104,4 +104,4 @@ def test_a_second_try_at_the_own_host_needs_a_yes_too(world):
     world["m1"].mend()
 
     assert codes(world.roll(resume=True)) == {"own-host-unconfirmed"}
-    assert world.roll(resume=True, ask=lambda question: False).reason == "declined"
+    assert world.roll(resume=True, ask=lambda question: False).reason == "declined at the prompt"

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
+from shlex import quote
 
 from fabroll.clusters.haproxy import wire
 from fabroll.clusters.haproxy.config import Config
@@ -50,11 +51,13 @@ class Balancer:
     def switch(self, servers: Iterable[Server], *, was: Sequence[str], to: str, back_to: str) -> Change:
         """Its undo touches only the servers that are still as it left them."""
         paths = [self._checked(server) for server in servers]
+        orders = "; ".join(f"set server {path} state {back_to}" for path in paths)
         return Change(
             f"{', '.join(paths)} {'is' if len(paths) == 1 else 'are'} in {to} on {self}",
             (self.host.name,),
             wire.switch(self.tool, self.socket, paths, was=was, to=to),
             undo=wire.switch(self.tool, self.socket, paths, was=[to], to=back_to),
+            by_hand=f"echo {quote(orders)} | socat stdio {quote(self.socket)}",
         )
 
     def switches_among(self, changes: Iterable[Change]) -> list[Switch]:
