@@ -83,6 +83,7 @@ class TestOnPacemaker:
         (tmp_path / "status.txt").write_text(f"[root@m1 ~]# pcs status\n{lab.on('m1', 'pcs status')}\n")
         assert "The cluster is healthy" in observe(*examples("Judge a pasted status")).stdout
 
+    @pytest.mark.slow
     def test_reboot_a_pacemaker_cluster(self, observe, tmp_path):
         seen = observe(*examples("Reboot a Pacemaker cluster"))
         assert (sorted(seen.booted), seen.failovers, seen.most_powered_down) == (MASTERS, 1, 1)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 
 from fabroll.hosts.facts import Facts, gather_facts
 from fabroll.hosts.host import Host
@@ -26,17 +27,17 @@ class Survey:
     def settings(self) -> Settings:
         return self.roster.settings
 
-    @property
+    @cached_property
     def targets(self) -> list[str]:
         """The hosts to be restarted that can be worked with."""
         return self._usable(entry.name for entry in self.roster.targets)
 
-    @property
+    @cached_property
     def members(self) -> list[str]:
         """The targets and their peers that can be worked with."""
         return self._usable(entry.name for entry in (*self.roster.targets, *self.roster.peers))
 
-    @property
+    @cached_property
     def balancers(self) -> list[str]:
         return self._usable(entry.name for entry in self.roster.balancers)
 

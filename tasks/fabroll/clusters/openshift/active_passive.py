@@ -6,7 +6,8 @@ from functools import partial
 from fabroll.clusters.openshift import api
 from fabroll.clusters.openshift.facts import MasterFacts, units_of
 from fabroll.clusters.pacemaker.cluster import DEFAULT_RESOURCE, Pacemaker
-from fabroll.clusters.pacemaker.move import active_node, carry_out, plan_move
+from fabroll.clusters.pacemaker.lookup import active_node
+from fabroll.clusters.pacemaker.move import carry_out, plan_move
 from fabroll.clusters.peers import PeerCode
 from fabroll.clusters.units import check_units
 from fabroll.hosts.http import check_client

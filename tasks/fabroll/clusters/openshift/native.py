@@ -69,7 +69,7 @@ class NativeMasters(Cluster):
     def await_ready(self, turn: Turn) -> None:
         host = self._survey.hosts[turn.host]
         look = steadily(
-            lambda: self._why_replaced(host) or self._why_not_ready(host), host.settings.stable_for
+            lambda: self._why_not_ready(host) or self._why_replaced(host), host.settings.stable_for
         )
         turn.wait("the API", look, limit=host.settings.timeout + host.settings.stable_for)
 

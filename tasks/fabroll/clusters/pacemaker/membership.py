@@ -12,12 +12,17 @@ from fabroll.hosts.survey import Survey
 from fabroll.hosts.systemd import SHOW_UNITS, parse_units
 from fabroll.model.errors import UsageError
 
+_IS_CONFIGURED = (
+    "[ -e /etc/corosync/corosync.conf ]"  # The tools are slow to start, so others are spared them.
+)
+_SAVED_CIB = "/var/lib/pacemaker/cib/cib.xml"
+
 # The files are there even while the stack is down, as it is after a reboot that did not start it.
 PROBES = {
     "pacemaker.units": f"command -v crm_mon >/dev/null && {SHOW_UNITS} pacemaker pacemaker_remote",
     "pacemaker.corosync": "cat /etc/corosync/corosync.conf",
-    "pacemaker.node": "timeout 5 crm_node --name",
-    "pacemaker.cib": "timeout 20 cibadmin --query || cat /var/lib/pacemaker/cib/cib.xml",
+    "pacemaker.node": f"{_IS_CONFIGURED} && timeout 5 crm_node --name",
+    "pacemaker.cib": f"{_IS_CONFIGURED} && {{ timeout 20 cibadmin --query || cat {_SAVED_CIB}; }}",
 }
 
 

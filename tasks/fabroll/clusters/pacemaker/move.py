@@ -17,8 +17,6 @@ from fabroll.model.cluster import Turn
 from fabroll.model.errors import FabrollError, Failed, Refused, WaitExpired
 from fabroll.model.findings import Finding
 
-__all__ = ["Move", "active_node", "carry_out", "plan_move"]
-
 
 @dataclass(frozen=True)
 class Move:
