@@ -4,7 +4,7 @@ import signal
 
 import pytest
 
-from tests.lab.common import MASTERS, answer, codes, finished, read_until, roll, traces
+from tests.lab.common import MASTERS, answer, codes, fab, finished, read_until, roll, traces
 
 
 @pytest.mark.slow
@@ -26,3 +26,18 @@ def test_kill_9_in_the_reboot_the_restore_and_the_hand_over_reboots_each_host_on
     assert answer(last)["done"] == seen.booted == [first, second, active]
     assert (seen.failovers, seen.most_powered_down, lab.kind.configuration(lab)) == (1, 1, before)
     assert traces(lab) == {}
+
+
+@pytest.mark.slow
+@pytest.mark.cluster("pacemaker", start_at_boot=False)
+def test_a_node_named_alone_has_its_stack_started_by_the_resumed_run(lab):
+    before = lab.kind.configuration(lab)
+    passive = next(host for host in MASTERS if host != lab.answering())
+    with lab.watch() as seen:
+        run = lab.popen(fab([passive], "reboot"))
+        read_until(run, "waiting for a new boot id")
+        run.kill()
+        finished(run)
+        last = lab.run(fab([passive], "reboot", "--resume"))
+    assert answer(last)["done"] == seen.booted == [passive]
+    assert (seen.failed_requests, lab.kind.configuration(lab), traces(lab)) == (0, before, {})

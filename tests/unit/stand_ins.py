@@ -73,6 +73,10 @@ class Turn:
         self._run(change, change.undo, check=True)
         self._made.remove(change)
 
+    def undo_all(self):
+        for change in reversed(self.made()):
+            self.undo(change)
+
     def made(self):
         return list(self._made)
 

@@ -34,6 +34,7 @@ class Generic(ClusterType):
         self.judges_readiness = all(map(has_health_check, settings))
         balanced = any(cluster.layer == BALANCER for cluster in others)
         self._asks_everyone = any(map(_is_described, settings)) and not balanced
+        self._unchecked: set[str] = set()
 
     @classmethod
     def discover(cls, survey: Survey, found: Sequence[Cluster]) -> Iterable[Cluster]:
@@ -72,14 +73,23 @@ class Generic(ClusterType):
         return [UnitRestart(self._hosts[host], unit) for unit in self._hosts[host].settings.units]
 
     def await_ready(self, turn: Turn) -> None:
+        if any(cluster.stops_services and turn.host in cluster.members for cluster in self._others):
+            self._unchecked.add(turn.host)  # Until `restore`, which still comes before a balancer's.
+        else:
+            self._await_health(turn)
+
+    def restore(self, turn: Turn) -> None:
+        if turn.host in self._unchecked:
+            self._await_health(turn)
+            self._unchecked.discard(turn.host)
+        if callable(restore := self._hosts[turn.host].settings.restore_command) and turn.made():
+            call_hook("restore_command", restore, turn.host)
+        turn.undo_all()
+
+    def _await_health(self, turn: Turn) -> None:
         host = self._hosts[turn.host]
         look = steadily(healthy_and_unreplaced(host, self._survey.facts[turn.host]), host.settings.stable_for)
         turn.wait("its health check", look, limit=host.settings.timeout + host.settings.stable_for)
-
-    def restore(self, turn: Turn) -> None:
-        if callable(restore := self._hosts[turn.host].settings.restore_command) and turn.made():
-            call_hook("restore_command", restore, turn.host)
-        super().restore(turn)
 
     def _why_not_ready(self, host: Host) -> str | None:
         return why_unhealthy(host, self._survey.facts[host.name])

@@ -56,6 +56,9 @@ class Turn(Protocol):
 
     def undo(self, change: Change) -> None: ...
 
+    def undo_all(self) -> None:
+        """Undo what `made` lists, newest first."""
+
     def made(self) -> Sequence[Change]:
         """This cluster's changes for this host that are not undone, oldest first, resumed ones too."""
 
@@ -121,6 +124,7 @@ class Cluster:
     members: Sequence[str]
     layer = SERVICE
     judges_readiness = False  # Whether `await_ready` is proof enough that a rebooted host is back.
+    stops_services = False  # Whether a host's services cannot run until this cluster has restored it.
     address: str | None = None  # A URL at which clients reach the service; tcp:// if not HTTP.
 
     def forecast(self, batches: Sequence[Sequence[str]]) -> Forecast:
@@ -153,8 +157,7 @@ class Cluster:
 
     def restore(self, turn: Turn) -> None:
         """Put the host back in service."""
-        for change in reversed(turn.made()):
-            turn.undo(change)
+        turn.undo_all()
 
     def settle(self, turn: Turn) -> None:
         """Wait until the cluster is at rest with the host back in it."""

@@ -24,13 +24,15 @@ class Gate:
         self._site, self._turn = site, turn
         self._passed_at: float | None = None
 
-    def pass_unless_fresh(self) -> None:
+    def pass_unless_fresh(self) -> bool:
+        """Says whether it had to look."""
         if self._passed_at is not None and now() - self._passed_at <= _FRESH_FOR:
-            return
+            return False
         self._turn.step("gate")
         for warning in pass_gate(lambda: judge(self._site, self._turn.leaving), self._turn.wait):
             self._turn.recorder.emit(events.Found(warning))
         self._passed_at = now()
+        return True
 
 
 def judge(site: Site, hosts: Sequence[str]) -> list[Finding]:

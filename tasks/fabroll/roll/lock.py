@@ -102,10 +102,15 @@ class Lock:
         self._stores, self._claim = stores, claim
         self._noted: dict[str, tuple[Outstanding, ...]] = {}  # What each store lists as changed.
 
-    def acquire(self) -> None:
+    def acquire(self, *, resuming: bool = False) -> None:
         """Take the stores in order, up to one that another run holds. A resumed run finds its own claim."""
         for store in self._stores:
-            holder = Claim.decode(store.create(self._claim.encode()))
+            try:
+                holder = Claim.decode(store.create(self._claim.encode()))
+            except HostError:
+                if resuming and self._has_twin(store):  # `confirm` asks both.
+                    continue
+                raise
             if holder.run_id != self._claim.run_id:
                 raise Refused.over([holder.as_obstacle()])
             self._noted[store.name] = holder.left
@@ -134,6 +139,10 @@ class Lock:
     def release(self) -> list[Finding]:
         """Says where it could not be removed."""
         return [finding for finding in each(self._remove_from, self._stores) if finding]
+
+    def _has_twin(self, store: LockStore) -> bool:
+        alike = (other for other in self._stores if other is not store and other.guards == store.guards)
+        return bool(store.guards) and not isinstance(store, LockFile) and any(alike)
 
     def _witnesses(self, host: str, away: Collection[str]) -> list[LockStore]:
         """The store that guards the host, and if that goes down with the host, one that does not."""

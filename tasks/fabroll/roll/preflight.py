@@ -28,7 +28,11 @@ class Preflight:
 
 def run_preflight(site: Site) -> Preflight:
     survey = site.survey
-    findings = [*check_access(site), *validate.check_nobody_is_leaving(survey)]
+    findings = [
+        *check_access(site),
+        *validate.check_nobody_is_leaving(survey),
+        *validate.check_uninhibited(survey),
+    ]
     actions = dict(
         zip(survey.targets, each(lambda host: _action(site, host, findings), survey.targets), strict=True)
     )
@@ -66,19 +70,25 @@ def _first_gate(site: Site, hosts: Sequence[str]) -> list[Finding]:
 
 
 def _action(site: Site, host: str, findings: list[Finding]) -> str | None:
-    if not site.settings.reboots:
-        if not site.discovery_findings:  # Those may be the very reason why nothing is known.
-            findings += check_services(host, site.clusters_of(host))
-        names = [service.name for service in site.services_of(host) if service.runs_here]
-        return f"restart {', '.join(names)}" if names else None
-    if not site.settings.only_if_needed:
-        return "reboot"
+    """What its turn would do. If that cannot be told, it stays in the plan, so that the rest is checked."""
+    if not (site.settings.reboots or site.discovery_findings):  # Those may be why nothing is known.
+        findings += check_services(host, site.clusters_of(host))
     try:
-        needed = needs_reboot(site.survey.hosts[host])
+        return _reboot_action(site, host) if site.settings.reboots else _restart_action(site, host)
     except FabrollError as error:
         findings += findings_of(error)
-        needed = True
-    if site.survey.hosts[host].settings.while_drained:
+        return "reboot" if site.settings.reboots else "restart"
+
+
+def _restart_action(site: Site, host: str) -> str | None:
+    names = [service.name for service in site.services_of(host) if service.runs_here]
+    return f"restart {', '.join(names)}" if names else None
+
+
+def _reboot_action(site: Site, name: str) -> str | None:
+    host = site.survey.hosts[name]
+    needed = not site.settings.only_if_needed or needs_reboot(host)
+    if site.settings.only_if_needed and host.settings.while_drained:
         return "reboot if needed"
     return "reboot" if needed else None
 

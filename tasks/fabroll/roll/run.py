@@ -77,7 +77,7 @@ class Run:
         self.request.stop.must_wait = True
         since = f"{datetime.fromtimestamp(started.at, timezone.utc):%Y-%m-%d %H:%M:%S} UTC"
         self._lock = Lock(lock_stores(site), Claim(started.run_id, started.operator, since))
-        self._lock.acquire()  # If it gets only a part, `_end` gives that back.
+        self._lock.acquire(resuming=self.recorder.progress.resumed)  # `_end` gives a part back.
         self._report(self._lock.check_reach(started.machines))
         return Ledger(site.survey.hosts, self.recorder, self._lock)
 

@@ -69,7 +69,9 @@ class HostSequence:
     def _restart_if_due(self) -> None:
         if self._site.settings.only_if_needed and not self._past.sent and not needs_reboot(self._host):
             return
-        again = self._failed_before and bool(self._past.sent) and self._is_still_unhealthy()
+        # A reboot that only came late has yet to be given its chance to be ready.
+        was_tried = bool(self._past.proven if self._site.settings.reboots else self._past.sent)
+        again = self._failed_before and was_tried and self._is_still_unhealthy()
         for service in self._site.services_of(self._name):
             if service.name in self._past.proven and not again:
                 continue
@@ -97,7 +99,8 @@ class HostSequence:
             self._absence.drain(self._heed_stop)
             self._drained = True
         self._absence.hold()
-        self._gate.pass_unless_fresh()
+        if self._gate.pass_unless_fresh():  # That can take long enough for a drain to be undone.
+            self._absence.hold()
         self._heed_stop()
 
     def _restart(self, service: Service) -> str:

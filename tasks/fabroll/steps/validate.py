@@ -42,6 +42,11 @@ def check_nobody_is_leaving(survey: Survey) -> Iterator[Finding]:
             yield PeerCode.PEER_LEAVING.finding(host, system.why_not_staying)
 
 
+def check_uninhibited(survey: Survey) -> Iterator[Finding]:
+    for host in survey.targets if survey.settings.reboots else ():
+        yield from check_inhibitors(host, parse_inhibitors(survey.probed(host, "inhibitors")))
+
+
 def check_versions() -> Iterator[Finding]:
     for package, oldest in _OLDEST.items():
         installed = version(package)
@@ -74,7 +79,5 @@ def _check_target(survey: Survey, host: str) -> Iterator[Finding]:
         yield SurveyCode.NO_SYSTEMD.finding(host, "it does not run systemd")
     elif survey.hosts[host].settings.while_drained:
         yield from check_job_tools(host, facts)
-    if survey.settings.reboots:
-        if facts.boot is None:
-            yield RebootCode.NO_BOOT_ID.finding(host, "its boot id cannot be read")
-        yield from check_inhibitors(host, parse_inhibitors(survey.probed(host, "inhibitors")))
+    if survey.settings.reboots and facts.boot is None:
+        yield RebootCode.NO_BOOT_ID.finding(host, "its boot id cannot be read")

@@ -1,6 +1,4 @@
 import json
-import subprocess
-import sys
 
 import pytest
 
@@ -170,17 +168,3 @@ def test_a_broken_file_gets_its_line_and_cause_and_keeps_its_secrets(read, name,
 def test_an_unreadable_source(write, source, message):
     with pytest.raises(UsageError, match=message):
         load(source)
-
-
-def test_yaml_is_imported_only_for_a_yaml_file(write):
-    program = (
-        "import sys; from fabroll.inventory.selection import select;"
-        "select([], {'inventory': sys.argv[1]}, {}); print('yaml' in sys.modules)"
-    )
-    imported = {
-        form: subprocess.check_output(
-            [sys.executable, "-c", program, write("hosts", text)], text=True
-        ).strip()
-        for form, text in CLEAN.items()
-    }
-    assert imported == {"ini": "False", "json": "False", "yaml": "True"}

@@ -163,3 +163,17 @@ def test_a_run_of_format_1_can_still_be_finished(world):
     shutil.copytree(FORMAT_1, world.state_home / "fabroll")
 
     assert (world.roll(resume=True).exit_status, world.restarts()) == (0, ONCE_EACH)
+
+
+def test_an_inhibitor_on_a_host_that_is_done_does_not_block_it(world):
+    reboot(world, stop_after=1)
+    world["m1"].inhibitor = "backup"
+
+    assert (world.roll(resume=True).outcome, world.restarts()) == ("done", ONCE_EACH)
+
+
+def test_a_host_that_only_came_back_late_gets_time_to_be_ready_rather_than_another_reboot(world):
+    world["m1"].seconds_off, world["m1"].seconds_to_warm_up = 40, 20
+    assert reboot(world).failed == ["m1"]
+
+    assert (world.roll(resume=True).outcome, world.restarts()) == ("done", ONCE_EACH)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 
 from fabroll.clusters.kind import ClusterType
 from fabroll.clusters.pacemaker import evacuation, gate, membership, rejoin
@@ -15,10 +16,11 @@ from fabroll.clusters.pacemaker.scope import Scope
 from fabroll.clusters.pacemaker.standing import standing_of
 from fabroll.clusters.pacemaker.tools import View
 from fabroll.clusters.peers import check_peers
+from fabroll.hosts.lockfile import LockFile
 from fabroll.hosts.parallel import gather
 from fabroll.hosts.survey import Survey
 from fabroll.model.cluster import MEMBERSHIP, Cluster, Forecast, LockStore, Service, Standing, Turn
-from fabroll.model.errors import Refused
+from fabroll.model.errors import FabrollError, Failed, Refused, WaitExpired
 from fabroll.model.findings import Finding
 
 DEFAULT_RESOURCE = "master"
@@ -34,6 +36,7 @@ class Pacemaker(ClusterType):
         self.members = list(found.tools.hosts)
         self.fitness = Fitness(found.cib)
         self._scope, self._stack = Scope.of(survey, found, DEFAULT_RESOURCE), found.stack
+        self.stops_services = self._scope.drains
         self._before_turn: dict[str, View] = {}  # By host, since each host of a batch has its own thread.
 
     @classmethod
@@ -79,9 +82,19 @@ class Pacemaker(ClusterType):
     def settle(self, turn: Turn) -> None:
         tools = self.tools.without(turn.leaving)
         before = self._before_turn.pop(turn.host, None) or tools.view()  # A resumed run has none.
-        rejoin.await_resources(turn, tools, before)
-        if self._scope.absence(tools, before.status):
-            rejoin.await_replicas(turn, tools, before, self.fitness)
+        if self._scope.drains:
+            before = rejoin.forgetting_failed_instances(before, tools.nodes[turn.host])
+        try:
+            rejoin.await_resources(turn, tools, before)
+            if self._scope.absence(tools, before.status):
+                rejoin.await_replicas(turn, tools, before, self.fitness)
+        except (Failed, WaitExpired):
+            with suppress(FabrollError):  # The first error is the one to report.
+                if self._scope.drains:
+                    rejoin.stand_aside(turn, tools, before)
+            raise
 
     def locks(self) -> Sequence[LockStore]:
-        return [CibLock(self.name, self.tools)]
+        """Through a lone host, the CIB is out of reach until its stack is started, which needs the lock."""
+        lone = self.tools.hosts.values() if len(self.members) == 1 else ()
+        return [CibLock(self.name, self.tools), *(LockFile(host, (host.name,)) for host in lone)]

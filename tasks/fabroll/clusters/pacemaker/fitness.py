@@ -27,6 +27,11 @@ class Replica:
         return f"the promotion score of {self.name} on {self.node}"
 
     @property
+    def is_disowned(self) -> bool:
+        """Whether its agent says outright that it must not lead."""
+        return self.score is not None and self.score.value < 0
+
+    @property
     def why_unfit(self) -> str | None:
         if self.score and self.score.value > 0:
             return None
@@ -58,11 +63,11 @@ class Fitness:
             self._positive_since = {key: at for key, at in self._positive_since.items() if key[1] not in gone}
 
     def why_not_recovered(self, view: View, node: str) -> str | None:
-        """A replica that was fit to lead before its restart must be so again."""
+        """It must be fit to lead, unless its agent has never had an opinion of it."""
         self._observe(view.cib)
         here = (it for it in replicas(view.cib, view.status, "Unpromoted") if it.node == node)
-        were_fit = (it for it in here if it.scored_as in self._ever_positive)
-        return next(filter(None, (it.why_unfit or self._why_stale(view.cib, it) for it in were_fit)), None)
+        judged = (it for it in here if it.scored_as in self._ever_positive or it.is_disowned)
+        return next(filter(None, (it.why_unfit or self._why_stale(view.cib, it) for it in judged)), None)
 
     def check_freshness(self, view: View, leaving: Collection[str], within: str | None) -> Iterator[Finding]:
         """Of every replica that the cluster might pick in place of a leaving primary."""
@@ -88,11 +93,10 @@ class Fitness:
 
 
 def unfit_replicas(view: View) -> dict[str, str]:
-    """The nodes whose agent says outright that they must not lead."""
     return {
         it.node: f"the promotion score of {it.name} is {it.score.value}"
         for it in replicas(view.cib, view.status, "Unpromoted")
-        if it.score and it.score.value < 0
+        if it.score and it.is_disowned
     }
 
 

@@ -1,10 +1,12 @@
 """A restarted node's way back: as a member, then with its resources, then with replicas fit to lead."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
-from fabroll.clusters.pacemaker import placement
+from fabroll.clusters.pacemaker import edits, placement
 from fabroll.clusters.pacemaker.fitness import Fitness
 from fabroll.clusters.pacemaker.gate import ailments
+from fabroll.clusters.pacemaker.lookup import node_in
 from fabroll.clusters.pacemaker.status import Status
 from fabroll.clusters.pacemaker.tools import Tools, View, status_on
 from fabroll.clusters.pacemaker.transition import await_rest, nothing_lost
@@ -47,6 +49,26 @@ def await_replicas(turn: Turn, tools: Tools, before: View, fitness: Fitness) -> 
             lambda: fitness.why_not_recovered(tools.view(), node),
             at_least=3 * max((it.score_interval for it in before.cib.primitives.values()), default=0),
         )
+
+
+def forgetting_failed_instances(before: View, node: str) -> View:
+    """A restart must cure those, so they are no part of how things were, also for a resumed run."""
+    clones = {it.name for it in before.status.resources if it.cloned and not it.disabled}
+    failures = tuple(
+        it
+        for it in before.status.failures
+        if (it.node, it.action) != (node, "start") or it.resource.partition(":")[0] not in clones
+    )
+    return replace(before, status=replace(before.status, failures=failures))
+
+
+def stand_aside(turn: Turn, tools: Tools, before: View) -> None:
+    """Put a node that did not settle back in standby, unless the cluster has come to need it."""
+    status, node = tools.status(), tools.nodes[turn.host]
+    leads = any(node in nodes for nodes in placement.primaries(status).values())
+    others = replace(status, resources=tuple(it for it in status.resources if node not in it.nodes))
+    if not leads and not placement.stranded(before.status, others):
+        turn.apply(edits.standby(node_in(status, node), tools.via))
 
 
 def _why_absent(status: Status, name: str) -> str | None:

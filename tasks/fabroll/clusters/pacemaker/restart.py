@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import msgspec
 
 from fabroll.clusters.pacemaker import edits, placement
+from fabroll.clusters.pacemaker.codes import PacemakerCode
 from fabroll.clusters.pacemaker.evacuation import evacuate
 from fabroll.clusters.pacemaker.lookup import instances
 from fabroll.clusters.pacemaker.status import Status
@@ -17,7 +18,7 @@ from fabroll.hosts.systemd import read_unit
 from fabroll.model.changes import Change
 from fabroll.model.cluster import Turn
 from fabroll.model.commands import script
-from fabroll.model.errors import Failed, HostError
+from fabroll.model.errors import Failed, HostError, Refused
 
 # $1 stops the rest of the arguments, and $2 lets them run again, however this script ends.
 # A stop that fails leaves the resource active for good, so that ends the wait too.
@@ -58,6 +59,8 @@ class ResourceRestart:
     def runs_here(self) -> bool:
         status = self._tools.status()
         nodes = placement.members_running(status, instances(status, self.name))
+        if not nodes:
+            raise Refused.over([PacemakerCode.NOT_RUNNING_ONCE.finding(None, f"{self.name} runs on no node")])
         return self._node in (nodes if self._clone_in(status) else nodes[:1])
 
     def instance(self) -> str:
@@ -66,12 +69,12 @@ class ResourceRestart:
 
     def restart(self, turn: Turn) -> None:
         before = self._before or self._tools.view()
-        _undo_all(turn)  # An earlier attempt's result is not ours.
+        turn.undo_all()  # An earlier attempt's result is not ours.
         if clone := self._clone_in(before.status):
             try:
                 evacuate(turn, self._tools, before, clone)
             finally:
-                _undo_all(turn)
+                turn.undo_all()
             return
         primitives = [primitive.id for primitive in before.cib.within(self.name)]
         stop, release = shlex.join(edits.stop(self.name, primitives)), shlex.join(edits.RELEASE)
@@ -111,7 +114,7 @@ class ResourceRestart:
         except Failed:
             turn.undo(self._stopped_by_job)
             with suppress(HostError):  # A resumed run must try again, not read this job's result again.
-                _undo_all(turn)
+                turn.undo_all()
             raise
 
     @property
@@ -144,11 +147,6 @@ class ResourceRestart:
                 if standard == "systemd" and (host := self._tools.hosts.get(self._tools.host_of(node) or "")):
                     starts.add(f"{unit} {node} {read_unit(host, unit).invocation}")
         return _Instances(self._count(view.status), frozenset(starts))
-
-
-def _undo_all(turn: Turn) -> None:
-    for change in reversed(turn.made()):
-        turn.undo(change)
 
 
 def _decode(before: str) -> _Instances:

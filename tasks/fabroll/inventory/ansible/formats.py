@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from fabroll.inventory.ansible import files, ini, json_document, tree
+from fabroll.inventory.ansible import files, ini, json_document, tree, yaml_document
 from fabroll.inventory.ansible.statements import Statement
 from fabroll.model.errors import UsageError
 
@@ -32,7 +32,4 @@ def parse_document(text: str, path: Path) -> object:
     looks_like_json = path.suffix not in _YAML_SUFFIXES and re.match(r'\s*\{\s*["}]', text)
     if looks_like_json or (path.suffix == ".json" and text.strip()):
         return json_document.parse(text, str(path))
-    # Imported here so that nobody without a YAML file pays for loading the library.
-    from fabroll.inventory.ansible import yaml_document
-
     return yaml_document.parse(text, str(path))

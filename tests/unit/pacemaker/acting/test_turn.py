@@ -241,7 +241,7 @@ def test_a_restarted_replica_must_earn_its_score_again(cluster_of, clock):
     with pytest.raises(WaitExpired, match="db on b has yet to stay positive for 3s"):
         bring_back(pacemaker, turn)
     turn.meanwhile = lambda saw: clock.advance(2)
-    pacemaker.settle(turn)
+    bring_back(pacemaker, turn)
     cluster.set("b", "master-db", -1000, "reboot")
     with pytest.raises(WaitExpired, match="db on b is -1000"):
         pacemaker.settle(turn)
