@@ -40,7 +40,7 @@ def with_fabroll(lab, hosts):
 def with_ansible(lab, hosts):
     command = ["ansible-playbook", "--forks", WIDTH, "--inventory", ",".join(hosts) + ",", "check.yml"]
     seconds, memory, output = timed(lab, command)
-    assert output.count(" ok=1 ") == len(hosts), output
+    assert output.count(" ok=1 ") == len(hosts), output[:2000]
     return seconds, memory
 
 

@@ -25,7 +25,8 @@ def start_pcsd(lab):
     """The 2016 procedure asks pcsd whether a node is back. It slows each boot, so only that one gets it."""
     for master in lab.masters:
         lab.on(master, "echo hacluster:lab-only | chpasswd; systemctl enable --now pcsd")
-    lab.eventually(lambda: lab.on("m1", f"pcs host auth {' '.join(lab.masters)} -u hacluster -p lab-only"))
+    log_in = f"pcs host auth {' '.join(lab.masters)} -u hacluster -p lab-only && echo done"
+    lab.eventually(lambda: lab.on("m1", log_in), "pcsd to accept the login")
 
 
 def run_once(lab, tool, kind, mode):

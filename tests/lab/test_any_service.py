@@ -39,6 +39,7 @@ def test_the_operators_commands_run_in_order_and_the_leader_goes_last(lab, tmp_p
     assert ("$HOME" in seen.stderr, "\033" in seen.stderr, traces(lab)) == (True, False, {})
 
 
+@pytest.mark.slow
 def test_patching_survives_a_pulled_cable_and_runs_once(lab):
     patch = "echo ran >>/run/patched; until [ -e /run/go-on ]; do sleep 0.1; done; echo finished"
     run = lab.popen(fab([W1], "restart-services", "--units", "nginx", "--while-drained", patch, *BALANCED))
@@ -72,12 +73,14 @@ def test_only_the_host_that_needs_it_is_rebooted(lab):
     assert (seen.booted, seen.went_down, seen.failed_requests) == ([W2], [W2], 0)
 
 
+@pytest.mark.slow
 def test_the_need_for_a_reboot_is_asked_after_patching(lab):
     patch = f'[ "$FABROLL_HOST" != {W3} ] || touch /run/reboot-required'
     seen = lab.observe(roll(WEB, "--mode", "system", "--only-if-needed", "--while-drained", patch, *BALANCED))
     assert (answer(seen)["skipped"], seen.booted, seen.failed_requests) == ([W1, W2], [W3], 0)
 
 
+@pytest.mark.slow
 def test_a_batch_goes_down_together_but_never_the_last_server(lab):
     flags = ("--units", "nginx", *HEALTH, *BALANCED)
     assert answer(lab.run(roll(WEB, *flags, "--batch", "100%")), 2)["done"] == []
@@ -87,6 +90,7 @@ def test_a_batch_goes_down_together_but_never_the_last_server(lab):
 
 
 @pytest.mark.dirty
+@pytest.mark.slow
 def test_a_crash_loop_is_caught_by_stable_for(lab):
     unit = (
         "[Service]\nExecStart=/bin/sleep 1\nRestart=always\nRestartSec=0\n[Unit]\nStartLimitIntervalSec=0\n"

@@ -97,6 +97,7 @@ def test_a_signal_finishes_the_host_in_hand_and_prints_how_to_go_on(lab, number)
     assert answer(lab.run(roll([W1, W2], "--resume")))["done"] == [W1, W2]
 
 
+@pytest.mark.slow
 def test_a_second_ctrl_c_stops_at_once_and_another_machine_can_see_what_is_left(lab, tmp_path):
     run = lab.popen(roll(WEB, *RESTART, *held_at("--while-drained")))
     read_until(run, "waiting for --while-drained")
@@ -129,6 +130,7 @@ def test_kill_9_in_the_drain_the_reboot_and_the_restore_reboots_each_host_once(l
     assert (states(lab), traces(lab)) == (ALL_UP, {})
 
 
+@pytest.mark.slow
 def test_a_slow_shutdown_that_keeps_answering_is_not_taken_for_a_reboot(lab):
     slow_shutdown(lab, W1)
     with lab.watch() as seen:
@@ -152,6 +154,7 @@ def test_a_reboot_that_does_not_happen_ends_the_run_with_its_message(lab, status
     answer(lab.run(fab(WEB, "unlock")))
 
 
+@pytest.mark.slow
 def test_a_host_that_never_returns_keeps_the_lock_and_so_the_next_host(lab, tmp_path):
     lab.keep_off(W1)
     with lab.watch() as seen:
@@ -165,6 +168,7 @@ def test_a_host_that_never_returns_keeps_the_lock_and_so_the_next_host(lab, tmp_
     answer(lab.run(fab(WEB, "unlock", *BALANCED)))
 
 
+@pytest.mark.slow
 def test_a_cable_pulled_mid_command_ends_the_run_within_its_deadline(lab):
     flags = ("--units", "nginx", *held_at("--drain-command"), "--restore-command", "true", "--timeout", "1s")
     run = lab.popen(roll(WEB, *flags))
@@ -192,6 +196,7 @@ def test_a_host_key_that_changes_across_the_reboot_is_named(lab):
 
 
 @pytest.mark.dirty
+@pytest.mark.slow
 def test_a_peer_that_dies_mid_run_stops_it_before_the_next_host(lab):
     flags = ("--units", "nginx", *held_at("--restore-command"), "--drain-command", "true")
     with lab.watch() as seen:

@@ -66,6 +66,7 @@ class TestNative:
         assert (seen.most_powered_down, seen.fewest_ready) == (2, 1)
 
 
+@pytest.mark.slow
 @pytest.mark.cluster("single")
 class TestSingle:
     def test_fabroll_can_run_inside_a_host_after_its_reboot(self, lab):
@@ -101,6 +102,7 @@ class TestSingle:
         assert lab.answering() is None
 
 
+@pytest.mark.slow
 @pytest.mark.cluster("pacemaker")
 def test_a_failover_is_counted(lab):
     with lab.watch() as seen:

@@ -1,9 +1,6 @@
 """Command lines that Fabric and Invoke would silently misread, or crash on, before a task can see them."""
 
-import sys
 from collections.abc import Sequence
-
-from invoke.exceptions import Exit
 
 from fabroll.inventory.selection import parse_hosts
 from fabroll.model.errors import UsageError
@@ -11,12 +8,9 @@ from fabroll.model.errors import UsageError
 REPEATABLE = ("allow", "load_balancer")
 
 
-def refuse_misread_command_line() -> None:
-    try:
-        _check_hosts(sys.argv[1:])
-        _check_repeatable_flags(sys.argv[1:])
-    except UsageError as error:
-        raise Exit(f"error: {error}", error.exit_status) from None
+def check_command_line(words: Sequence[str]) -> None:
+    _check_hosts(words)
+    _check_repeatable_flags(words)
 
 
 def _check_hosts(words: Sequence[str]) -> None:

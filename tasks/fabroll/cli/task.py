@@ -7,6 +7,7 @@ collect their connections, and a post-task, which Fabric runs once, does the wor
 from __future__ import annotations
 
 import inspect
+import sys
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
@@ -16,7 +17,7 @@ from invoke.context import Context
 from invoke.exceptions import Exit
 from invoke.tasks import Task
 
-from fabroll.cli.command_line import REPEATABLE, refuse_misread_command_line
+from fabroll.cli.command_line import REPEATABLE, check_command_line
 from fabroll.cli.definition import Definition
 from fabroll.cli.invocation import Invocation
 from fabroll.inventory.settings import SPECS, Settings
@@ -87,8 +88,12 @@ class _Calls:
     prepared: Invocation | FabrollError | None = None
 
     def arm(self) -> None:
-        refuse_misread_command_line()
         self.armed, self.connections, self.prepared = True, [], None
+        try:
+            check_command_line(sys.argv[1:])
+        except UsageError as error:  # Reported now, before Fabric makes connections of it.
+            self.prepared, self.flags = error, {"json": True} if "--json" in sys.argv else {}
+            self.finish()
 
     def collect(self, context: Context, flags: dict[str, Any]) -> None:
         if isinstance(context, fabric.Connection):

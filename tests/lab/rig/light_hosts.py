@@ -20,6 +20,7 @@ root=$1 own=$1/identities/$2
 echo "$3" >/proc/sys/kernel/hostname
 mount --bind --options ro "$root" "$root"
 mount --types proc proc "$root/proc"
+mount --types tmpfs tmpfs "$root/tmp"  # Ansible unpacks its modules there.
 for path in "$root/proc/sys" "$root/proc/sysrq-trigger"; do
     [ ! -e "$path" ] || mount --bind --options ro "$path" "$path"
 done

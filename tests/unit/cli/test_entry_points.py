@@ -139,6 +139,7 @@ def test_a_failing_task_stops_the_chain_with_its_own_status(command):
 def test_bad_usage_exits_1_and_names_the_cause(command, arguments, cause):
     done = command("fab", *arguments, "--json")
     assert (done.returncode, cause in done.stderr) == (1, True), done.stderr
+    assert cause in json.loads(done.stdout)["error"]
 
 
 def test_the_console_script_says_which_of_fabrics_files_it_cannot_read(command, tmp_path):

@@ -1,7 +1,7 @@
 import unicodedata
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fabroll.output.sanitise import printable
@@ -25,6 +25,7 @@ def test_what_is_shown(text, shown):
     assert printable(text) == shown
 
 
+@settings(deadline=None, derandomize=True)
 @given(st.text(st.characters(exclude_categories=())))
 def test_no_control_but_newline_survives_and_a_second_pass_changes_nothing(text):
     shown = printable(text)

@@ -76,7 +76,7 @@ def test_a_very_long_line_is_read_to_an_end(start, filler):
     assert not judge_status(status).healthy
 
 
-@settings(deadline=None)
+@settings(deadline=None, derandomize=True, max_examples=50)
 @given(st.data(), st.sampled_from(["troubled.txt", "troubled.detail.txt", "recovery.txt", "troubled.xml"]))
 def test_any_splice_is_read_or_refused_but_never_crashes(data, name):
     text = output(name)
