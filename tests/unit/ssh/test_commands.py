@@ -93,7 +93,9 @@ def test_a_background_child_does_not_hold_up_the_answer(run):
 
 
 @pytest.mark.parametrize("run", ["local", "ssh"], indirect=True)
-def test_ctrl_c_passes_straight_through(run):
+def test_ctrl_c_passes_straight_through(run, cleanup):
+    # A test run that was started in the background inherits an ignored SIGINT.
+    cleanup.callback(signal.signal, signal.SIGINT, signal.signal(signal.SIGINT, signal.default_int_handler))
     run("true")
     threading.Timer(0.1, signal.pthread_kill, (threading.get_ident(), signal.SIGINT)).start()
 
