@@ -27,7 +27,7 @@ class Scenario:
         """Roll, then mend and resume until it is over. Returns every moment on the way."""
         world, moments, result = self.world, [], None
         for _ in range(_MOST_COMMANDS):
-            result = None
+            result, turns_before = None, len(world.heard(events.HostEnded))
             with suppress(Killed):
                 result = self._go_on(kill_at, begun=bool(moments))
             moments += world.process.moments
@@ -36,7 +36,9 @@ class Scenario:
             ended = world.heard(events.RunEnded)
             if ended and ended[-1].outcome == "done":
                 return moments
-            self._recover(mend=result is not None and result.outcome != "paused")
+            # A failure that was reported gets mended, even if the run was killed just afterwards.
+            failed = any(turn.outcome == "failed" for turn in world.heard(events.HostEnded)[turns_before:])
+            self._recover(mend=failed or (result is not None and result.outcome != "paused"))
         raise AssertionError(f"the roll never ended: {result and result.reason}")
 
     def expected_restarts(self):
