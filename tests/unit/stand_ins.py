@@ -97,6 +97,12 @@ class Turn:
         return output
 
 
+def bring_back(cluster, turn):
+    cluster.await_ready(turn)
+    cluster.restore(turn)
+    cluster.settle(turn)
+
+
 class Tree:
     """A directory that stands in for a host's /proc and /etc while a probe runs."""
 

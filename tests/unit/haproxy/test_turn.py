@@ -4,7 +4,7 @@ import pytest
 
 from fabroll.model.errors import Failed, Unreachable, WaitExpired
 from tests.unit.haproxy.fake_haproxy import FakeServer
-from tests.unit.stand_ins import Machine
+from tests.unit.stand_ins import Machine, bring_back
 
 
 def drained(pool, **settings):
@@ -12,12 +12,6 @@ def drained(pool, **settings):
     turn = pool.turn("w1")
     cluster.drain(turn)
     return cluster, turn
-
-
-def bring_back(cluster, turn):
-    cluster.await_ready(turn)
-    cluster.restore(turn)
-    cluster.settle(turn)
 
 
 def test_a_plain_turn_is_drain_maint_ready(pool):

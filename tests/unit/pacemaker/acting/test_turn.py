@@ -6,6 +6,7 @@ from fabroll.model.commands import Output
 from fabroll.model.errors import Failed, Refused, WaitExpired
 from tests.lab.rig.software.cib import clone
 from tests.unit.pacemaker.acting.file_cluster import codes, database, dummy, location, quorumtool, site
+from tests.unit.stand_ins import bring_back
 
 SCORES = {"a": 10, "b": 5, "c": 4}
 
@@ -15,12 +16,6 @@ def drained(cluster, host, *, allow=(), **others):
     turn = cluster.turn(host, **others)
     pacemaker.drain(turn)
     return pacemaker, turn
-
-
-def bring_back(pacemaker, turn):
-    pacemaker.await_ready(turn)
-    pacemaker.restore(turn)
-    pacemaker.settle(turn)
 
 
 def test_a_turn_steers_the_service_and_leaves_nothing_behind(cluster_of):
