@@ -60,7 +60,12 @@ class TestNative:
 
     def test_two_hosts_down_at_once_are_seen(self, lab):
         with lab.watch() as seen:
-            lab.reboot("m1", "m2")
+            for host in (M1, M2):  # Kept off, since one may be back before the other has shut down.
+                lab.keep_off(host)
+                lab.on(host, "systemctl reboot", check=False)
+            lab.eventually(lambda: not lab.is_on(M1) and not lab.is_on(M2))
+            for host in (M1, M2):
+                lab.power_on(host)
 
         assert seen.boots == {M1: 1, M2: 1}
         assert (seen.most_powered_down, seen.fewest_ready) == (2, 1)
