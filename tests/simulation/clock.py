@@ -86,10 +86,10 @@ class InlineExecutor:
     def __init__(self, width):
         pass
 
-    def submit(self, function, item):
+    def submit(self, function, *arguments):
         future = Future()
         try:
-            future.set_result(function(item))
+            future.set_result(function(*arguments))
         except Exception as error:  # noqa: BLE001
             future.set_exception(error)
         return future

@@ -111,7 +111,7 @@ class Shell:
         machine = self._machine
         degraded = machine.state == "running" and self._systemctl_list_units()
         schedule = "USEC=1\nMODE=reboot\n" if machine.shutdown_scheduled else ""
-        return f"state={'degraded' if degraded else machine.state}\n{schedule}"
+        return f"SystemState={'degraded' if degraded else machine.state}\n{schedule}"
 
     def _inhibitors(self):
         who = self._machine.inhibitor

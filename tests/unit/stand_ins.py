@@ -35,7 +35,7 @@ class Machine:
             raise Unreachable(self.name, "no route to host")
         self.commands.append(command)
         if "fabroll-system" in command:
-            return Output(0, f"state={self.system_state}\n")
+            return Output(0, f"SystemState={self.system_state}\n")
         return self.answer(self, command)
 
 

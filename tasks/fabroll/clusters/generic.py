@@ -10,6 +10,7 @@ from fabroll.clusters.units import UnitRestart, check_units
 from fabroll.hosts.hooks import call_hook, hook_command
 from fabroll.hosts.host import Host
 from fabroll.hosts.http import check_client
+from fabroll.hosts.one_look import once_per_look
 from fabroll.hosts.parallel import each
 from fabroll.hosts.survey import Survey
 from fabroll.hosts.systemd import read_units
@@ -91,12 +92,13 @@ class Generic(ClusterType):
         look = steadily(healthy_and_unreplaced(host, self._survey.facts[turn.host]), host.settings.stable_for)
         turn.wait("its health check", look, limit=host.settings.timeout + host.settings.stable_for)
 
+    @once_per_look
     def _why_not_ready(self, host: Host) -> str | None:
         return why_unhealthy(host, self._survey.facts[host.name])
 
     def _check(self, host: Host) -> list[Finding]:
         settings = host.settings
-        findings = check_units(host.name, read_units(host, settings.units)) if settings.units else []
+        findings = check_units(host.name, read_units(host, settings.units))
         if settings.health_url or settings.health_port:
             findings += check_client(host.name, self._survey.facts[host.name])
         return findings

@@ -1,5 +1,6 @@
 """Readiness as the operator defines it: --units, --health-url, --health-port and --health-command."""
 
+from collections.abc import Mapping
 from urllib.parse import quote, urlsplit
 
 from fabroll.hosts import http
@@ -25,19 +26,22 @@ def healthy_and_unreplaced(host: Host, facts: Facts) -> Look:
     last: dict[str, str] = {}
 
     def look() -> str | None:
-        units = (
-            read_units(host, host.settings.units) if host.settings.stable_for and host.settings.units else []
-        )
-        again = [unit.name for unit in units if last.get(unit.name, unit.invocation) != unit.invocation]
-        last.update((unit.name, unit.invocation) for unit in units)
-        return f"{', '.join(again)} started again" if again else why_unhealthy(host, facts)
+        nonlocal last
+        units = read_units(host, host.settings.units if host.settings.stable_for else ())
+        before, last = last, {unit.name: unit.invocation for unit in units}
+        return why_replaced(before, last) or why_unhealthy(host, facts)
 
     return look
 
 
+def why_replaced(before: Mapping[str, str], now: Mapping[str, str]) -> str | None:
+    """Both map each service to what identifies its present start."""
+    again = [name for name, instance in before.items() if now[name] != instance]
+    return f"{', '.join(again)} started again" if again else None
+
+
 def _units(host: Host) -> str | None:
-    units = read_units(host, host.settings.units) if host.settings.units else []
-    return next((str(unit) for unit in units if not unit.active), None)
+    return next((str(unit) for unit in read_units(host, host.settings.units) if not unit.active), None)
 
 
 def _port(host: Host, facts: Facts) -> str | None:

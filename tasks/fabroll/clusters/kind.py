@@ -4,7 +4,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import ClassVar
 
 from fabroll.hosts.survey import Survey
+from fabroll.inventory.roster import Roster
 from fabroll.model.cluster import Cluster
+from fabroll.model.findings import Finding
 
 
 class ClusterType(Cluster):
@@ -14,9 +16,14 @@ class ClusterType(Cluster):
     probes: ClassVar[Mapping[str, str]] = {}
 
     @classmethod
-    def discover(cls, survey: Survey, found: Sequence[Cluster]) -> Iterable[Cluster]:
+    def may_matter(cls, roster: Roster) -> bool:
+        """False spares this run the probes and the discovery."""
+        return True
+
+    @classmethod
+    def discover(cls, survey: Survey, found: Sequence[Cluster]) -> Iterable[Cluster | Finding]:
         """The clusters of this kind among the hosts. `found` has those of the kinds asked before.
 
-        A `FabrollError` raised here becomes a preflight finding.
+        Findings among them are reported in the preflight, as is a `FabrollError` raised here.
         """
         raise NotImplementedError

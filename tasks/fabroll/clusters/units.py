@@ -44,7 +44,7 @@ class UnitRestart:
         def look() -> str | None:
             unit = self._unit()
             replaced = unit.invocation not in (before, "")
-            if replaced and self._runs(unit):
+            if replaced and self.runs(unit):
                 return None
             saw = f"{unit}{'' if replaced or not unit.active else ', but was not restarted'}{self._complaint}"
             if unit.at_rest:
@@ -53,11 +53,7 @@ class UnitRestart:
 
         turn.wait(f"a new {self.name} process", look)
 
-    def why_not_running(self) -> str | None:
-        unit = self._unit()
-        return None if self._runs(unit) else str(unit)
-
-    def _runs(self, unit: Unit) -> bool:
+    def runs(self, unit: Unit) -> bool:
         return unit.active or (self.may_stay_activating and unit.has_process)
 
     def _unit(self) -> Unit:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -17,7 +18,7 @@ def each(function: Callable[[T], R], items: Iterable[T], width: int = WIDTH) -> 
         return [function(item) for item in items]
     pool = ThreadPoolExecutor(min(width, len(items)))
     try:
-        futures = [pool.submit(function, item) for item in items]
+        futures = [pool.submit(copy_context().run, function, item) for item in items]
         pool.shutdown()
     finally:
         pool.shutdown(wait=False, cancel_futures=True)  # A second Ctrl-C does not wait for the workers.

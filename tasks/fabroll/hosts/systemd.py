@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from fabroll.hosts.host import Host
+from fabroll.hosts.one_look import once_per_look
 from fabroll.model.commands import script
 from fabroll.model.errors import HostError
 
@@ -16,9 +17,10 @@ SHOW_UNITS = f"systemctl show --property={_PROPERTIES} --"
 
 # Before version 220 the schedule is kept in the same file, by systemd-shutdownd.
 SYSTEM_PROBE = """\
-echo "state=$(systemctl is-system-running)"
-cat /run/systemd/shutdown/scheduled 2>/dev/null
-systemctl list-jobs --no-legend | sed 's/^/job=/'
+manager=$(systemctl show --property=SystemState,NJobs)
+echo "$manager"
+[ ! -e /run/systemd/shutdown/scheduled ] || cat /run/systemd/shutdown/scheduled
+case $manager in *NJobs=0*) ;; *) systemctl list-jobs --no-legend | sed 's/^/job=/' ;; esac
 exit 0"""
 
 INHIBITORS_PROBE = """\
@@ -79,7 +81,7 @@ def parse_units(text: str) -> list[Unit]:
 
 def read_units(host: Host, names: Iterable[str]) -> list[Unit]:
     names = tuple(names)
-    units = parse_units(host.read((*SHOW_UNITS.split(), *names)))
+    units = parse_units(host.read((*SHOW_UNITS.split(), *names))) if names else []
     if len(units) != len(names):
         raise HostError(host.name, f"systemctl did not describe {', '.join(names)}")
     return units
@@ -114,7 +116,7 @@ class System:
 
 
 def parse_system(text: str) -> System:
-    state = re.search(r"^state=(.*)$", text, re.MULTILINE)
+    state = re.search(r"^SystemState=(.*)$", text, re.MULTILINE)
     return System(
         state=state[1] if state else "",
         shutdown_scheduled=bool(re.search(r"^MODE=(?!dry-)", text, re.MULTILINE)),
@@ -122,6 +124,7 @@ def parse_system(text: str) -> System:
     )
 
 
+@once_per_look
 def read_system(host: Host) -> System:
     return parse_system(host.read(script("system", SYSTEM_PROBE)))
 

@@ -1,7 +1,9 @@
 """May these hosts go down now?"""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 
+from fabroll.hosts.one_look import one_look
 from fabroll.hosts.parallel import each
 from fabroll.hosts.systemd import read_inhibitors
 from fabroll.hosts.waiting import now
@@ -37,9 +39,13 @@ class Gate:
 
 def judge(site: Site, hosts: Sequence[str]) -> list[Finding]:
     """One fresh look at every cluster that the hosts belong to."""
-    verdicts = site.ask_clusters(hosts, lambda cluster, members: checked(lambda: cluster.may_leave(members)))
+    checks: list[Callable[[], Sequence[Finding]]] = [
+        partial(cluster.may_leave, members) for cluster, members in site.by_cluster(hosts).items()
+    ]
     if site.settings.reboots:
-        verdicts += each(lambda host: checked(lambda: _inhibitors(site, host)), hosts)
+        checks += (partial(_inhibitors, site, host) for host in hosts)
+    with one_look():
+        verdicts = each(checked, checks)
     return site.waivers.apply(finding for verdict in verdicts for finding in verdict)
 
 

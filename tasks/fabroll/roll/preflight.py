@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from fabroll.clusters.peers import PeerCode
+from fabroll.hosts.one_look import one_look
 from fabroll.hosts.parallel import each
 from fabroll.model.cluster import Cluster, Forecast
 from fabroll.model.errors import FabrollError
@@ -26,6 +27,7 @@ class Preflight:
     candidates: Sequence[Candidate]  # The hosts that get a turn, as they stood.
 
 
+@one_look()
 def run_preflight(site: Site) -> Preflight:
     survey = site.survey
     findings = [

@@ -3,10 +3,12 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import TypeVar
 
 from fabroll.clusters.grouping import independent_groups
 from fabroll.clusters.kind import ClusterType
+from fabroll.hosts.one_look import one_look
 from fabroll.hosts.parallel import each
 from fabroll.hosts.survey import Survey, take_survey
 from fabroll.inventory.roster import Roster
@@ -32,8 +34,11 @@ class Site:
         self.discovery_findings: list[Finding] = []
         for kind in types:
             try:
-                for cluster in kind.discover(survey, tuple(self.clusters)):
-                    self.clusters.append(cluster)  # Kept even if the next one cannot be read.
+                for found in kind.discover(survey, tuple(self.clusters)):  # Each is kept if the next fails.
+                    if isinstance(found, Finding):
+                        self.discovery_findings.append(found)
+                    else:
+                        self.clusters.append(found)
             except UsageError:
                 raise
             except FabrollError as error:
@@ -46,10 +51,10 @@ class Site:
     @classmethod
     def survey_for(cls, request: Request, roster: Roster) -> "Site":
         waivers = Waivers(roster.settings.allow)
-        probes = {key: code for kind in request.cluster_types for key, code in kind.probes.items()}
-        return cls(
-            take_survey(roster, request.connect, probes | validate.PROBES), request.cluster_types, waivers
-        )
+        kinds = [kind for kind in request.cluster_types if kind.may_matter(roster)]
+        probes = {key: code for kind in kinds for key, code in kind.probes.items()}
+        survey = take_survey(roster, request.connect, probes | validate.probes_for(roster.settings))
+        return cls(survey, kinds, waivers)
 
     @property
     def why_passed_by(self) -> str:
@@ -66,29 +71,37 @@ class Site:
         is_plain = not any(cluster.judges_readiness for cluster in clusters)
         return [Reboot(self.survey.hosts[host], is_plain, is_own_host=host == self.own_host)]
 
-    def ask_clusters(self, hosts: Iterable[str], ask: Callable[[Cluster, list[str]], T]) -> list[T]:
-        """Ask each cluster, side by side, about those of the hosts that are its members."""
+    def by_cluster(self, hosts: Iterable[str]) -> dict[Cluster, list[str]]:
+        """Each cluster that any of the hosts belongs to, with those that do."""
         concerned: dict[Cluster, list[str]] = defaultdict(list)
         for host in hosts:
             for cluster in self.clusters_of(host):
                 concerned[cluster].append(host)
-        return each(lambda cluster: ask(cluster, concerned[cluster]), concerned)
+        return concerned
+
+    def ask_clusters(self, hosts: Iterable[str], ask: Callable[[Cluster, list[str]], T]) -> list[T]:
+        with one_look():
+            return each(lambda concerned: ask(*concerned), self.by_cluster(hosts).items())
 
     def candidates(self, hosts: Sequence[str]) -> list[Candidate]:
         """The hosts for the planner, before anyone has looked at how they stand."""
+        return [self._candidates[host] for host in hosts]
+
+    @cached_property
+    def _candidates(self) -> dict[str, Candidate]:
         groups = independent_groups(self.survey.targets, self.clusters)
         group_of = {host: number for number, group in enumerate(groups) for host in group}
         sizes = batch_sizes(self.settings.batch, list(group_of.values()))
-        return [
-            Candidate(
+        return {
+            host: Candidate(
                 host,
                 group_of[host],
                 sizes[group_of[host]],
                 self.survey.hosts[host].entry.batch_group or "",
                 own=host == self.own_host,
             )
-            for host in hosts
-        ]
+            for host in group_of
+        }
 
     def look_at(self, candidates: Sequence[Candidate]) -> list[Candidate]:
         """The same candidates, with how they stand now."""

@@ -9,10 +9,9 @@ from fabroll.hosts.jobs import check_job_tools
 from fabroll.hosts.lockfile import LOCK_PROBE
 from fabroll.hosts.survey import Survey
 from fabroll.hosts.systemd import INHIBITORS_PROBE, SYSTEM_PROBE, parse_inhibitors, parse_system
+from fabroll.inventory.settings import Settings
 from fabroll.model.findings import Code, Finding, Rule
 from fabroll.steps.reboot import RebootCode, check_inhibitors
-
-PROBES = {"system": SYSTEM_PROBE, "inhibitors": INHIBITORS_PROBE, "lock": LOCK_PROBE}
 
 # Invoke 3 breaks `fab -H`, and Fabric before 3.2.3 lets pip install it.
 _OLDEST = {"fabric": "3.2.3", "invoke": "2.2"}  # Any later release of the same major version will do.
@@ -24,6 +23,11 @@ class SurveyCode(Code):
     PEER_UNREACHABLE = Rule("Bring it back, or take it out of the inventory if it is gone for good.")
     NO_SYSTEMD = Rule("fabroll restarts only hosts that run systemd.", waivable=False)
     INVENTORY = Rule("Correct the inventory.", "warning")
+
+
+def probes_for(settings: Settings) -> dict[str, str]:
+    inhibitors = {"inhibitors": INHIBITORS_PROBE} if settings.reboots else {}
+    return {"system": SYSTEM_PROBE, "lock": LOCK_PROBE, **inhibitors}
 
 
 def check_survey(survey: Survey) -> Iterator[Finding]:

@@ -45,14 +45,14 @@ def test_a_unit_without_invocation_ids_is_told_apart_by_its_start_time():
 @pytest.mark.parametrize(
     ("said", "reason"),
     [
-        ("state=running", None),
-        ("state=degraded", None),
-        ("state=starting", None),
-        ("state=running\nUSEC=1\nMODE=dry-reboot", None),
-        ("state=stopping", "it is shutting down"),
-        ("state=running\njob=91 reboot.target start waiting", "it is shutting down"),
-        ("state=running\nUSEC=1\nMODE=poweroff", "it has a shutdown scheduled"),
-        ("state=maintenance", "systemd says maintenance"),
+        ("SystemState=running", None),
+        ("SystemState=degraded", None),
+        ("SystemState=starting", None),
+        ("SystemState=running\nUSEC=1\nMODE=dry-reboot", None),
+        ("SystemState=stopping", "it is shutting down"),
+        ("SystemState=running\njob=91 reboot.target start waiting", "it is shutting down"),
+        ("SystemState=running\nUSEC=1\nMODE=poweroff", "it has a shutdown scheduled"),
+        ("SystemState=maintenance", "systemd says maintenance"),
         ("", "systemd says nothing"),
     ],
 )

@@ -34,7 +34,8 @@ class Cluster:
     def answer(self, machine, command):
         if command[0] == "curl":
             return Output(0, "ok\n200")
-        return Output(0, unit(command[-1], self.now // self.life if command[-1] == CONTROLLERS else "old"))
+        assert command[-2:] == (API, CONTROLLERS)
+        return Output(0, f"{unit(API)}\n{unit(CONTROLLERS, self.now // self.life)}")
 
     def turn(self, host, done=()):
         return SimpleNamespace(
@@ -44,7 +45,7 @@ class Cluster:
 
 def test_stable_for_is_never_met(monkeypatch):
     cluster = Cluster(monkeypatch, life=2, stable_for=10)
-    with pytest.raises(WaitExpired):
+    with pytest.raises(WaitExpired, match="started again|not yet for 10s"):
         cluster.masters.await_ready(cluster.turn("m1"))
 
 

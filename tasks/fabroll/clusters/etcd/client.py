@@ -11,6 +11,7 @@ from fabroll.clusters.etcd.ways import Call, Etcdctl, Gateway, Way
 from fabroll.hosts.facts import Facts
 from fabroll.hosts.host import Host
 from fabroll.hosts.http import why_closed
+from fabroll.hosts.one_look import once_per_look
 from fabroll.model.commands import Command
 from fabroll.model.errors import HostError, OutcomeUnknown, Unreachable
 
@@ -34,12 +35,15 @@ class Client:
         named = {unit.removesuffix(".service") for unit in self.host.settings.units}
         return self.host.settings.reboots or bool(named & self.layout.units)
 
+    @once_per_look
     def status(self, url: str) -> Status:
         return self._ask(url, ways.STATUS, parse_status)
 
+    @once_per_look
     def members(self, url: str) -> list[Member]:
         return self._ask(url, ways.MEMBERS, parse_members)
 
+    @once_per_look
     def alarms(self, url: str) -> list[Alarm]:
         """The question goes through the Raft log, so a member that answers has a quorum and is up to date."""
         return self._ask(url, ways.ALARMS, parse_alarms)

@@ -21,6 +21,7 @@ from fabroll.clusters.kind import ClusterType
 from fabroll.clusters.peers import check_peers
 from fabroll.hosts.parallel import each
 from fabroll.hosts.survey import Survey
+from fabroll.inventory.roster import Roster
 from fabroll.model.changes import Change
 from fabroll.model.cluster import MEMBERSHIP, Cluster, Forecast, Look, Standing, Turn
 from fabroll.model.errors import Failed, HostError
@@ -32,6 +33,10 @@ _FIRST_TO_MOVE_LEADER = (3, 3)
 class Etcd(ClusterType):
     layer = MEMBERSHIP
     probes: ClassVar = {"etcd": ETCD_PROBE}
+
+    @classmethod
+    def may_matter(cls, roster: Roster) -> bool:
+        return any(entry.settings.reboots or entry.settings.units for entry in roster.targets)
 
     @classmethod
     def discover(cls, survey: Survey, found: Sequence[Cluster]) -> Iterable[Cluster]:

@@ -25,6 +25,7 @@ from fabroll.hosts.lockfile import LockFile
 from fabroll.hosts.parallel import each
 from fabroll.hosts.survey import Survey
 from fabroll.hosts.waiting import now
+from fabroll.inventory.roster import Roster
 from fabroll.model.cluster import BALANCER, Cluster, Forecast, LockStore, Standing, Turn
 from fabroll.model.errors import HostError, WaitExpired
 from fabroll.model.findings import Finding
@@ -36,6 +37,10 @@ class HAProxy(ClusterType):
     name = "haproxy"
     layer = BALANCER
     probes: ClassVar = {"haproxy": CONFIG_PROBE, "haproxy-tool": TOOL_PROBE, "haproxy-aliases": ALIAS_PROBE}
+
+    @classmethod
+    def may_matter(cls, roster: Roster) -> bool:
+        return bool(roster.balancers)
 
     @classmethod
     def discover(cls, survey: Survey, found: Sequence[Cluster]) -> Iterable[Cluster]:

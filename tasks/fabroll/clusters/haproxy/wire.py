@@ -15,9 +15,10 @@ except socket.error as error:
     sys.exit(str(error))' "$socket\""""
 
 # Each copies standard input to $socket and prints the answer. The quickest to start come first.
+# Perl's Socket module would take six times as long, so the probe checks that its constants are 1.
 _TOOLS = {
     "socat": 'socat -t 20 stdio "unix-connect:$socket"',
-    "perl": """perl -MSocket -e 'socket(S, AF_UNIX, SOCK_STREAM, 0) && connect(S, pack_sockaddr_un(shift))
+    "perl": """perl -e 'socket(S, 1, 1, 0) && connect(S, pack("S Z*", 1, shift))
   or die "$!\\n"; syswrite(S, <STDIN>); print <S>' "$socket\"""",
     "python3": f"python3 {_PYTHON}",
     "python2": f"python2 {_PYTHON}",
@@ -28,7 +29,8 @@ TOOL_NAMES = tuple(_TOOLS)
 TOOL_PROBE = f"""\
 grep -qx haproxy /proc/[0-9]*/comm || exit
 for tool in {" ".join(_TOOLS)}; do
-  command -v $tool >/dev/null && {{ [ $tool != perl ] || perl -MSocket -e 1; }} && echo $tool && break
+  [ $tool != perl ] || perl -MSocket -e 'exit(AF_UNIX != 1 || SOCK_STREAM != 1)' || continue
+  command -v $tool >/dev/null && echo $tool && break
 done"""
 
 # A container's socket is reached through its process, whose id cannot be kept: it changes.

@@ -4,12 +4,11 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 
 from fabroll.clusters.openshift import api
-from fabroll.clusters.openshift.facts import MasterFacts, units_of
+from fabroll.clusters.openshift.facts import MasterFacts, check_master_units
 from fabroll.clusters.pacemaker.cluster import DEFAULT_RESOURCE, Pacemaker
 from fabroll.clusters.pacemaker.lookup import active_node
 from fabroll.clusters.pacemaker.move import carry_out, plan_move
 from fabroll.clusters.peers import PeerCode
-from fabroll.clusters.units import check_units
 from fabroll.hosts.http import check_client
 from fabroll.hosts.survey import Survey
 from fabroll.hosts.waiting import glance, steadily
@@ -50,8 +49,8 @@ class ActivePassiveMasters(Cluster):
         findings: list[Finding] = []
         for host in self.members:
             facts = self._survey.facts[host]
-            units = [unit for name, unit in units_of(facts).items() if name == self._unit]
-            findings += [*check_client(host, facts), *check_units(host, units)]
+            findings += check_client(host, facts)
+            findings += check_master_units(self._survey.hosts[host], facts, [self._unit])
         try:
             active_node(self.pacemaker.tools.status(), self.resource)
         except Refused as refusal:

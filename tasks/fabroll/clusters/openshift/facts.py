@@ -2,18 +2,21 @@
 
 import json
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Literal, TypeVar
 
 from fabroll.clusters.pacemaker.membership import is_member
+from fabroll.clusters.units import check_units
 from fabroll.hosts.facts import Facts
+from fabroll.hosts.host import Host
 from fabroll.hosts.survey import Survey
-from fabroll.hosts.systemd import SHOW_UNITS, Unit, parse_units
+from fabroll.hosts.systemd import SHOW_UNITS, Unit, parse_units, read_units
 from fabroll.inventory import values
 from fabroll.inventory.given import without_credentials
 from fabroll.inventory.settings import Settings
+from fabroll.model.findings import Finding
 
 T = TypeVar("T")
 
@@ -25,14 +28,27 @@ _DEPLOYMENT_TYPES = {
     "atomic-openshift": "openshift-enterprise",
     "openshift": "enterprise",
 }
-_UNITS = [f"{prefix}-master{part}" for prefix in _DEPLOYMENT_TYPES for part in ("", "-api", "-controllers")]
 _CA_FILES = [
     f"/etc/{base}/master/{name}" for base in ("origin", "openshift") for name in ("ca-bundle.crt", "ca.crt")
 ]
 
+# systemd is slow to find that a unit is not there, so it is asked only about those that have a file.
+_UNITS_PROBE = f"""\
+set --
+for prefix in {" ".join(_DEPLOYMENT_TYPES)}; do
+  for unit in $prefix-master $prefix-master-api $prefix-master-controllers; do
+    for folder in /etc/systemd/system* /run/systemd/* /usr/local/lib/systemd/system /usr/lib/systemd/system \\
+      /lib/systemd/system; do
+      [ -e "$folder/$unit.service" ] && set -- "$@" $unit && break
+    done
+  done
+done
+[ $# = 0 ] || {SHOW_UNITS} "$@"\
+"""
+
 PROBES = {
     "openshift.fact": "cat /etc/ansible/facts.d/openshift.fact",
-    "openshift.units": f"{SHOW_UNITS} {' '.join(_UNITS)}",
+    "openshift.units": _UNITS_PROBE,
     "openshift.files": f"ls -d /run/ostree-booted {MASTER_RESTART} {' '.join(_CA_FILES)}",
 }
 
@@ -75,7 +91,13 @@ def master_facts(survey: Survey) -> dict[str, MasterFacts]:
     }
 
 
-def units_of(facts: Facts) -> dict[str, Unit]:
+def check_master_units(host: Host, facts: Facts, names: Sequence[str]) -> list[Finding]:
+    surveyed = _units_of(facts)
+    units = [surveyed[name] for name in names if name in surveyed]
+    return check_units(host.name, [*units, *read_units(host, (it for it in names if it not in surveyed))])
+
+
+def _units_of(facts: Facts) -> dict[str, Unit]:
     return {unit.name: unit for unit in parse_units(facts.probed.get("openshift.units", ""))}
 
 
@@ -90,7 +112,7 @@ def fact_file(facts: Facts) -> dict[str, Any] | None:
 class _Sources:
     def __init__(self, settings: Settings, facts: Facts) -> None:
         self._settings, self._facts, self._stored = settings, facts, fact_file(facts) or {}
-        self._units = units_of(facts)
+        self._units = _units_of(facts)
         self._files = facts.probed.get("openshift.files", "").split()
         self.hostname = self._get("hostname", values.text) or facts.fqdn or next(iter(facts.addresses), "")
 

@@ -11,14 +11,14 @@ from fabroll.clusters.pacemaker.cluster import Pacemaker
 from fabroll.clusters.pacemaker.codes import PacemakerCode
 from fabroll.hosts.survey import Survey
 from fabroll.model.cluster import Cluster
-from fabroll.model.errors import Refused
+from fabroll.model.findings import Finding
 
 
 class Masters(ClusterType):
     probes = facts.PROBES
 
     @classmethod
-    def discover(cls, survey: Survey, found: Sequence[Cluster]) -> Iterator[Cluster]:
+    def discover(cls, survey: Survey, found: Sequence[Cluster]) -> Iterator[Cluster | Finding]:
         known = facts.master_facts(survey)
         masters = {host: known[host] for host in survey.members if known[host].layout}
         if native := {host: master for host, master in masters.items() if master.layout != "pacemaker"}:
@@ -28,10 +28,6 @@ class Masters(ClusterType):
             if members := {host: managed.pop(host) for host in pacemaker.members if host in managed}:
                 yield ActivePassiveMasters(survey, members, pacemaker)
         message = "its cluster method is pacemaker, but it is no Pacemaker node"
-        findings = [PacemakerCode.NOT_PACEMAKER.finding(host, message) for host in managed]
+        yield from (PacemakerCode.NOT_PACEMAKER.finding(host, message) for host in managed)
         for host in (host for host in survey.members if facts.fact_file(survey.facts[host]) is None):
-            findings.append(
-                OpenShiftCode.BAD_FACT_FILE.finding(host, "its openshift.fact is not JSON, and is ignored")
-            )
-        if findings:
-            raise Refused.over(findings)
+            yield OpenShiftCode.BAD_FACT_FILE.finding(host, "its openshift.fact is not JSON, and is ignored")

@@ -1,20 +1,19 @@
 """Masters that each serve the API themselves: a single one, or several behind a balancer."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
 from math import inf
 
+from fabroll.clusters.health import why_replaced
 from fabroll.clusters.openshift import api
 from fabroll.clusters.openshift.codes import OpenShiftCode
-from fabroll.clusters.openshift.facts import MasterFacts, units_of
-from fabroll.clusters.openshift.static_pods import PodRestart
+from fabroll.clusters.openshift.components import Components
+from fabroll.clusters.openshift.facts import MasterFacts, check_master_units
 from fabroll.clusters.peers import PeerCode, check_peers, unwell
-from fabroll.clusters.units import UnitRestart, check_units
 from fabroll.hosts.host import Host
 from fabroll.hosts.http import check_client
+from fabroll.hosts.one_look import once_per_look, one_look
 from fabroll.hosts.parallel import each
 from fabroll.hosts.survey import Survey
-from fabroll.hosts.systemd import read_units
 from fabroll.hosts.waiting import now, steadily
 from fabroll.model.cluster import Cluster, Forecast, Service, Standing, Turn
 from fabroll.model.errors import Failed
@@ -30,7 +29,8 @@ class NativeMasters(Cluster):
     def __init__(self, survey: Survey, masters: Mapping[str, MasterFacts]) -> None:
         self.members = list(masters)
         self._survey, self._masters = survey, masters
-        self._instances: dict[str, str] = {}  # What last ran on each host that we have restarted.
+        self._components = {host: Components(survey.hosts[host], it) for host, it in masters.items()}
+        self._instances: dict[str, Mapping[str, str]] = {}  # What last ran on the hosts that we restarted.
         self._replaced_at: dict[str, float] = {}
         first = masters[self.members[0]]
         if name := first.cluster_hostname or (first.hostname if len(masters) == 1 else None):
@@ -55,36 +55,27 @@ class NativeMasters(Cluster):
     def services(self, host: str) -> Sequence[Service]:
         if self._survey.hosts[host].settings.units or self._survey.settings.resource:
             return ()  # The operator has asked for something else.
-        first, *rest = self._components(host)
-        return [_ThenReady(first, lambda: self._why_api_not_ready(self._survey.hosts[host])), *rest]
+        return self._components[host].services(lambda: self._why_api_not_ready(self._survey.hosts[host]))
 
     def hold(self, turn: Turn) -> None:
         """Controllers with a bad configuration start and then die, perhaps only after the gate has looked."""
         last = next((host for host in reversed(turn.done) if host in self._instances), None)
         if last and not self._survey.settings.reboots:
-            peer = self._survey.hosts[last]
-            if why := self._why_no_controllers(peer) or self._why_replaced(peer, remember=False):
+            running = self._components[last].running()
+            if why := running.why_no_controllers or why_replaced(self._instances[last], running.instances):
                 raise Failed(f"{last} has not stayed up since its restart: {why}")
 
     def await_ready(self, turn: Turn) -> None:
         host = self._survey.hosts[turn.host]
-        look = steadily(
-            lambda: self._why_not_ready(host) or self._why_replaced(host), host.settings.stable_for
-        )
-        turn.wait("the API", look, limit=host.settings.timeout + host.settings.stable_for)
 
-    def _components(self, name: str) -> list[UnitRestart | PodRestart]:
-        host, master = self._survey.hosts[name], self._masters[name]
-        unit = f"{master.service_prefix}-master"
-        if master.layout == "static-pods":
-            return [PodRestart(host, part, f"{unit}-{part}") for part in ("api", "controllers")]
-        if master.layout == "single":
-            return [UnitRestart(host, unit)]
-        return [
-            UnitRestart(host, f"{unit}-api"),
-            UnitRestart(host, f"{unit}-controllers", may_stay_activating=True),
-        ]
+        @one_look()
+        def look() -> str | None:
+            return self._why_not_ready(host) or self._note_instances(host)
 
+        stable_for = host.settings.stable_for
+        turn.wait("the API", steadily(look, stable_for), limit=host.settings.timeout + stable_for)
+
+    @once_per_look
     def _why_api_not_ready(self, host: Host) -> str | None:
         return api.why_not_ready(host, self._survey.facts[host.name], self._masters[host.name])
 
@@ -93,61 +84,27 @@ class NativeMasters(Cluster):
         return next(filter(None, reasons), None)
 
     def _why_no_controllers(self, host: Host) -> str | None:
-        _, *controllers = self._components(host.name)
-        return controllers[0].why_not_running() if controllers else None
+        return self._components[host.name].running().why_no_controllers
 
     def _why_not_dependable(self, host: Host) -> str | None:
         """A crash loop has a process some of the time, so one that was replaced must prove itself again."""
-        if host.name in self._instances and self._why_replaced(host):
+        why = self._why_not_ready(host)
+        if host.name in self._instances and self._note_instances(host):
             self._replaced_at[host.name] = now()
-        return self._why_not_ready(host)
+        return why
 
     def _check_unsteady(self, peers: Sequence[Host]) -> Iterator[Finding]:
+        message = "it has started again since its restart"
         for peer in peers:
             if now() - self._replaced_at.get(peer.name, -inf) < _SECONDS_TO_PROVE_STEADY:
-                yield OpenShiftCode.MASTER_UNSTEADY.finding(
-                    peer.name, "it has started again since its restart"
-                )
+                yield OpenShiftCode.MASTER_UNSTEADY.finding(peer.name, message)
 
-    def _why_replaced(self, host: Host, *, remember: bool = True) -> str | None:
-        instance = " ".join(each(lambda component: component.instance(), self._components(host.name)))
-        before = self._instances.get(host.name, instance)
-        if remember:
-            self._instances[host.name] = instance
-        return None if instance == before else "one of its processes has started again"
+    def _note_instances(self, host: Host) -> str | None:
+        """Says which have started again since they were last noted."""
+        before = self._instances.get(host.name, {})
+        self._instances[host.name] = self._components[host.name].running().instances
+        return why_replaced(before, self._instances[host.name])
 
-    def _check(self, host: str) -> Iterator[Finding]:
-        facts = self._survey.facts[host]
-        yield from check_client(host, facts)
-        names = [component.name for component in self._components(host) if isinstance(component, UnitRestart)]
-        surveyed = units_of(facts)
-        if surveyed.keys() >= set(names):
-            yield from check_units(host, (surveyed[name] for name in names))
-        else:  # Its openshift.fact gives a prefix that no release used.
-            yield from check_units(host, read_units(self._survey.hosts[host], names))
-
-
-@dataclass(frozen=True)
-class _ThenReady:
-    """The controllers need the API, so its restart is not over until it is ready."""
-
-    service: Service
-    why_not_ready: Callable[[], str | None]
-    runs_here = True
-
-    @property
-    def name(self) -> str:
-        return self.service.name
-
-    def instance(self) -> str:
-        return self.service.instance()
-
-    def restart(self, turn: Turn) -> None:
-        self.service.restart(turn)
-
-    def has_begun(self, before: str) -> bool:
-        return self.service.has_begun(before)
-
-    def prove(self, turn: Turn, before: str) -> None:
-        self.service.prove(turn, before)
-        turn.wait("the API", self.why_not_ready)
+    def _check(self, host: str) -> list[Finding]:
+        facts, names = self._survey.facts[host], [unit.name for unit in self._components[host].units()]
+        return [*check_client(host, facts), *check_master_units(self._survey.hosts[host], facts, names)]

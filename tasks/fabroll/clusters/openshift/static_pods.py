@@ -49,6 +49,3 @@ class PodRestart:
             return None if running else f"no {self.name} runs"
 
         turn.wait(f"a new {self.name} process", look)
-
-    def why_not_running(self) -> str | None:
-        return None if self.instance() else f"no {self.name} runs"

@@ -20,7 +20,7 @@ from fabroll.hosts.lockfile import LockFile
 from fabroll.hosts.parallel import gather
 from fabroll.hosts.survey import Survey
 from fabroll.model.cluster import MEMBERSHIP, Cluster, Forecast, LockStore, Service, Standing, Turn
-from fabroll.model.errors import FabrollError, Failed, Refused, WaitExpired
+from fabroll.model.errors import FabrollError, Failed, WaitExpired
 from fabroll.model.findings import Finding
 
 DEFAULT_RESOURCE = "master"
@@ -40,13 +40,11 @@ class Pacemaker(ClusterType):
         self._before_turn: dict[str, View] = {}  # By host, since each host of a batch has its own thread.
 
     @classmethod
-    def discover(cls, survey: Survey, found: Sequence[Cluster]) -> Iterator[Pacemaker]:
+    def discover(cls, survey: Survey, found: Sequence[Cluster]) -> Iterator[Pacemaker | Finding]:
         yield from (cls(survey, it) for it in membership.find_memberships(survey))
-        remote = [host for host in survey.targets if membership.is_remote_node(survey.facts[host])]
-        if remote:
-            raise Refused.over(
-                PacemakerCode.REMOTE_NODE.finding(host, "it is a remote node") for host in remote
-            )
+        for host in survey.targets:
+            if membership.is_remote_node(survey.facts[host]):
+                yield PacemakerCode.REMOTE_NODE.finding(host, "it is a remote node")
 
     def forecast(self, batches: Sequence[Sequence[str]]) -> Forecast:
         return foresee(self.tools, self._scope, batches)

@@ -12,14 +12,15 @@ from fabroll.hosts.survey import Survey
 from fabroll.hosts.systemd import SHOW_UNITS, parse_units
 from fabroll.model.errors import UsageError
 
-_IS_CONFIGURED = (
-    "[ -e /etc/corosync/corosync.conf ]"  # The tools are slow to start, so others are spared them.
-)
+# The tools are slow to start, so other hosts are spared them.
+_IS_CONFIGURED = "[ -e /etc/corosync/corosync.conf ]"
+_MAY_RUN = f"{_IS_CONFIGURED} || grep -qs ^pacemaker /proc/[0-9]*/comm"
+_UNITS = "pacemaker pacemaker_remote"
 _SAVED_CIB = "/var/lib/pacemaker/cib/cib.xml"
 
 # The files are there even while the stack is down, as it is after a reboot that did not start it.
 PROBES = {
-    "pacemaker.units": f"command -v crm_mon >/dev/null && {SHOW_UNITS} pacemaker pacemaker_remote",
+    "pacemaker.units": f"{_MAY_RUN} && command -v crm_mon >/dev/null && {SHOW_UNITS} {_UNITS}",
     "pacemaker.corosync": "cat /etc/corosync/corosync.conf",
     "pacemaker.node": f"{_IS_CONFIGURED} && timeout 5 crm_node --name",
     "pacemaker.cib": f"{_IS_CONFIGURED} && {{ timeout 20 cibadmin --query || cat {_SAVED_CIB}; }}",

@@ -9,6 +9,7 @@ from fabroll.clusters.pacemaker.quorum import QUORUM_PROBE, Quorum, parse_quorum
 from fabroll.clusters.pacemaker.reading import Action, read_actions, read_status
 from fabroll.clusters.pacemaker.status import Status
 from fabroll.hosts.host import Host, first_answer
+from fabroll.hosts.one_look import once_per_look
 from fabroll.model.commands import Command, script
 from fabroll.model.errors import HostError, UsageError
 from fabroll.model.findings import Finding
@@ -123,6 +124,7 @@ def parsed(host: Host, text: str, parse: Callable[[str], T | None]) -> T:
     raise _unreadable(host, text)
 
 
+@once_per_look
 def status_on(host: Host) -> Status:
     text = host.read(script("crm_mon", CRM_MON))
     status = parsed(host, text, read_status)
@@ -131,6 +133,7 @@ def status_on(host: Host) -> Status:
     return status
 
 
+@once_per_look
 def _view_from(host: Host, votes: bool) -> View:
     command = script("crm_mon", f"{_VIEW}\n{QUORUM_PROBE}" if votes else _VIEW)
     status_text, cib_text, quorum_text = read_parts(host, command, 3)
