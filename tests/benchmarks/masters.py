@@ -1,15 +1,22 @@
 """fabroll and its peers in turn on three masters, under the observer: python -m tests.benchmarks.masters"""
 
 import argparse
+import compileall
 from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
 
+import fabroll
 from tests.lab.rig import running_lab
 
 PEERS = Path(__file__).with_name("peers")
 TOOLS = ("floor", "fabroll", "careful", "original")
 KINDS, MODES = ("native", "pacemaker"), ("services", "system")
+
+
+def compile_as_installed():
+    """As pip does, since Python may have been told to keep no bytecode."""
+    compileall.compile_dir(Path(fabroll.__file__).parent, quiet=1)
 
 
 def command(lab, tool, kind, mode):
@@ -77,6 +84,7 @@ def main():
     for name, choices in (("tools", TOOLS), ("kinds", KINDS), ("modes", MODES)):
         parser.add_argument(f"--{name}", nargs="+", choices=choices, default=choices)
     chosen = parser.parse_args()
+    compile_as_installed()
     print("| Three masters | Tool | Wall time (each run) | Times floor | Failed requests | Outage |")
     print("| --- | --- | --- | --- | --- | --- |", flush=True)
     for kind in chosen.kinds:

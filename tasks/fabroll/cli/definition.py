@@ -57,9 +57,7 @@ class Definition(Generic[R]):
     def call(self, invocation: Invocation, connections: Iterable[Any], hosts: object) -> R:
         with closing(invocation.connector):
             invocation.name_hosts(list(connections), hosts)
-            resolve_settings(
-                invocation.flags, invocation.config
-            )  # Also where the task will use none of them.
+            resolve_settings(invocation.flags, invocation.config)  # Checked even if the task uses none.
             return self.work(invocation)
 
     def perform(

@@ -6,6 +6,7 @@ collect their connections, and a post-task, which Fabric runs once, does the wor
 
 from __future__ import annotations
 
+import gc
 import inspect
 import sys
 from collections.abc import Callable, Iterable
@@ -89,6 +90,7 @@ class _Calls:
 
     def arm(self) -> None:
         self.armed, self.connections, self.prepared = True, [], None
+        gc.freeze()  # Python would otherwise spend 0.15 s at exit looking for garbage among the imports.
         try:
             check_command_line(sys.argv[1:])
         except UsageError as error:  # Reported now, before Fabric makes connections of it.

@@ -33,6 +33,7 @@ class Generic(ClusterType):
         self._survey, self._hosts, self._others = survey, survey.hosts, others
         settings = [survey.hosts[host].settings for host in members]
         self.judges_readiness = all(map(has_health_check, settings))
+        self.has_leaders = any(it.leader_command for it in settings)
         balanced = any(cluster.layer == BALANCER for cluster in others)
         self._asks_everyone = any(map(_is_described, settings)) and not balanced
         self._unchecked: set[str] = set()
@@ -129,7 +130,7 @@ def _leads(host: Host) -> bool:
         return False
     if callable(hook):
         return bool(call_hook("leader_command", hook, host.name))
-    output = host.ask(hook_command(hook, host.name))
+    output = host.ask_once(hook_command(hook, host.name))
     if output.status in (126, 127):
         raise HostError(host.name, f"--leader-command cannot be run: {output.complaint}")
     return output.ok

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 
 from fabroll.hosts.host import Host
-from fabroll.hosts.parallel import each
+from fabroll.hosts.parallel import each, side_by_side
 from fabroll.hosts.systemd import read_system
 from fabroll.hosts.waiting import glance
 from fabroll.model.errors import HostError
@@ -33,9 +33,11 @@ def unwell(hosts: Iterable[Host], why_not_ready: Check) -> dict[str, str]:
 
 def _check(peer: Host, why_not_ready: Check) -> Finding | None:
     try:
-        if reason := read_system(peer).why_not_staying:
-            return PeerCode.PEER_LEAVING.finding(peer.name, reason)
-        reason = why_not_ready(peer)
+        leaving, reason = side_by_side(
+            lambda: read_system(peer).why_not_staying, lambda: glance(lambda: why_not_ready(peer))
+        )
+        if leaving:
+            return PeerCode.PEER_LEAVING.finding(peer.name, leaving)
     except HostError as error:
         reason = error.finding.message
     return PeerCode.PEER_NOT_READY.finding(peer.name, f"it is not ready: {reason}") if reason else None

@@ -11,9 +11,9 @@ from fabroll.model.errors import HostError
 _BOOT_ID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 
 BOOT_PROBE = """\
-echo "id=$(cat /proc/sys/kernel/random/boot_id)"
-echo "init=$(sed 's/.*) //' /proc/1/stat | cut -d' ' -f20)"
-echo "machine=$(cat /etc/machine-id)"
+read -r id </proc/sys/kernel/random/boot_id; echo "id=$id"
+read -r stat </proc/1/stat; set -- ${stat##*) }; echo "init=${20}"
+read -r machine </etc/machine-id; echo "machine=$machine"
 echo "nodename=$(uname -n)"
 echo "kernel=$(uname -r)"\
 """

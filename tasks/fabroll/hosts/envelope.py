@@ -5,6 +5,7 @@ frames each part with a random mark. The first mark also proves that sudo let th
 """
 
 import secrets
+import shlex
 from typing import Literal
 
 from fabroll.model.commands import Command, Output, command_name, script
@@ -30,6 +31,7 @@ _ON_PIPES = 'frame "$@"'
 _ON_TERMINAL = f"""{{ held=$({{ frame "$@" 3>&- | cat >&3; }} 2>&1 | head -c {OUTPUT_LIMIT}); }} 3>&1
 printf %s "$held"
 """
+_THEN_LISTEN = "exec sh -s"
 _MARKS_IN_ALL = 5
 
 _ANNOUNCE_SUDO = """token=$1; shift; printf '(%s)' "$token" >&2"""
@@ -40,11 +42,20 @@ _VERBATIM_TERMINAL = "stty -opost -echo"
 class Envelope:
     """One sending of one command: what to run, and what has come back so far."""
 
-    def __init__(self, host: str, command: Command, sudo: Sudo = "never", *, terminal: bool = False) -> None:
+    def __init__(
+        self,
+        host: str,
+        command: Command,
+        sudo: Sudo = "never",
+        *,
+        terminal: bool = False,
+        harmless: bool = False,
+    ) -> None:
         self.host = host
         self.terminal = terminal
+        self.shares_shell = harmless and not terminal  # A terminal would cut a long line short.
+        self.sudo = sudo
         self._command = command
-        self._sudo = sudo
         self._token = secrets.token_hex(8)
         self._mark = f"<{self._token}>".encode()
         self._marks_seen = 0
@@ -52,13 +63,20 @@ class Envelope:
 
     @property
     def argv(self) -> Command:
-        framing = (_ENVIRONMENT, _FRAME, _ON_TERMINAL if self.terminal else _ON_PIPES)
+        framing = [_ENVIRONMENT, _FRAME, _ON_TERMINAL if self.terminal else _ON_PIPES]
+        if self.shares_shell:
+            framing.append(_THEN_LISTEN)
         framed = script("run", "\n".join(framing), self._token, *self._command)
-        if self._sudo == "never":
+        if self.sudo == "never":
             return framed
         preparation = (_ENVIRONMENT, _VERBATIM_TERMINAL) if self.terminal else (_ENVIRONMENT,)
-        elevation = (*preparation, _ANNOUNCE_SUDO, _SUDO[self._sudo])
+        elevation = (*preparation, _ANNOUNCE_SUDO, _SUDO[self.sudo])
         return script("sudo", "\n".join(elevation), self._token, *framed)
+
+    @property
+    def as_input(self) -> str:
+        """For a shell that an earlier command left listening. Unless all of it arrives, none of it runs."""
+        return f"{{ set -- {shlex.join((self._token, *self._command))}\n{_FRAME}\n{_ON_PIPES}; }}\n"
 
     def receive(self, stream: Stream, data: bytes) -> None:
         buffer = self._received[stream]

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Sequence
+from math import inf
 from typing import TypeVar
 
 from fabroll.hosts.waiting import now
@@ -25,8 +26,11 @@ class Host:
 
     def ask(self, command: Command, *, limit: float = _READ_LIMIT, root: bool = True) -> Output:
         """Run a command that changes nothing, whatever its exit status."""
-        timeout = min(limit, max(self.settings.timeout, _SHORTEST_LIMIT))
-        return self._run(command, timeout, root)
+        return self._run(command, limit, root=root, harmless=True)
+
+    def ask_once(self, command: Command) -> Output:
+        """As `ask`, for an operator's command, which might do anything."""
+        return self._run(command, _READ_LIMIT)
 
     def read(self, command: Command, *, limit: float = _READ_LIMIT, root: bool = True) -> str:
         """The output of a command that changes nothing, and has to succeed."""
@@ -37,12 +41,12 @@ class Host:
 
     def change(self, command: Command) -> Output:
         """For the ledger and the lock alone, which is how a dry run comes to change nothing."""
-        return self._run(command, max(self.settings.timeout, _SHORTEST_LIMIT), root=True)
+        return self._run(command, inf)
 
-    def _run(self, command: Command, timeout: float, root: bool) -> Output:
-        start = now()
+    def _run(self, command: Command, limit: float, *, root: bool = True, harmless: bool = False) -> Output:
+        start, timeout = now(), min(limit, max(self.settings.timeout, _SHORTEST_LIMIT))
         try:
-            return self._shell.run(command, timeout=timeout, root=root)
+            return self._shell.run(command, timeout=timeout, root=root, harmless=harmless)
         finally:
             _log.debug("%s: %s took %.0f ms", self.name, command_name(command), 1000 * (now() - start))
 

@@ -25,6 +25,10 @@ def each(function: Callable[[T], R], items: Iterable[T], width: int = WIDTH) -> 
     return [future.result() for future in futures]
 
 
+def side_by_side(*calls: Callable[[], R]) -> list[R]:
+    return each(lambda call: call(), calls)
+
+
 def gather(*checks: Callable[[], Iterable[R]]) -> list[R]:
     """Everything that the checks find, made side by side."""
     return [found for findings in each(lambda check: list(check()), checks) for found in findings]

@@ -6,8 +6,8 @@ from collections.abc import Callable
 from fabroll.model.cluster import Look
 from fabroll.model.errors import HostError, WaitExpired
 
-_QUICKEST, _GENTLEST = 0.04, 2.0
-_PAUSE_PER_SECOND_WAITED = 0.02  # So polling never adds more than 2% to a long wait.
+_QUICKEST, _GENTLEST = 0.02, 2.0
+_PAUSE_PER_SECOND_WAITED = 0.01  # So polling never adds more than 1% to a long wait.
 
 
 def now() -> float:
@@ -18,12 +18,12 @@ def wait(what: str, look: Look, timeout: float, on_miss: Callable[[str], None] =
     """Return once `look` gives None. A host that cannot be asked is one more thing seen, not the end."""
     start = now()
     while (saw := glance(look)) is not None:
-        on_miss(saw)
         waited = now() - start
+        on_miss(saw)
         if waited >= timeout:
             raise WaitExpired(f"gave up after {timeout:g}s waiting for {what}; last saw: {saw}")
         pause = min(max(waited * _PAUSE_PER_SECOND_WAITED, _QUICKEST), _GENTLEST)
-        time.sleep(min(pause, timeout - waited))
+        time.sleep(max(0.0, start + min(waited + pause, timeout) - now()))
 
 
 def glance(look: Look) -> str | None:

@@ -124,6 +124,7 @@ class Cluster:
     members: Sequence[str]
     layer = SERVICE
     judges_readiness = False  # Whether `await_ready` is proof enough that a rebooted host is back.
+    has_leaders = True  # Whether `standing` may name any. If not, it is asked less often.
     stops_services = False  # Whether a host's services cannot run until this cluster has restored it.
     address: str | None = None  # A URL at which clients reach the service; tcp:// if not HTTP.
 

@@ -37,10 +37,11 @@ class Output:
 class Shell(Protocol):
     """A way to run commands on one machine. Safe to share between threads."""
 
-    def run(self, command: Command, *, timeout: float, root: bool = True) -> Output:
+    def run(self, command: Command, *, timeout: float, root: bool = True, harmless: bool = False) -> Output:
         """Run to the end, connecting first if need be, and never take much longer than `timeout`.
 
-        Raises a `HostError` where there is no exit status to report.
+        Raises a `HostError` where there is no exit status to report. A `harmless` command changes
+        nothing and leaves no process behind, so it may be sent again, and may share a shell with others.
         """
 
     def close(self) -> None:

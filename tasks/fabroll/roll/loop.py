@@ -73,12 +73,17 @@ class Loop:
             batch = make_batches(self._waiting.values())[0]
             # A leader is next only if those that seemed to lead still do.
             rivals = [it for it in self._waiting.values() if it.weight] if batch[0].weight else batch
-            if not (stale := [candidate for candidate in rivals if candidate.host not in fresh]):
+            if not (stale := [it for it in rivals if it.host not in fresh and self._may_lose_its_place(it)]):
                 break
             self._waiting.update((candidate.host, candidate) for candidate in self._site.look_at(stale))
             fresh.update(candidate.host for candidate in stale)
         room = (self._site.settings.stop_after or done + len(batch)) - done
         return [candidate.host for candidate in batch[:room]]
+
+    def _may_lose_its_place(self, candidate: Candidate) -> bool:
+        """By recovering, or by coming to lead. One that falls ill when it is next is still next."""
+        clusters = self._site.clusters_of(candidate.host)
+        return bool(candidate.unhealthy) or any(cluster.has_leaders for cluster in clusters)
 
     def _take(self, batch: Sequence[str]) -> None:
         for host in batch:

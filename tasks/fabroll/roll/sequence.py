@@ -105,7 +105,7 @@ class HostSequence:
 
     def _restart(self, service: Service) -> str:
         if self._restarted:  # With its first service the host has left, so there is no more to gate.
-            self._absence.hold()
+            self._absence.hold_unless_fresh()
         else:
             self._take_out()
         before = service.instance()

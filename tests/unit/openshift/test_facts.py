@@ -9,7 +9,6 @@ from fabroll.hosts.host import Host
 from fabroll.hosts.survey import Survey
 from fabroll.inventory.roster import Entry, Login, Roster
 from fabroll.inventory.settings import Settings
-from fabroll.model.errors import Refused
 
 
 def unit(name, state="active", enabled="enabled"):
@@ -92,9 +91,8 @@ def test_a_broken_fact_file_leaves_the_defaults(text):
 
 
 def test_a_fact_file_that_is_not_json_is_a_warning():
-    with pytest.raises(Refused) as raised:
-        list(Masters.discover(survey_of(fact="{"), []))
-    assert [(it.code, it.severity) for it in raised.value.findings] == [("bad-fact-file", "warning")]
+    *_, finding = Masters.discover(survey_of(fact="{"), [])
+    assert (finding.code, finding.severity) == ("bad-fact-file", "warning")
 
 
 def test_atomic_implies_containerized():
@@ -132,8 +130,8 @@ def test_the_layout(host, layout):
 
 
 def test_a_pacemaker_method_without_pacemaker_is_refused():
-    with pytest.raises(Refused, match="no Pacemaker node"):
-        list(Masters.discover(survey_of(cluster_method="pacemaker"), []))
+    (finding,) = Masters.discover(survey_of(cluster_method="pacemaker"), [])
+    assert (finding.code, finding.severity) == ("not-pacemaker", "error")
 
 
 @pytest.mark.parametrize(

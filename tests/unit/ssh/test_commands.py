@@ -12,7 +12,7 @@ from fabroll.model.commands import Output, script
 from fabroll.model.errors import NoRoot, OutcomeUnknown, Unreachable
 
 
-@pytest.fixture(params=["local", "ssh", "sudo", "sudo on a terminal"])
+@pytest.fixture(params=["local", "ssh", "sudo", "sudo on a terminal", "a kept shell", "a kept sudo"])
 def run(request, operator):
     if request.param == "local":
         shell = operator.connector().shell("web1", Login("localhost", local=True))
@@ -24,7 +24,9 @@ def run(request, operator):
     if root:
         rules = request.getfixturevalue("sudo")
         (rules / ("requiretty" if "terminal" in request.param else "nothing")).touch()
-    return lambda *command, timeout=20: shell.run(command, timeout=timeout, root=root)
+    if harmless := "kept" in request.param:
+        shell.run(("true",), timeout=20, root=root, harmless=True)
+    return lambda *command, timeout=20: shell.run(command, timeout=timeout, root=root, harmless=harmless)
 
 
 def test_streams_and_status_come_back_separate_and_exact(run):
@@ -60,6 +62,7 @@ def test_large_output_on_both_streams_is_decoded_whole(run):
     assert output == Output(0, "é€\n" * 400_000, "é€\n" * 400_000)
 
 
+@pytest.mark.parametrize("run", ["local", "ssh", "sudo", "sudo on a terminal"], indirect=True)
 def test_a_command_that_prints_its_own_command_line_cannot_end_the_output_early(run):
     output = run("sh", "-c", "ps -o args= -ww -p $PPID; echo last")
 
@@ -92,7 +95,7 @@ def test_a_background_child_does_not_hold_up_the_answer(run):
     assert run("sh", "-c", "sleep 6 & echo started", timeout=5) == Output(0, "started\n")
 
 
-@pytest.mark.parametrize("run", ["local", "ssh"], indirect=True)
+@pytest.mark.parametrize("run", ["local", "ssh", "a kept shell"], indirect=True)
 def test_ctrl_c_passes_straight_through(run, cleanup):
     # A test run that was started in the background inherits an ignored SIGINT.
     cleanup.callback(signal.signal, signal.SIGINT, signal.signal(signal.SIGINT, signal.default_int_handler))

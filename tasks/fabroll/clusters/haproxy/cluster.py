@@ -36,6 +36,7 @@ _FEW_HOSTS = 100  # The addresses of many more would not fit in one argument of 
 class HAProxy(ClusterType):
     name = "haproxy"
     layer = BALANCER
+    has_leaders = False
     probes: ClassVar = {"haproxy": CONFIG_PROBE, "haproxy-tool": TOOL_PROBE, "haproxy-aliases": ALIAS_PROBE}
 
     @classmethod

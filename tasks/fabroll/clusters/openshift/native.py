@@ -12,7 +12,7 @@ from fabroll.clusters.peers import PeerCode, check_peers, unwell
 from fabroll.hosts.host import Host
 from fabroll.hosts.http import check_client
 from fabroll.hosts.one_look import once_per_look, one_look
-from fabroll.hosts.parallel import each
+from fabroll.hosts.parallel import side_by_side
 from fabroll.hosts.survey import Survey
 from fabroll.hosts.waiting import now, steadily
 from fabroll.model.cluster import Cluster, Forecast, Service, Standing, Turn
@@ -25,6 +25,7 @@ _SECONDS_TO_PROVE_STEADY = 15.0  # Three times the pause that OpenShift's units 
 class NativeMasters(Cluster):
     name = "openshift masters"
     judges_readiness = True
+    has_leaders = False
 
     def __init__(self, survey: Survey, masters: Mapping[str, MasterFacts]) -> None:
         self.members = list(masters)
@@ -80,11 +81,11 @@ class NativeMasters(Cluster):
         return api.why_not_ready(host, self._survey.facts[host.name], self._masters[host.name])
 
     def _why_not_ready(self, host: Host) -> str | None:
-        reasons = each(lambda check: check(host), (self._why_api_not_ready, self._why_no_controllers))
-        return next(filter(None, reasons), None)
-
-    def _why_no_controllers(self, host: Host) -> str | None:
-        return self._components[host.name].running().why_no_controllers
+        no_api, no_controllers = side_by_side(
+            lambda: self._why_api_not_ready(host),
+            lambda: self._components[host.name].running().why_no_controllers,
+        )
+        return no_api or no_controllers
 
     def _why_not_dependable(self, host: Host) -> str | None:
         """A crash loop has a process some of the time, so one that was replaced must prove itself again."""

@@ -27,7 +27,7 @@ class PasswordRefused(NoRoot):
 
 class Exchange:
     def __init__(self, channel: paramiko.Channel, envelope: Envelope, deadline: Deadline) -> None:
-        self._channel = channel
+        self.channel = channel
         self._envelope = envelope
         self._deadline = deadline
         self._activity = threading.Event()
@@ -38,13 +38,24 @@ class Exchange:
         """Blocks until the server agrees, or the channel is closed."""
         try:
             if self._envelope.terminal:
-                self._channel.get_pty("dumb")
+                self.channel.get_pty("dumb")
         except WIRE_ERRORS:
             raise Unreachable(self._envelope.host, "sudo needs a terminal, and sshd gave none") from None
         try:
-            self._channel.exec_command(os.fsencode(f"exec {shlex.join(self._envelope.argv)}"))
+            self.channel.exec_command(os.fsencode(f"exec {shlex.join(self._envelope.argv)}"))
         except WIRE_ERRORS:
             raise self._envelope.unknown("was sent, but the host did not acknowledge it") from None
+
+    def send_as_input(self, patience: Deadline) -> None:
+        """To a listening shell. Its first mark shows that the connection is alive."""
+        whole, self._deadline = self._deadline, patience
+        try:
+            self.channel.sendall(os.fsencode(self._envelope.as_input))
+            self._read_until(lambda: self._envelope.started)
+        except (HostError, *WIRE_ERRORS):
+            why = f"no answer within {patience}" if patience.passed else "the connection was closed"
+            raise Unreachable(self._envelope.host, why) from None
+        self._deadline = whole
 
     def finish(self, sudo_password: Password | None) -> Output:
         envelope = self._envelope
@@ -57,14 +68,14 @@ class Exchange:
 
     def close(self) -> None:
         with suppress(*WIRE_ERRORS):
-            self._channel.close()
+            self.channel.close()
 
     def _answer_sudo(self, password: Password) -> None:
         envelope, host = self._envelope, self._envelope.host
         try:
             with password.trial(host, self._deadline) as secret:
                 try:
-                    self._channel.sendall(os.fsencode(f"{secret}\n"))
+                    self.channel.sendall(os.fsencode(f"{secret}\n"))
                     self._read_until(lambda: envelope.started or envelope.password_prompts > 1)
                 except NoRoot as refusal:
                     if _FORBIDDEN_BY_SUDOERS.search(
@@ -82,7 +93,7 @@ class Exchange:
             raise PasswordRefused(host, str(reason)) from None
 
     def _read_until(self, enough: Callable[[], bool]) -> None:
-        channel = self._channel
+        channel = self.channel
         while not enough():
             ended = channel.eof_received or channel.closed  # Read first, so that no last words are missed.
             if self._deadline.passed:
@@ -94,7 +105,7 @@ class Exchange:
             self._activity.wait(self._deadline.remaining)
 
     def _read_what_has_come(self) -> bool:
-        channel = self._channel
+        channel = self.channel
         try:
             if channel.recv_ready():
                 self._envelope.receive("stdout", channel.recv(_CHUNK))
@@ -107,8 +118,8 @@ class Exchange:
         return True
 
     def _ending(self) -> HostError:
-        self._channel.status_event.wait(0 if self._envelope.started else self._deadline.remaining)
-        return self._envelope.failure(self._channel.exit_status)
+        self.channel.status_event.wait(0 if self._envelope.started else self._deadline.remaining)
+        return self._envelope.failure(self.channel.exit_status)
 
     def _overdue(self) -> HostError:
         return self._envelope.unknown(f"did not end within {self._deadline}, and may still be running")

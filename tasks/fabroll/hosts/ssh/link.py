@@ -12,6 +12,7 @@ import paramiko
 from fabroll.hosts.ssh.deadline import Deadline
 from fabroll.hosts.ssh.endpoint import Endpoint
 from fabroll.hosts.ssh.host_keys import HostKeyJudge
+from fabroll.hosts.ssh.listeners import Listeners
 from fabroll.model.errors import Unreachable
 
 WIRE_ERRORS = (paramiko.SSHException, OSError, EOFError)
@@ -53,6 +54,7 @@ class Link:
         self.transport.set_log_channel(_LOG.name)
         self.transport.banner_timeout = self.transport.handshake_timeout = endpoint.patience + 1
         self.transport.auth_timeout = endpoint.patience + 1
+        self.listeners = Listeners()
         self.longest_silence = endpoint.patience  # What it takes to be given up for dead when idle.
 
     def shake_hands(self, judge: HostKeyJudge, deadline: Deadline) -> None:

@@ -2,7 +2,8 @@
 
 import re
 import threading
-from contextlib import closing
+from contextlib import ExitStack
+from functools import partial
 
 from fabroll.hosts.envelope import Envelope, Sudo
 from fabroll.hosts.ssh.deadline import Deadline
@@ -31,13 +32,13 @@ class SshShell:
         self._sudo_needs_terminal = False
         self._sudo_has_worked = False
 
-    def run(self, command: Command, *, timeout: float, root: bool = True) -> Output:
+    def run(self, command: Command, *, timeout: float, root: bool = True, harmless: bool = False) -> Output:
         deadline = Deadline(timeout)
         endpoint, _ = self._resolve(deadline)
         if not root or endpoint.user == _SUPERUSER or self._hop.login.become is False:
-            return self._send(Envelope(self._name, command), None, deadline)
+            return self._send(Envelope(self._name, command, harmless=harmless), None, deadline)
         try:
-            output = self._run_with_sudo(command, deadline)
+            output = self._run_with_sudo(command, deadline, harmless)
         except NoRoot as refusal:
             # A booting host may take logins before the directory that holds its sudo rules is up.
             refusal.worth_retrying = self._sudo_has_worked and not isinstance(refusal, PasswordRefused)
@@ -61,12 +62,12 @@ class SshShell:
         finally:
             self._resolving.release()
 
-    def _run_with_sudo(self, command: Command, deadline: Deadline) -> Output:
+    def _run_with_sudo(self, command: Command, deadline: Deadline, harmless: bool) -> Output:
         password = self._sudo_password
         sudo: Sudo = "may-prompt" if password else "without-password"
         if not self._sudo_needs_terminal:
             try:
-                return self._send(Envelope(self._name, command, sudo), password, deadline)
+                return self._send(Envelope(self._name, command, sudo, harmless=harmless), password, deadline)
             except NoRoot as refusal:  # So the command has not run.
                 if not _REQUIRETTY.search(str(refusal)):
                     raise
@@ -75,15 +76,27 @@ class SshShell:
 
     def _send(self, envelope: Envelope, sudo_password: Password | None, deadline: Deadline) -> Output:
         endpoint, line = self._resolve(deadline)
-        with line.borrow(Link.open_session, deadline) as (link, channel):
-            exchange = Exchange(channel, envelope, deadline)
 
-            def give_up() -> None:
-                """Only closing the link frees a blocked write, but that would end other commands too."""
-                is_shared = line.retire(link)
-                (exchange if is_shared else link).close()
+        def begin(link: Link, patience: Deadline) -> Exchange:
+            listener = link.listeners.take(envelope.sudo) if envelope.shares_shell else None
+            exchange = Exchange(listener or link.open_session(patience), envelope, deadline)
+            if listener:
+                with patience.enforced_by(partial(_give_up, line, link, exchange)):
+                    exchange.send_as_input(patience)
+            return exchange
 
-            with closing(exchange):
-                with deadline.within(endpoint.patience).enforced_by(give_up):
+        with line.borrow(begin, deadline) as (link, exchange), ExitStack() as cleanup:
+            cleanup.callback(exchange.close)
+            if not envelope.started:
+                with deadline.within(endpoint.patience).enforced_by(partial(_give_up, line, link, exchange)):
                     exchange.send()
-                return exchange.finish(sudo_password)
+            output = exchange.finish(sudo_password)
+            if envelope.shares_shell and link.listeners.keep(envelope.sudo, exchange.channel):
+                cleanup.pop_all()
+            return output
+
+
+def _give_up(line: Line, link: Link, exchange: Exchange) -> None:
+    """Only closing the link frees a blocked write, but that would end other commands too."""
+    is_shared = line.retire(link)
+    (exchange if is_shared else link).close()
