@@ -7,8 +7,9 @@ from .balanced import Native, Web
 from .pacemaker import Pacemaker
 from .paf import Paf
 from .single import Single
+from .twins import Twins
 
-KINDS = {"single": Single, "native": Native, "web": Web, "pacemaker": Pacemaker, "paf": Paf}
+KINDS = {"single": Single, "native": Native, "web": Web, "pacemaker": Pacemaker, "paf": Paf, "twins": Twins}
 
 
 def describe(name, suite, options):

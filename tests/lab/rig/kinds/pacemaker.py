@@ -17,7 +17,7 @@ _FENCING_LOG = "/var/log/fence_recorder.log"
 class PacemakerStack(Kind):
     """A cluster whatever its resources."""
 
-    nodes: int = 3  # Two nodes get two_node, unless one of the next two options decides ties.
+    nodes: int = 3  # Up to five. Two get two_node, unless one of the next two options decides ties.
     auto_tie_breaker: bool = False
     quorum_device: bool = False  # For two nodes. It runs on a further host, "arbiter".
     start_at_boot: bool = True
@@ -28,7 +28,7 @@ class PacemakerStack(Kind):
 
     @property
     def masters(self):
-        return Kind.masters[: self.nodes]
+        return tuple(f"m{number}" for number in range(1, self.nodes + 1))
 
     @property
     def other_hosts(self):
