@@ -1,17 +1,18 @@
 """Restart or reboot the hosts of a highly available cluster, one at a time."""
 
 from fabroll.cli.collection import ns
-from fabroll.cli.looking import facts, probe_local_host, show_inventory, unlock, wait_for_api
+from fabroll.cli.looking import facts, probe_local_host, show_inventory, wait_for_api
 from fabroll.cli.pacemaker import detect_active, pcs_move, pcs_simulate, validate_pcs
 from fabroll.cli.reporting import report
 from fabroll.cli.rolling import reboot, restart_services, rolling_restart, validate
+from fabroll.cli.unlocking import unlock
 from fabroll.clusters.kind import ClusterType
 from fabroll.hosts.survey import Survey
 from fabroll.model.changes import Change
 from fabroll.model.cluster import Forecast, Standing, Turn
 from fabroll.model.errors import FabrollError, Interrupted, Refused, Stopped, UsageError
 from fabroll.model.findings import Code, Finding, Rule
-from fabroll.roll.progress import RollResult
+from fabroll.roll.result import RollResult
 from fabroll.steps.validate_pcs import judge_pcs_status
 
 __all__ = [

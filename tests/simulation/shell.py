@@ -64,9 +64,6 @@ class Shell:
             world.changes.append((machine.name, name))
             world.process.reach(f"after {name} on {machine.name}")
 
-    def close(self):
-        pass
-
     def _answer(self, name, arguments):
         if isinstance(broken := self._machine.faults.broken.get(name), Exception):
             raise broken

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from fabroll.inventory.selection import parse_hosts
+from fabroll.inventory.settings import flag_for
 from fabroll.model.errors import UsageError
 
 REPEATABLE = ("allow", "load_balancer")
@@ -28,7 +29,7 @@ def _check_hosts(words: Sequence[str]) -> None:
 
 def _check_repeatable_flags(words: Sequence[str]) -> None:
     """Invoke drops one that has no value."""
-    flags = {"--" + name.replace("_", "-") for name in REPEATABLE}
+    flags = set(map(flag_for, REPEATABLE))
     for word, after in zip(words, [*words[1:], ""], strict=False):
         if word.removesuffix("=") in flags and (word.endswith("=") or not after or after.startswith("-")):
             raise UsageError(f"{word} needs a value")

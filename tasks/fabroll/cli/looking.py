@@ -1,4 +1,4 @@
-"""The tasks that look at hosts and inventories, and `unlock`."""
+"""The tasks that look at hosts and inventories."""
 
 from collections.abc import Sequence
 from typing import Protocol, TypeVar
@@ -11,7 +11,6 @@ from fabroll.inventory.selection import describe
 from fabroll.model.errors import Refused
 from fabroll.model.findings import Finding, errors_in
 from fabroll.output import answers
-from fabroll.roll.unlock import Unlocked, remove_lock
 from fabroll.steps.facts import PROBES, HostFacts, describe_hosts
 from fabroll.steps.probe_local_host import LocalHost, probe
 from fabroll.steps.wait_for_api import Readiness, await_readiness
@@ -52,11 +51,6 @@ def _show_inventory(call: Invocation) -> dict[str, object]:
     return describe(call.flags, call.config, call.named)
 
 
-def _unlock(call: Invocation) -> Unlocked:
-    """Remove the lock of a run that is dead, and list what that run left changed."""
-    return remove_lock(call.site(mode="system"))
-
-
 facts = ClusterTask(Definition("facts", _facts, answers.show_facts, flags.LOOKING))
 probe_local_host = ClusterTask(
     Definition("probe-local-host", _probe_local_host, answers.show_local_host, (*flags.WHO, "mode"))
@@ -68,7 +62,4 @@ show_inventory = ClusterTask(
     Definition(
         "show-inventory", _show_inventory, answers.show_inventory, (*flags.LOOKING, "mode", "load_balancer")
     )
-)
-unlock = ClusterTask(
-    Definition("unlock", _unlock, answers.show_unlocked, (*flags.LOOKING, *flags.BALANCING, "dry_run", "yes"))
 )

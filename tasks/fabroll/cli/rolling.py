@@ -12,7 +12,7 @@ from fabroll.model.errors import FabrollError, UsageError
 from fabroll.model.events import PlanEntry
 from fabroll.model.findings import Finding
 from fabroll.output.terminal import Terminal
-from fabroll.roll.progress import RollResult
+from fabroll.roll.result import RollResult
 from fabroll.roll.rolling import roll
 
 _REPORT = {"report": "Write a self-contained HTML page about the run to this file, however it ends."}

@@ -9,11 +9,11 @@ from fabroll.clusters.peers import PeerCode, check_peers, unwell
 from fabroll.clusters.units import UnitRestart, check_units
 from fabroll.hosts.hooks import call_hook, hook_command
 from fabroll.hosts.host import Host
-from fabroll.hosts.http import check_client
 from fabroll.hosts.one_look import once_per_look
 from fabroll.hosts.parallel import each
 from fabroll.hosts.survey import Survey
 from fabroll.hosts.systemd import read_units
+from fabroll.hosts.tools import check_client
 from fabroll.hosts.waiting import steadily
 from fabroll.inventory.settings import Settings
 from fabroll.model.changes import Change

@@ -7,6 +7,7 @@ from fabroll.hosts import http
 from fabroll.hosts.facts import Facts
 from fabroll.hosts.hooks import call_hook, hook_command
 from fabroll.hosts.host import Host
+from fabroll.hosts.ports import why_closed
 from fabroll.hosts.systemd import read_units
 from fabroll.inventory.settings import Settings
 from fabroll.model.cluster import Look
@@ -49,7 +50,7 @@ def _port(host: Host, facts: Facts) -> str | None:
         return None
     reasons = []
     for address in ("127.0.0.1", *facts.addresses):  # A service may listen on just one of them.
-        if (reason := http.why_closed(host, address, port)) is None:
+        if (reason := why_closed(host, address, port)) is None:
             return None
         reasons.append(reason)
     return reasons[0]

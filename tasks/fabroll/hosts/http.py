@@ -1,4 +1,4 @@
-"""HTTP requests and TCP connections made from a host, with curl or else Python, and never by proxy."""
+"""HTTP requests made from a host, with curl or else Python, and never by proxy."""
 
 from dataclasses import dataclass
 from urllib.parse import urlsplit
@@ -6,9 +6,8 @@ from urllib.parse import urlsplit
 from fabroll.hosts.facts import Facts
 from fabroll.hosts.host import Host
 from fabroll.inventory.given import without_credentials
-from fabroll.model.commands import Command, script
+from fabroll.model.commands import Command
 from fabroll.model.errors import HostError
-from fabroll.model.findings import Code, Finding, Rule
 
 _PATIENCE = "5"
 
@@ -34,23 +33,8 @@ except (OSError, http.client.HTTPException) as error:
     sys.exit(str(error))
 """
 
-# Bash is by far the quickest to say yes. Any Python says why not, or stands in for it.
-# curl has no "connect only", but it says when it has a connection.
-_CONNECT = f"""\
-timeout 1 bash -c ': <"/dev/tcp/$0/$1"' "$1" "$2" 2>/dev/null && exit
-for python in python3 python2 /usr/libexec/platform-python; do
-  command -v $python >/dev/null && exec $python -ESc 'import sys; del sys.path[0]; import socket
-try: socket.create_connection((sys.argv[1], int(sys.argv[2])), {_PATIENCE})
-except socket.error as error: sys.exit(str(error))' "$1" "$2"
-done
-curl -qgsv --noproxy '*' --max-time 1 "telnet://$3:$2" 2>&1 |
-  grep -Eq '^. (Connected to|Established connection)' || {{ echo 'no connection' >&2; exit 1; }}"""
 
 SYSTEM_CA = "-"  # As `Request.ca`: the host's own trust store.
-
-
-class ToolCode(Code):
-    TOOL_MISSING = Rule("Install it on the host.", waivable=False)
 
 
 @dataclass(frozen=True)
@@ -70,12 +54,6 @@ class Request:
 class Response:
     status: int
     body: str
-
-
-def check_client(host: str, facts: Facts) -> list[Finding]:
-    if facts.tools & {"curl", "python3"}:
-        return []
-    return [ToolCode.TOOL_MISSING.finding(host, "it has neither curl nor python3 to probe with")]
 
 
 def request_command(facts: Facts, request: Request) -> Command:
@@ -98,11 +76,6 @@ def why_not_ok(host: Host, facts: Facts, request: Request) -> str | None:
     if 200 <= response.status < 300:
         return None
     return f"{request} answers {response.status} {' '.join(response.body.split())[:120]}".rstrip()
-
-
-def why_closed(host: Host, address: str, port: int) -> str | None:
-    output = host.ask(script("connect", _CONNECT, address, str(port), bracketed(address)))
-    return None if output.ok else f"{bracketed(address)}:{port}: {output.stderr.strip() or output.complaint}"
 
 
 def bracketed(address: str) -> str:

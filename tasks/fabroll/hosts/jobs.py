@@ -3,12 +3,9 @@
 import shlex
 from dataclasses import dataclass
 
-from fabroll.hosts.facts import Facts
 from fabroll.hosts.host import Host
-from fabroll.hosts.http import ToolCode
 from fabroll.model.changes import Change
 from fabroll.model.commands import Command, Output, script
-from fabroll.model.findings import Finding
 
 SECONDS_TO_DIE = 30  # After a job's time limit, for the signals to work.
 _TIMED_OUT = (124, 137)
@@ -74,8 +71,3 @@ class Job:
     def _poll(self) -> tuple[str, str]:
         state, _, output = self.host.read(script("job-poll", _POLL, self._unit)).partition("\n")
         return state, output
-
-
-def check_job_tools(host: str, facts: Facts) -> list[Finding]:
-    missing = sorted({"systemd-run", "timeout"} - facts.tools)
-    return [ToolCode.TOOL_MISSING.finding(host, f"it has no {tool}") for tool in missing]

@@ -36,9 +36,6 @@ class LocalShell:
         finally:
             _dismiss(process)
 
-    def close(self) -> None:
-        """There is no connection to drop."""
-
 
 def _collect(process: subprocess.Popen[bytes], envelope: Envelope, deadline: float) -> Output:
     assert process.stdout

@@ -8,7 +8,7 @@ from fabroll.inventory import values
 from fabroll.inventory.ansible.statements import Variables
 from fabroll.inventory.ansible.variables import first_set, readable
 from fabroll.inventory.given import Given
-from fabroll.inventory.settings import SPECS, Settings
+from fabroll.inventory.settings import SPECS, Settings, flag_for
 from fabroll.inventory.spelling import suggest
 from fabroll.model.errors import UsageError
 
@@ -27,10 +27,6 @@ Layer = dict[str, Choice]
 _ALIASES = {alias: name for name, spec in SPECS.items() for alias in spec.aliases}
 _PREFIX = "fabroll_"
 _DEFAULTS = Settings()
-
-
-def flag_for(name: str) -> str:
-    return "--" + name.replace("_", "-")
 
 
 def may_hold_secret(name: str) -> bool:

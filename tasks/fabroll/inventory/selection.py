@@ -7,7 +7,7 @@ from fabroll.inventory.addresses import parse_hosts
 from fabroll.inventory.ansible.inventory import load
 from fabroll.inventory.description import describe_roster
 from fabroll.inventory.roster import Login, Roster
-from fabroll.inventory.settings import Settings
+from fabroll.inventory.settings import Settings, flag_for
 from fabroll.inventory.targets import NoDefaultGroup
 from fabroll.model.errors import UsageError
 
@@ -48,6 +48,6 @@ def _cross_check(roster: Roster) -> None:
         for given, missing in (("drain_command", "restore_command"), ("restore_command", "drain_command")):
             if given in target.origins and missing not in target.origins:
                 raise UsageError(
-                    f"{target.origins[given]} needs {layers.flag_for(missing)} too, for {target.name}: "
+                    f"{target.origins[given]} needs {flag_for(missing)} too, for {target.name}: "
                     "whatever takes a host out of service must be undone"
                 )

@@ -151,3 +151,7 @@ class Settings:
 
 
 SPECS: Mapping[str, Spec] = {setting.name: setting.metadata["spec"] for setting in fields(Settings)}
+
+
+def flag_for(name: str) -> str:
+    return "--" + name.replace("_", "-")

@@ -43,6 +43,3 @@ class Shell(Protocol):
         Raises a `HostError` where there is no exit status to report. A `harmless` command changes
         nothing and leaves no process behind, so it may be sent again, and may share a shell with others.
         """
-
-    def close(self) -> None:
-        """Drop the connection. The next `run` makes a new one."""

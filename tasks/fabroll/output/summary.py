@@ -12,7 +12,7 @@ from fabroll.output.layout import Width, paragraph, table
 from fabroll.output.spans import BAD, BLANK, CAUTION, GOOD, QUIET, STRONG, Line, Span, spaces, word
 
 if TYPE_CHECKING:
-    from fabroll.roll.progress import RollResult
+    from fabroll.roll.result import RollResult
 
 _MOST_NAMED = 5
 _STYLES = {"done": GOOD, "dry-run": GOOD, "failed": BAD, "refused": BAD, "skipped": QUIET, "untouched": QUIET}

@@ -22,7 +22,7 @@ from fabroll.output.spans import BAD, BLANK, QUIET, STRONG, Line, Span, word
 from fabroll.output.summary import left_changed_lines, summary_lines
 
 if TYPE_CHECKING:
-    from fabroll.roll.progress import RollResult
+    from fabroll.roll.result import RollResult
 
 _SECONDS_BETWEEN_REDRAWS = 0.1
 

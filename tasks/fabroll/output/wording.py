@@ -13,7 +13,7 @@ from fabroll.model.events import ClientsSaw, HostEnded, Outcome, PlanEntry, Step
 from fabroll.model.findings import errors_in
 
 if TYPE_CHECKING:
-    from fabroll.roll.progress import RollResult
+    from fabroll.roll.result import RollResult
 
 STEPS: dict[Step, str] = {
     "gate": "checking that it can be spared",

@@ -8,10 +8,11 @@ from fabroll.hosts.parallel import each
 from fabroll.hosts.systemd import read_inhibitors
 from fabroll.hosts.waiting import now
 from fabroll.model import events
+from fabroll.model.checks import checked
 from fabroll.model.cluster import Look
 from fabroll.model.errors import Refused, WaitExpired
 from fabroll.model.findings import Finding, catalogue, errors_in
-from fabroll.roll.site import Site, checked
+from fabroll.roll.site import Site
 from fabroll.roll.turn import ClusterTurn
 from fabroll.steps.reboot import check_inhibitors
 

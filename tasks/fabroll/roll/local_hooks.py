@@ -5,6 +5,7 @@ import subprocess
 import tempfile
 
 from fabroll.hosts.hooks import call_hook
+from fabroll.inventory.settings import flag_for
 from fabroll.inventory.values import Hook
 from fabroll.model.errors import Failed
 from fabroll.roll.turn import ClusterTurn
@@ -14,7 +15,7 @@ def run_local_hook(turn: ClusterTurn, setting: str, hook: Hook | None, outcome: 
     if callable(hook):
         call_hook(setting, hook, turn.host)
     elif hook:
-        _run(turn, "--" + setting.replace("_", "-"), hook, outcome)
+        _run(turn, flag_for(setting), hook, outcome)
 
 
 def _run(turn: ClusterTurn, flag: str, command: str, outcome: str) -> None:

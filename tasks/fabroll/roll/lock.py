@@ -2,97 +2,15 @@
 
 from __future__ import annotations
 
-import re
-from collections.abc import Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
-from itertools import filterfalse
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import replace
 
-import msgspec
-
-from fabroll.hosts.lockfile import LockFile
 from fabroll.hosts.parallel import each
 from fabroll.model.changes import Outstanding
 from fabroll.model.cluster import LockStore
 from fabroll.model.errors import FabrollError, HostError, Refused, Unreachable
-from fabroll.model.findings import Code, Finding, Rule
-from fabroll.roll.journal import is_live, journal_path
-from fabroll.roll.site import Site, checked
-
-_LONGEST_ID = 64  # It names a file.
-
-
-class LockCode(Code):
-    LOCKED = Rule(
-        "Wait for that run to end. If it is dead, use --resume where it ran, or `unlock` from anywhere.",
-        waivable=False,
-    )
-    UNFINISHED_RUN = Rule("Continue it with --resume, or give it up with `unlock`.", waivable=False)
-    LOCK_LOST = Rule("Find out who removed it. If no other run is under way, use --resume.", waivable=False)
-    LOCK_LEFT = Rule("When that host answers again, use --resume or `unlock`.", waivable=False)
-    LOCK_OUT_OF_REACH = Rule("When it is back and this run is over, use `unlock`.", "warning")
-
-
-@dataclass(frozen=True)
-class Claim:
-    """What the lock holds, stored as the run's id, a space and JSON. Add fields with defaults only."""
-
-    run_id: str
-    operator: str = "an unknown operator"
-    since: str = "an unknown time"
-    left: tuple[Outstanding, ...] = ()  # So that `unlock` can list them without the journal.
-    serial: int = 0  # Where copies of the lock differ, the highest is the latest.
-    format: int = 1
-
-    def encode(self) -> str:
-        return f"{self.run_id} {msgspec.json.encode(self).decode()}"
-
-    @classmethod
-    def decode(cls, content: str) -> Claim:
-        """A lock that cannot be understood is a lock all the same."""
-        run_id = re.split(r"[^0-9A-Za-z-]", content[:_LONGEST_ID], maxsplit=1)[0]
-        try:
-            return replace(msgspec.json.decode(content.partition(" ")[2], type=cls), run_id=run_id)
-        except msgspec.DecodeError:
-            return cls(run_id)
-
-    def __str__(self) -> str:
-        return f"run {self.run_id}, started by {self.operator} at {self.since}"
-
-    def as_obstacle(self) -> Finding:
-        journal = journal_path(self.run_id)
-        if journal.exists() and not is_live(journal):
-            return LockCode.UNFINISHED_RUN.finding(None, f"{self}, is unfinished and still holds the lock")
-        return LockCode.LOCKED.finding(None, f"the cluster is locked by {self}")
-
-
-def lock_stores(site: Site) -> list[LockStore]:
-    """Sorted, so that of two runs that start together one gets them all."""
-    stores = [store for cluster in site.clusters for store in cluster.locks()]
-    guarded = {host for store in stores for host in store.guards}
-    # By machine rather than by name, which another operator may spell differently.
-    unguarded = sorted(
-        set(site.survey.members) - guarded, key=lambda host: (site.survey.facts[host].machine, host)
-    )
-    files = (LockFile(site.survey.hosts[host], (host,)) for host in unguarded)
-    return [*sorted(stores, key=lambda store: store.name), *files]
-
-
-def check_lock(site: Site) -> Iterator[Finding]:
-    def obstacles(store: LockStore) -> Sequence[Finding]:
-        return checked(
-            lambda: [Claim.decode(held).as_obstacle()] if (held := store.read()) is not None else []
-        )
-
-    def was_absent(store: LockStore) -> bool:
-        """At the survey, which spares a fleet a second login. Taking the lock has the last word."""
-        return (
-            isinstance(store, LockFile)
-            and bool(store.guards)
-            and not site.survey.probed(store.host.name, "lock")
-        )
-
-    for found in each(obstacles, filterfalse(was_absent, lock_stores(site))):
-        yield from found
+from fabroll.model.findings import Finding
+from fabroll.roll.claim import Claim, LockCode
 
 
 class Lock:
@@ -142,7 +60,7 @@ class Lock:
 
     def _has_twin(self, store: LockStore) -> bool:
         alike = (other for other in self._stores if other is not store and other.guards == store.guards)
-        return bool(store.guards) and not isinstance(store, LockFile) and any(alike)
+        return bool(store.guards) and any(alike)
 
     def _witnesses(self, host: str, away: Collection[str]) -> list[LockStore]:
         """The store that guards the host, and if that goes down with the host, one that does not."""

@@ -8,11 +8,11 @@ from fabroll.model.changes import Outstanding
 from fabroll.model.errors import FabrollError, Interrupted, Refused
 from fabroll.model.findings import Finding, errors_in
 from fabroll.roll.gate import lasting_errors, pass_gate
-from fabroll.roll.lock import check_lock
+from fabroll.roll.lock_stores import check_lock
 from fabroll.roll.options import command_for
 from fabroll.roll.preflight import check_access
-from fabroll.roll.progress import RollResult
 from fabroll.roll.request import Request
+from fabroll.roll.result import RollResult
 from fabroll.roll.run import Run
 from fabroll.roll.site import Site
 from fabroll.roll.turn import ClusterTurn

@@ -8,9 +8,10 @@ from typing import Any
 
 import msgspec
 
+from fabroll.inventory.addresses import with_port
 from fabroll.inventory.roster import Login, Roster
 from fabroll.inventory.selection import parse_hosts, resolve_settings
-from fabroll.inventory.settings import SPECS, Settings
+from fabroll.inventory.settings import SPECS, Settings, flag_for
 from fabroll.model.errors import UsageError
 from fabroll.roll.request import Request
 
@@ -44,7 +45,7 @@ def restored(request: Request, options: Mapping[str, Any]) -> tuple[Request, lis
     if allowed := [*options["flags"].get("allow", ()), *given.allow]:
         flags["allow"] = allowed
     ignored = [
-        "--" + name.replace("_", "-")
+        flag_for(name)
         for name, value in _plain(given, request.flags).items()
         if name not in {*_MAY_CHANGE, "inventory"} and value != options["flags"].get(name)
     ]
@@ -70,8 +71,7 @@ def command_for(request: Request, roster: Roster, task: str, *flags: str) -> str
 
 
 def host_string(login: Login) -> str:
-    address = f"[{login.address}]" if login.port and ":" in login.address else login.address
-    return (f"{login.user}@" if login.user else "") + address + (f":{login.port}" if login.port else "")
+    return (f"{login.user}@" if login.user else "") + with_port(login)
 
 
 def _plain(settings: Settings, names: Iterable[str]) -> dict[str, object]:

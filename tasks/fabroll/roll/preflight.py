@@ -7,14 +7,15 @@ from dataclasses import dataclass
 from fabroll.clusters.peers import PeerCode
 from fabroll.hosts.one_look import one_look
 from fabroll.hosts.parallel import each
+from fabroll.model.checks import checked, findings_of
 from fabroll.model.cluster import Cluster, Forecast
 from fabroll.model.errors import FabrollError
 from fabroll.model.events import PlanEntry, Planned
 from fabroll.model.findings import Finding
 from fabroll.roll.gate import judge, lasting_errors
-from fabroll.roll.lock import check_lock
+from fabroll.roll.lock_stores import check_lock
 from fabroll.roll.plan import Candidate, make_batches
-from fabroll.roll.site import Site, checked, findings_of
+from fabroll.roll.site import Site
 from fabroll.steps import validate
 from fabroll.steps.probe_local_host import own_host_warning
 from fabroll.steps.reboot_needed import needs_reboot

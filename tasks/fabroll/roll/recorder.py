@@ -14,8 +14,8 @@ _WORTH_SYNCING = (*_ANNOUNCEMENTS, events.Patched, events.RunEnded)
 
 
 class Recorder:
-    def __init__(self, listeners: Sequence[Listener], progress: Progress | None = None) -> None:
-        self.progress = progress or Progress()
+    def __init__(self, listeners: Sequence[Listener]) -> None:
+        self.progress = Progress()
         self.journal: Journal | None = None
         self._listeners = listeners
         self._broken: JournalError | None = None

@@ -14,8 +14,8 @@ from fabroll.roll.loop import Loop
 from fabroll.roll.options import command_for
 from fabroll.roll.plan import Candidate
 from fabroll.roll.preflight import check_access, run_preflight
-from fabroll.roll.progress import RollResult
 from fabroll.roll.request import Request
+from fabroll.roll.result import RollResult
 from fabroll.roll.run import Run
 from fabroll.roll.site import Site
 from fabroll.steps.probe_local_host import LocalCode

@@ -9,13 +9,15 @@ from datetime import datetime, timezone
 from fabroll.model import events
 from fabroll.model.errors import FabrollError, Interrupted, Refused, Stopped, UsageError
 from fabroll.model.findings import Finding
+from fabroll.roll.claim import Claim
 from fabroll.roll.journal import FORMAT, Journal, journal_path
 from fabroll.roll.ledger import Ledger
-from fabroll.roll.lock import Claim, Lock, lock_stores
+from fabroll.roll.lock import Lock
+from fabroll.roll.lock_stores import lock_stores
 from fabroll.roll.options import stored_options
-from fabroll.roll.progress import RollResult
 from fabroll.roll.recorder import Recorder
 from fabroll.roll.request import Request
+from fabroll.roll.result import RollResult
 from fabroll.roll.site import Site
 
 _ERRORS: dict[str, type[FabrollError]] = {"refused": Refused, "failed": Stopped, "interrupted": Interrupted}

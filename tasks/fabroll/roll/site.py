@@ -12,12 +12,13 @@ from fabroll.hosts.one_look import one_look
 from fabroll.hosts.parallel import each
 from fabroll.hosts.survey import Survey, take_survey
 from fabroll.inventory.roster import Roster
+from fabroll.inventory.waivers import Waivers
+from fabroll.model.checks import findings_of
 from fabroll.model.cluster import Cluster, Service
-from fabroll.model.errors import FabrollError, HostCode, UsageError
+from fabroll.model.errors import FabrollError, UsageError
 from fabroll.model.findings import Finding
 from fabroll.roll.plan import Candidate, batch_sizes
 from fabroll.roll.request import Request
-from fabroll.roll.waivers import Waivers
 from fabroll.steps import validate
 from fabroll.steps.probe_local_host import find_own_host
 from fabroll.steps.reboot import Reboot
@@ -117,16 +118,3 @@ class Site:
             )
             for candidate in candidates
         ]
-
-
-def findings_of(error: FabrollError) -> Sequence[Finding]:
-    """What cannot be read counts as unsafe."""
-    return error.findings or [HostCode.UNREADABLE.finding(None, str(error))]
-
-
-def checked(check: Callable[[], Iterable[Finding]]) -> Sequence[Finding]:
-    """A check's findings, where failing to make the check is one too."""
-    try:
-        return list(check())
-    except FabrollError as error:
-        return findings_of(error)

@@ -4,13 +4,16 @@ from dataclasses import dataclass
 
 from fabroll.hosts.parallel import each
 from fabroll.model.changes import Outstanding
+from fabroll.model.checks import findings_of
 from fabroll.model.cluster import LockStore
 from fabroll.model.errors import FabrollError, Refused, Stopped
 from fabroll.model.findings import Finding
+from fabroll.roll.claim import Claim, LockCode
 from fabroll.roll.journal import is_live, journal_path, read_journal
-from fabroll.roll.lock import Claim, Lock, LockCode, lock_stores
+from fabroll.roll.lock import Lock
+from fabroll.roll.lock_stores import lock_stores
 from fabroll.roll.progress import Progress
-from fabroll.roll.site import Site, findings_of
+from fabroll.roll.site import Site
 
 
 @dataclass(frozen=True)

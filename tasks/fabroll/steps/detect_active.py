@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 from fabroll.clusters.pacemaker.cluster import DEFAULT_RESOURCE
 from fabroll.clusters.pacemaker.lookup import active_node, instances, is_promotable
+from fabroll.clusters.pacemaker.membership import node_of, tools_for
 from fabroll.clusters.pacemaker.placement import members_running
 from fabroll.hosts.survey import Survey
-from fabroll.steps.validate_pcs import node_of, tools_for
 
 
 @dataclass(frozen=True)

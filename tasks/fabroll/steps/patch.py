@@ -25,6 +25,5 @@ def patch(turn: Turn, host: Host, hook: Hook) -> None:
     if outcome.stdout.strip():
         turn.note(outcome.stdout.rstrip())
     if not outcome.ok:
-        for change in turn.made():  # So that --resume runs it afresh.
-            turn.undo(change)
+        turn.undo_all()  # So that --resume runs it afresh.
         raise Failed(f"--while-drained failed: {outcome.complaint}")

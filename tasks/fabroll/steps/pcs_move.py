@@ -9,7 +9,7 @@ from fabroll.clusters.pacemaker import gate, placement
 from fabroll.clusters.pacemaker.cluster import DEFAULT_RESOURCE, Pacemaker
 from fabroll.clusters.pacemaker.codes import PacemakerCode
 from fabroll.clusters.pacemaker.fitness import check_agents
-from fabroll.clusters.pacemaker.lookup import active_node, instances, is_promotable
+from fabroll.clusters.pacemaker.lookup import active_node, instances, is_promotable, named_node
 from fabroll.clusters.pacemaker.move import Move, carry_out, plan_move
 from fabroll.clusters.pacemaker.status import Status
 from fabroll.clusters.peers import check_peers
@@ -17,7 +17,6 @@ from fabroll.hosts.survey import Survey
 from fabroll.model.cluster import Cluster, Turn
 from fabroll.model.errors import FabrollError, Refused, UsageError
 from fabroll.model.findings import Finding
-from fabroll.steps.pcs_simulate import named_node
 
 
 class ResourceMove:

@@ -4,14 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from fabroll.clusters.pacemaker.departure import Absence, predict_departure
+from fabroll.clusters.pacemaker.lookup import named_node
+from fabroll.clusters.pacemaker.membership import tools_for
 from fabroll.clusters.pacemaker.reading import Simulation
 from fabroll.clusters.pacemaker.rehearsal import rehearsing
-from fabroll.clusters.pacemaker.status import Node, Status
-from fabroll.clusters.pacemaker.tools import Tools
 from fabroll.hosts.survey import Survey
-from fabroll.model.errors import UsageError
 from fabroll.model.findings import Finding
-from fabroll.steps.validate_pcs import tools_for
 
 
 @dataclass(frozen=True)
@@ -34,13 +32,4 @@ def simulate_departure(survey: Survey, name: str) -> Prediction:
     return Prediction(
         Simulation(before.status, after.actions, after.executed, after.status),
         tools.by_host(departure.findings),
-    )
-
-
-def named_node(tools: Tools, status: Status, name: str) -> Node:
-    """By its name in the cluster, or by the name that the operator reaches it at."""
-    if node := status.node(tools.nodes.get(name, name)):
-        return node
-    raise UsageError(
-        f"the cluster has no node {name}; it has {', '.join(node.name for node in status.nodes)}"
     )

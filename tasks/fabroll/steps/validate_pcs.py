@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 
 from fabroll.clusters.pacemaker.health import Verdict, judge_status
-from fabroll.clusters.pacemaker.membership import node_name
+from fabroll.clusters.pacemaker.membership import node_of, tools_for
 from fabroll.clusters.pacemaker.reading import read_file, read_status
 from fabroll.clusters.pacemaker.status import Status
-from fabroll.clusters.pacemaker.tools import Tools, status_on
+from fabroll.clusters.pacemaker.tools import status_on
 from fabroll.hosts.host import Host, first_answer
 from fabroll.hosts.local import LocalShell
 from fabroll.hosts.survey import Survey
@@ -48,18 +48,6 @@ def judge_this_machine(settings: Settings) -> Verdict:
         return judge_status(first_answer(ways, status_on))
     except HostError as error:
         return _unread((error.finding,))
-
-
-def tools_for(survey: Survey) -> Tools:
-    """For tasks that only look, and take all the hosts to be one cluster."""
-    nodes = {host: node_name(survey.facts[host]) or host for host in survey.members}
-    return Tools({host: survey.hosts[host] for host in survey.members}, nodes)
-
-
-def node_of(survey: Survey, host: str, status: Status) -> str:
-    facts = survey.facts[host]
-    named = (node.name for node in status.nodes if node.name == host or node.name in facts.names)
-    return node_name(facts) or next(named, host)
 
 
 def _unread(findings: tuple[Finding, ...]) -> Verdict:

@@ -3,7 +3,8 @@ from dataclasses import replace
 
 import pytest
 
-from fabroll.clusters.pacemaker.health import HealthCode, judge_status
+from fabroll.clusters.pacemaker.codes import HealthCode
+from fabroll.clusters.pacemaker.health import judge_status
 from fabroll.clusters.pacemaker.status import Failure, FenceAction, Node, Parent, Resource, Status
 
 A, B = Node("a", online=True), Node("b", online=True)

@@ -9,7 +9,6 @@ from fabroll.clusters.pacemaker.membership import node_name
 from fabroll.clusters.pacemaker.quorum import Quorum
 from fabroll.clusters.pacemaker.status import Node, Resource, Status
 from fabroll.clusters.pacemaker.tools import View
-from fabroll.model.errors import Refused
 from tests.unit.stand_ins import Machine, survey_of
 
 
@@ -58,8 +57,8 @@ def test_clusters_of_one_name_are_told_apart_and_a_host_whose_stack_is_down_is_a
 
 
 def test_a_remote_node_is_refused():
-    with pytest.raises(Refused, match="r1: it is a remote node"):
-        list(Pacemaker.discover(survey_of([machine("r1", units=unit("pacemaker_remote"))]), ()))
+    (finding,) = Pacemaker.discover(survey_of([machine("r1", units=unit("pacemaker_remote"))]), ())
+    assert (finding.code, finding.severity, finding.host) == ("remote-node", "error", "r1")
 
 
 def test_a_failure_inside_a_guest_belongs_to_the_node_that_carries_it():

@@ -3,6 +3,7 @@
 import pytest
 
 from fabroll.model import events
+from fabroll.model.commands import Output
 from fabroll.roll.plan import Candidate, make_batches
 from tests.simulation import World
 from tests.unit.roll.helpers import codes, ending, reboot
@@ -92,3 +93,28 @@ def test_a_turn_costs_no_more_commands_in_a_larger_fleet(tmp_path):
         return marks[1] - marks[0]
 
     assert cost(200) <= cost(20) + 2  # A poll more or less.
+
+
+def test_a_host_that_recovers_loses_its_place_at_the_front(plain):
+    for host in ("m2", "m3"):
+        plain[host].faults.broken["env check-health"] = Output(1)
+
+    def mend():
+        for host in ("m2", "m3"):
+            plain[host].faults.broken.clear()
+
+    plain.when(events.RunStarted, mend)
+    result = reboot(plain, health_command="check-health", allow="peer-not-ready")
+
+    assert ([entry.host for entry in result.plan], result.done) == (["m2", "m3", "m1"], ["m1", "m2", "m3"])
+
+
+def test_clusters_that_share_a_peer_ask_it_once_in_a_gate(world):
+    marks = []
+    for step in ("gate", "drain"):
+        world.when(events.StepStarted, lambda: marks.append(len(world.commands)), step=step)
+
+    reboot(world, health_command="check-health", stop_after=1)
+
+    asked = world.commands[marks[0] : marks[1]]
+    assert (asked.count(("m2", "system")), asked.count(("m3", "system"))) == (1, 1)

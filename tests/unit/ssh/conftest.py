@@ -20,7 +20,7 @@ class Operator:
         self.ssh = home / ".ssh"
         self.ssh.mkdir(parents=True)
         self.user = getpass.getuser()
-        self._cleanup = cleanup
+        self._cleanup, self._connectors = cleanup, []
         self.key_file = Path(shutil.copy(key.path, self.ssh / "id_ed25519"))
         shutil.copy(f"{key.path}.pub", self.ssh / "id_ed25519.pub")
 
@@ -38,7 +38,13 @@ class Operator:
         return fabric.Config(overrides=overrides, system_ssh_path=str(self.ssh / "system_config"))
 
     def connector(self, config=None):
-        return self._cleanup.enter_context(closing(Connector(config or self.config())))
+        self._connectors.append(Connector(config or self.config()))
+        return self._cleanup.enter_context(closing(self._connectors[-1]))
+
+    def hang_up(self):
+        """Each shell's next command makes a new connection."""
+        for connector in self._connectors:
+            connector.close()
 
     def shell(self, server, config=None, **login):
         return self.connector(config).shell("web1", Login("127.0.0.1", port=server.port, **login))

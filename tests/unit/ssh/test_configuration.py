@@ -169,7 +169,8 @@ class TestMistakesSurfaceOnlyWhenRun:
     def test_making_and_closing_a_shell_does_nothing(self, operator, mocker):
         started = mocker.spy(subprocess, "Popen")
 
-        operator.shell_to("web").close()
+        operator.shell_to("web")
+        operator.hang_up()
 
         assert not started.called
 

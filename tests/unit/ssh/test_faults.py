@@ -132,7 +132,7 @@ def test_close_ends_a_command_on_a_frozen_connection(operator, relay, long_comma
     running = long_command.start(shell)
     relay.freeze()
 
-    shell.close()
+    operator.hang_up()
 
     assert "cut off" in str(running.exception())
     assert works(shell)

@@ -40,12 +40,12 @@ def test_a_key_taken_on_trust_is_pinned(operator, stranger, start_sshd, start_re
     relay = start_relay(stranger)
     shell = operator.shell(relay)
     assert works(shell)
-    shell.close()
+    operator.hang_up()
     assert works(shell)
 
     successor = start_sshd(host_keys=[new_key("successor")])
     relay.target_port = successor.port
-    shell.close()
+    operator.hang_up()
 
     assert f"during this run: ssh-ed25519 {successor.host_key.fingerprint}" in str(
         refusal(HostKeyRejected, shell)

@@ -103,7 +103,7 @@ def test_few_are_kept_and_none_outlasts_the_connection(operator, sshd, tmp_path)
     shells = all_at_once(lambda _: read(shell, "sh", "-c", meet, str(arrivals)), range(8))
 
     wait_until(lambda: sum(map(is_running, shells)) == 4)
-    shell.close()
+    operator.hang_up()
     wait_until(lambda: not any(map(is_running, shells)))
     assert len(set(shells)) == 8
 

@@ -217,7 +217,7 @@ class TestPasswords:
         shell = operator.shell(server, password="right")
         assert "logged in" in str(refusal(LoginFailed, shell))
 
-        shell.close()
+        operator.hang_up()
         server.password = None
         assert "refused the password" in str(refusal(LoginFailed, shell))
 

@@ -101,7 +101,6 @@ def test_a_frozen_jump_connection_is_replaced(sshd, jump, through):
     shell = through(sshd, jump)
     assert works(shell)
     jump.freeze()
-    shell.close()
 
     assert shell.run(("true",), timeout=9, root=False).ok
     assert jump.connections == 2
@@ -136,7 +135,7 @@ def test_a_proxy_command_lives_as_long_as_its_connection(operator, sshd, jump):
 
     assert works(shell)
     assert jump.open_connections == 1
-    shell.close()
+    operator.hang_up()
     wait_until(lambda: jump.open_connections == 0)
 
 

@@ -10,8 +10,8 @@ from fabroll.clusters.etcd.layouts import Layout
 from fabroll.clusters.etcd.ways import Call, Etcdctl, Gateway, Way
 from fabroll.hosts.facts import Facts
 from fabroll.hosts.host import Host
-from fabroll.hosts.http import why_closed
 from fabroll.hosts.one_look import once_per_look
+from fabroll.hosts.ports import why_closed
 from fabroll.model.commands import Command
 from fabroll.model.errors import HostError, OutcomeUnknown, Unreachable
 

@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 from functools import cache, partial
 from typing import ClassVar
 
 from fabroll.clusters.etcd.answers import Member
-from fabroll.clusters.etcd.client import Client
 from fabroll.clusters.etcd.codes import EtcdCode
-from fabroll.clusters.etcd.discovery import Found, sort_into_clusters
-from fabroll.clusters.etcd.layouts import parse_layouts
+from fabroll.clusters.etcd.involved import find_involved
+from fabroll.clusters.etcd.leadership import hand_over
 from fabroll.clusters.etcd.membership import Membership
 from fabroll.clusters.etcd.probe import ETCD_PROBE
 from fabroll.clusters.etcd.quorum import NO_LEADER, Health, judge, why_undependable
@@ -22,12 +20,9 @@ from fabroll.clusters.peers import check_peers
 from fabroll.hosts.parallel import each
 from fabroll.hosts.survey import Survey
 from fabroll.inventory.roster import Roster
-from fabroll.model.changes import Change
 from fabroll.model.cluster import MEMBERSHIP, Cluster, Forecast, Look, Standing, Turn
 from fabroll.model.errors import Failed, HostError
 from fabroll.model.findings import Finding
-
-_FIRST_TO_MOVE_LEADER = (3, 3)
 
 
 class Etcd(ClusterType):
@@ -40,30 +35,9 @@ class Etcd(ClusterType):
 
     @classmethod
     def discover(cls, survey: Survey, found: Sequence[Cluster]) -> Iterable[Cluster]:
-        clients = [
-            Client(survey.hosts[host], survey.facts[host], layout)
-            for host in survey.members
-            for layout in parse_layouts(survey.probed(host, "etcd"))
-        ]
-        targets = set(survey.targets)
-        restarted = {client for client in clients if client.host.name in targets and client.goes_down}
-        if not restarted and not (clients and survey.settings.reboots):
-            return []
-        clusters, strays = sort_into_clusters(clients)
-        host_at = _hosts_by_place(survey)
-
-        def is_involved(one: Found) -> bool:
-            """Also by a member that only its peers know of, as in a container with its own network."""
-            membership = Membership(one, host_at)
-            rebooted = survey.settings.reboots and targets.intersection(map(membership.host_of, one.members))
-            return bool(rebooted or restarted.intersection(one.clients.values()))
-
-        involved = list(filter(is_involved, clusters))
-        names = ["etcd"] if len(involved) == 1 else _tell_apart(involved)
-        return [
-            *(cls(name, survey, Membership(one, host_at)) for name, one in zip(names, involved, strict=True)),
-            *(UnreadableEtcd(stray) for stray in strays if stray.client in restarted),
-        ]
+        memberships, strays = find_involved(survey)
+        named = (cls(name, survey, membership) for name, membership in memberships.items())
+        return [*named, *map(UnreadableEtcd, strays)]
 
     def __init__(self, name: str, survey: Survey, membership: Membership) -> None:
         self.name = name
@@ -84,7 +58,7 @@ class Etcd(ClusterType):
         healths = self._examine_voters(without=())
         earlier: set[Member] = set()
         for batch in batches:
-            if not (going := self._going(batch)):
+            if not (going := self._membership.going(batch)):
                 continue
             staying = [health for health in healths if health.member not in going]
             hoped = [Health(one.member, one.host) if one.member in earlier else one for one in staying]
@@ -101,7 +75,7 @@ class Etcd(ClusterType):
                 return error.finding.message, False
             return None if leader_id else NO_LEADER, leader_id == member.id
 
-        members = [(host, member) for host in hosts for member in self._going([host])]
+        members = [(host, member) for host in hosts for member in self._membership.going([host])]
         unhealthy, leaders = {}, {}
         for (host, _), (trouble, leads) in zip(
             members, each(lambda pair: look(pair[1]), members), strict=True
@@ -115,13 +89,15 @@ class Etcd(ClusterType):
         return Standing(unhealthy, leaders)
 
     def may_leave(self, hosts: Sequence[str]) -> Sequence[Finding]:
-        if not self._going(hosts):
+        if not self._membership.going(hosts):
             return ()
         if len(self._membership.members) > 1:  # A lone member may be down, and its own health does not count.
             self._membership.refresh()
-        staying = self._examine_voters(without=self._going(hosts))
+        staying = self._examine_voters(without=self._membership.going(hosts))
         # A member that dies mid-run ends the run, even if it happens to be next: nobody knows why it died.
-        fallen = [one for one in self._going(self._fallen.intersection(hosts)) if not one.is_learner]
+        fallen = [
+            one for one in self._membership.going(self._fallen.intersection(hosts)) if not one.is_learner
+        ]
         return [
             *judge(self._membership.members, staying, hosts),
             *why_undependable(each(self._examine, fallen)),
@@ -129,29 +105,12 @@ class Etcd(ClusterType):
 
     def hand_over(self, turn: Turn) -> None:
         self._fallen.discard(turn.host)  # From here on, the turn itself may stop the member.
-        for member in self._going([turn.host]):
-            try:
-                status = self._membership.status(member)
-            except HostError:
-                continue  # A member that is down leads nobody.
-            if status.leader_id == member.id and status.version >= _FIRST_TO_MOVE_LEADER:
-                self._hand_over(turn, member)
-            elif status.leader_id == member.id:
-                turn.note("etcd is too old to be told to hand over, and will elect a leader as it stops")
+        for member in self._membership.going([turn.host]):
+            hand_over(turn, self.name, self._membership, member, self._examine)
 
     def await_ready(self, turn: Turn) -> None:
-        for member in self._going([turn.host]):
+        for member in self._membership.going([turn.host]):
             turn.wait(f"{member} to catch up", self._catching_up(member))
-
-    def _going(self, hosts: Iterable[str]) -> list[Member]:
-        """The members that go down with these hosts."""
-        clients = self._membership.clients
-        return [
-            member
-            for host in hosts
-            for member in self._membership.on(host)
-            if member.id not in clients or clients[member.id].goes_down
-        ]
 
     def _examine_voters(self, without: Collection[Member]) -> list[Health]:
         voters = (one for one in self._membership.members if not one.is_learner and one not in without)
@@ -174,36 +133,6 @@ class Etcd(ClusterType):
         leaders = self.standing([host for batch in batches for host in batch]).leaders
         return {host: [f"{self.name} leadership"] for host in leaders}
 
-    def _hand_over(self, turn: Turn, leader: Member) -> None:
-        if (heir := self._choose_heir(turn)) is None:
-            return  # The gate has already said what it means that no voting member stays.
-        client, url = next(self._membership.routes(leader))
-        change = Change(
-            f"hand {self.name} leadership to {heir}", (client.host.name,), client.move_leader(url, heir.id)
-        )
-        output = turn.apply(change, check=False)
-        # etcd answers once the transfer is over, so there is nothing to wait for.
-        if self._membership.status(leader).leader_id == leader.id:
-            raise Failed(f"{leader} did not hand over to {heir}: {output.complaint}")
-        turn.wait(f"{self.name} to have a leader that stays", partial(self._why_not_led, turn))
-
-    def _choose_heir(self, turn: Turn) -> Member | None:
-        """One that is done, or else is not in the run, or else goes last: then leadership moves least."""
-        rank = {host: place for place, host in enumerate(turn.pending)}
-        going = self._going(turn.leaving)
-
-        def preference(member: Member) -> tuple[bool, int]:
-            host = self._membership.host_of(member) or ""
-            return host in turn.done, rank.get(host, len(rank))
-
-        voters = [one for one in self._membership.members if not one.is_learner and one not in going]
-        heirs = sorted(voters, key=preference, reverse=True)
-        return next((member for member in heirs if self._examine(member).dependable), None)
-
-    def _why_not_led(self, turn: Turn) -> str | None:
-        leader = self._membership.leader()
-        return f"{leader} leads" if leader in self._going(turn.leaving) else None
-
     def _catching_up(self, member: Member) -> Look:
         if not member.is_learner:
             return partial(self._why_behind, member)
@@ -221,25 +150,3 @@ class Etcd(ClusterType):
         ):
             raise Failed(f"{member} has come back with the alarm CORRUPT")
         return None
-
-
-def _tell_apart(clusters: Sequence[Found]) -> list[str]:
-    ids = Counter(cluster.cluster_id for cluster in clusters)
-    hosts = (min(client.host.name for client in cluster.clients.values()) for cluster in clusters)
-    return [
-        f"etcd {cluster.cluster_id:x}" + (f" on {host}" if ids[cluster.cluster_id] > 1 else "")
-        for cluster, host in zip(clusters, hosts, strict=True)
-    ]
-
-
-def _hosts_by_place(survey: Survey) -> dict[str, str]:
-    places = {
-        host.name: {
-            host.name,
-            host.entry.login.address,
-            *(survey.facts[name].names if name in survey.facts else ()),
-        }
-        for name, host in survey.hosts.items()
-    }
-    claims = Counter(place for own in places.values() for place in own)
-    return {place: host for host, own in places.items() for place in own if claims[place] == 1}

@@ -1,6 +1,6 @@
 """Reaching each member of one cluster: from its own host if we have that, or else from another's."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import TypeVar
 from urllib.parse import urlsplit
 
@@ -29,8 +29,10 @@ class Membership:
         places = (urlsplit(url).hostname or "" for url in (*member.peer_urls, *member.client_urls))
         return next((self._host_at[place] for place in places if place in self._host_at), None)
 
-    def on(self, host: str) -> list[Member]:
-        return [member for member in self.members if self.host_of(member) == host]
+    def going(self, hosts: Iterable[str]) -> list[Member]:
+        """The members that go down with these hosts."""
+        members = (member for host in hosts for member in self.members if self.host_of(member) == host)
+        return [one for one in members if one.id not in self.clients or self.clients[one.id].goes_down]
 
     def status(self, member: Member) -> Status:
         status = self._ask(member, Client.status)

@@ -9,7 +9,8 @@ from fabroll.clusters.haproxy import wire
 from fabroll.clusters.haproxy.config import Config
 from fabroll.clusters.haproxy.servers import SHOW_SERVERS, Server, parse_servers
 from fabroll.hosts.host import Host
-from fabroll.hosts.http import bracketed, why_closed
+from fabroll.hosts.http import bracketed
+from fabroll.hosts.ports import why_closed
 from fabroll.model.changes import Change
 from fabroll.model.commands import Command
 from fabroll.model.errors import Failed, HostError

@@ -20,10 +20,11 @@ from fabroll.clusters.haproxy.sockets import Access, gain_access
 from fabroll.clusters.haproxy.wire import TOOL_PROBE
 from fabroll.clusters.kind import ClusterType
 from fabroll.clusters.peers import PeerCode
-from fabroll.hosts.http import bracketed, check_client
+from fabroll.hosts.http import bracketed
 from fabroll.hosts.lockfile import LockFile
 from fabroll.hosts.parallel import each
 from fabroll.hosts.survey import Survey
+from fabroll.hosts.tools import check_client
 from fabroll.hosts.waiting import now
 from fabroll.inventory.roster import Roster
 from fabroll.model.cluster import BALANCER, Cluster, Forecast, LockStore, Standing, Turn
@@ -122,10 +123,8 @@ class HAProxy(ClusterType):
             try:
                 if seat.is_back_in_service(turn):
                     self._take_out(turn, [seat])
-            except (
-                HostError
-            ) as error:  # A balancer may be the very host that reboots. The others still count.
-                errors.append(error)
+            except HostError as error:
+                errors.append(error)  # A balancer may be the very host that reboots. The others still count.
         if errors:
             raise errors[0]
 

@@ -1,10 +1,11 @@
 """Which host each server is."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
 from fabroll.clusters.haproxy.balancer import Balancer
 from fabroll.clusters.haproxy.servers import Server
+from fabroll.clusters.places import hosts_by_place, places_of
 from fabroll.hosts.survey import Survey
 
 # The addresses that are added the way that Pacemaker and keepalived add a virtual IP.
@@ -18,11 +19,10 @@ Table = Mapping[Balancer, Sequence[Server]]
 
 
 class Owners:
-    def __init__(self, places: Mapping[str, Iterable[str]]) -> None:
-        """`places` has each host's addresses and names. One that several have, as a bridge's, is nobody's."""
-        claims = Counter(place for own in places.values() for place in set(own))
-        self._places = {host: {place for place in own if claims[place] == 1} for host, own in places.items()}
-        self._hosts = {place: host for host, own in self._places.items() for place in own}
+    def __init__(self, places: Mapping[str, set[str]]) -> None:
+        """`places` has each host's addresses and names."""
+        self._hosts = hosts_by_place(places)
+        self._places = {host: {it for it in own if it in self._hosts} for host, own in places.items()}
 
     def host_of(self, balancer: Balancer, server: Server) -> str | None:
         if server.endpoint.host in _LOOPBACK:
@@ -68,12 +68,8 @@ def find_owners(survey: Survey, table: Table, aliases: Mapping[str, Iterable[str
 
 def _places(survey: Survey, host: str) -> set[str]:
     settings = survey.hosts[host].settings
-    known = survey.facts[host].names if host in survey.facts else frozenset()
-    return {*known, *_declared(survey, host)} - {
-        settings.cluster_vip,
-        settings.cluster_public_vip,
-        *_LOOPBACK,
-    }
+    shared = {settings.cluster_vip, settings.cluster_public_vip, *_LOOPBACK}
+    return (places_of(survey, host) | _declared(survey, host)) - shared
 
 
 def _declared(survey: Survey, host: str) -> set[str]:

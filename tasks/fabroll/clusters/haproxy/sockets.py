@@ -8,7 +8,7 @@ from fabroll.clusters.haproxy.balancer import Balancer
 from fabroll.clusters.haproxy.codes import HAProxyCode
 from fabroll.clusters.haproxy.config import Config
 from fabroll.hosts.host import Host
-from fabroll.hosts.http import ToolCode
+from fabroll.hosts.tools import ToolCode
 from fabroll.model.errors import HostError
 from fabroll.model.findings import Finding
 

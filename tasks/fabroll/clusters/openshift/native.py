@@ -10,10 +10,10 @@ from fabroll.clusters.openshift.components import Components
 from fabroll.clusters.openshift.facts import MasterFacts, check_master_units
 from fabroll.clusters.peers import PeerCode, check_peers, unwell
 from fabroll.hosts.host import Host
-from fabroll.hosts.http import check_client
 from fabroll.hosts.one_look import once_per_look, one_look
 from fabroll.hosts.parallel import side_by_side
 from fabroll.hosts.survey import Survey
+from fabroll.hosts.tools import check_client
 from fabroll.hosts.waiting import now, steadily
 from fabroll.model.cluster import Cluster, Forecast, Service, Standing, Turn
 from fabroll.model.errors import Failed

@@ -7,10 +7,10 @@ from fabroll.clusters.pacemaker.rehearsal import rehearsing
 from fabroll.clusters.pacemaker.status import Status
 from fabroll.clusters.pacemaker.tools import Tools, View
 from fabroll.clusters.pacemaker.transition import await_rest, nothing_lost
+from fabroll.inventory.waivers import Waivers
 from fabroll.model.changes import Change
 from fabroll.model.cluster import Turn
 from fabroll.model.errors import Failed, HostError, Refused
-from fabroll.model.findings import Finding
 
 
 def evacuate(turn: Turn, tools: Tools, before: View, clone: str | None = None) -> None:
@@ -58,14 +58,9 @@ def _plan(turn: Turn, tools: Tools, before: View, absence: Absence) -> tuple[Cha
         turn.note(f"the cluster will choose where things go, since the rehearsal failed: {error}")
         return None, []
     # The cluster may have changed since the gate, and what is foreseen here is excused from now on.
-    allowed = set(tools.hosts[turn.host].settings.allow)
-    if new := [it for it in tools.by_host(departure.findings) if not _is_allowed(it, turn, allowed)]:
+    # What a batch would stop may have been reported, and allowed, under any of its hosts.
+    waivers, findings = Waivers(tools.hosts[turn.host].settings.allow), tools.by_host(departure.findings)
+    if new := [it for it in findings if not waivers.allow(it.code, it.host, *turn.leaving)]:
         raise Refused.over(new)
     was, will_be = before.status, departure.after.status
     return departure.steering, placement.stranded(was, will_be) + placement.unpromoted(was, will_be)
-
-
-def _is_allowed(finding: Finding, turn: Turn, allowed: set[str]) -> bool:
-    """What a batch would stop may have been reported under any of its hosts."""
-    spellings = (f"{finding.code}:{host}" for host in (finding.host, *turn.leaving))
-    return not allowed.isdisjoint((finding.code, *spellings))

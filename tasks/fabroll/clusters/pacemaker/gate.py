@@ -4,10 +4,10 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 
 from fabroll.clusters.pacemaker import placement
-from fabroll.clusters.pacemaker.codes import PacemakerCode
+from fabroll.clusters.pacemaker.codes import HealthCode, PacemakerCode
 from fabroll.clusters.pacemaker.departure import predict_departure
 from fabroll.clusters.pacemaker.fitness import Fitness
-from fabroll.clusters.pacemaker.health import HealthCode, judge_status
+from fabroll.clusters.pacemaker.health import judge_status
 from fabroll.clusters.pacemaker.lookup import node_in
 from fabroll.clusters.pacemaker.rehearsal import rehearsing
 from fabroll.clusters.pacemaker.scope import Scope

@@ -3,7 +3,8 @@
 from fabroll.clusters.pacemaker.codes import PacemakerCode
 from fabroll.clusters.pacemaker.placement import members_running
 from fabroll.clusters.pacemaker.status import Node, Resource, Status
-from fabroll.model.errors import Failed, Refused
+from fabroll.clusters.pacemaker.tools import Tools
+from fabroll.model.errors import Failed, Refused, UsageError
 
 
 def node_in(status: Status, name: str) -> Node:
@@ -35,3 +36,12 @@ def active_node(status: Status, name: str) -> str:
 def is_promotable(parts: list[Resource]) -> bool:
     """crm_mon does not mark a bundle as promotable, so there the roles have to tell."""
     return any(part.promotable or part.role in ("Promoted", "Unpromoted") for part in parts)
+
+
+def named_node(tools: Tools, status: Status, name: str) -> Node:
+    """By its name in the cluster, or by the name that the operator reaches it at."""
+    if node := status.node(tools.nodes.get(name, name)):
+        return node
+    raise UsageError(
+        f"the cluster has no node {name}; it has {', '.join(node.name for node in status.nodes)}"
+    )

@@ -6,6 +6,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 
 from fabroll.clusters.pacemaker.cib import Cib, parse_cib
+from fabroll.clusters.pacemaker.status import Status
 from fabroll.clusters.pacemaker.tools import Tools
 from fabroll.hosts.facts import Facts
 from fabroll.hosts.survey import Survey
@@ -103,3 +104,15 @@ def _membership(survey: Survey, name: str, hosts: list[str]) -> Membership:
     has_device = re.search(r"\bdevice\s*\{", _uncommented(survey.probed(hosts[0], "pacemaker.corosync")))
     stack = ("corosync", *(["corosync-qdevice"] if has_device else []), "pacemaker")
     return Membership(name, Tools({host: survey.hosts[host] for host in hosts}, nodes), cib, stack)
+
+
+def tools_for(survey: Survey) -> Tools:
+    """For tasks that only look, and take all the hosts to be one cluster."""
+    nodes = {host: node_name(survey.facts[host]) or host for host in survey.members}
+    return Tools({host: survey.hosts[host] for host in survey.members}, nodes)
+
+
+def node_of(survey: Survey, host: str, status: Status) -> str:
+    facts = survey.facts[host]
+    named = (node.name for node in status.nodes if node.name == host or node.name in facts.names)
+    return node_name(facts) or next(named, host)

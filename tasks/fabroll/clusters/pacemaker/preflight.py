@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Sequence
 
 from fabroll.clusters.pacemaker import gate
+from fabroll.clusters.pacemaker.codes import HealthCode
 from fabroll.clusters.pacemaker.fitness import check_agents
 from fabroll.clusters.pacemaker.forecast import forecast_roll
-from fabroll.clusters.pacemaker.health import HealthCode
 from fabroll.clusters.pacemaker.lookup import node_in
 from fabroll.clusters.pacemaker.scope import Scope
 from fabroll.clusters.pacemaker.status import Status

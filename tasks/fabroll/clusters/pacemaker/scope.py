@@ -13,8 +13,8 @@ from fabroll.clusters.pacemaker.membership import Membership
 from fabroll.clusters.pacemaker.status import Status
 from fabroll.clusters.pacemaker.tools import Tools, View
 from fabroll.clusters.peers import PeerCode
-from fabroll.hosts.jobs import check_job_tools
 from fabroll.hosts.survey import Survey
+from fabroll.hosts.tools import check_job_tools
 from fabroll.model.findings import Finding
 
 

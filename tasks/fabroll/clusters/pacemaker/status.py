@@ -58,7 +58,6 @@ class Resource:
     pending: str | None = None  # The action under way: start, stop, promote, demote, migrate or monitor.
     managed: bool = True
     failed: bool = False
-    failure_ignored: bool = False
     blocked: bool = False
     orphaned: bool = False
     disabled: bool = False  # Its target role is Stopped.

@@ -78,10 +78,8 @@ class Exchange:
                     self.channel.sendall(os.fsencode(f"{secret}\n"))
                     self._read_until(lambda: envelope.started or envelope.password_prompts > 1)
                 except NoRoot as refusal:
-                    if _FORBIDDEN_BY_SUDOERS.search(
-                        str(refusal)
-                    ):  # Sudo says so only after a right password.
-                        password.accepted(host)
+                    if _FORBIDDEN_BY_SUDOERS.search(str(refusal)):
+                        password.accepted(host)  # Sudo says so only after a right password.
                         raise
                 except WIRE_ERRORS:
                     raise envelope.failure(-1) from None

@@ -4,7 +4,6 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TypeVar
-from weakref import WeakSet
 
 from fabroll.hosts.ssh.deadline import Deadline
 from fabroll.hosts.ssh.link import Link
@@ -22,8 +21,6 @@ class Line:
         self._patience = patience
         self._dialling = threading.Lock()
         self._current: Link | None = None
-        self._links: WeakSet[Link] = WeakSet()  # Retired ones too, while a command still runs on them.
-        self._links_lock = threading.Lock()
         self._last_failure: HostError | None = None
 
     @contextmanager
@@ -41,12 +38,6 @@ class Line:
     def retire(self, link: Link) -> bool:
         """Lend a borrowed link no more. Returns whether anyone else is still using it."""
         return self._pool.retire(link)
-
-    def close(self) -> None:
-        with self._links_lock:
-            links = list(self._links)
-        for link in links:
-            self._pool.discard(link)
 
     def _hold(self, begin: Callable[[Link, Deadline], T], deadline: Deadline) -> tuple[Link, T]:
         while True:
@@ -74,8 +65,6 @@ class Line:
         try:
             link = self._dial(deadline)
             self._pool.add(link)
-            with self._links_lock:
-                self._links.add(link)
             # The first answer waits for the PAM session, which a booting host is slow to open.
             result = self._begin_on(link, begin, deadline.within(self._patience))
         except HostError as error:

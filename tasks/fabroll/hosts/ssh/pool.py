@@ -43,17 +43,12 @@ class Pool:
                 self._retired.add(link)
             return self._users.get(link, 0) > 1
 
-    def discard(self, link: Link) -> None:
-        """Close it now, in use or not."""
-        with self._lock:
-            self._forget(link)
-        link.close()
-
     def close(self) -> None:
+        """Close every link now, in use or not."""
         with self._lock:
-            links = list(self._users)
+            links, self._users, self._retired = self._users, {}, set()
         for link in links:
-            self.discard(link)
+            link.close()
 
     def _trim(self) -> None:
         while surplus := self._take_surplus():

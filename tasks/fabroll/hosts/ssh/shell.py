@@ -46,11 +46,6 @@ class SshShell:
         self._sudo_has_worked = True
         return output
 
-    def close(self) -> None:
-        if self._resolved:
-            _, line = self._resolved
-            line.close()
-
     def _resolve(self, deadline: Deadline) -> tuple[Endpoint, Line]:
         if not self._resolving.acquire(timeout=deadline.remaining):
             raise Unreachable(self._name, f"ssh_config was not read within {deadline}")

@@ -56,9 +56,8 @@ class TcpDialer:
     def _allowances(self, deadline: Deadline, address_count: int) -> Iterator[float]:
         if self._round_trip is not None:
             brief = max(_SHORTEST_ATTEMPT, _ROUND_TRIPS_IN_AN_ATTEMPT * self._round_trip)
-            reserve = min(
-                _LAST_ATTEMPT * address_count, deadline.remaining / 2
-            )  # In case the link has slowed.
+            # Some time is kept for long attempts, in case the link has slowed.
+            reserve = min(_LAST_ATTEMPT * address_count, deadline.remaining / 2)
             while deadline.remaining > reserve + brief:
                 yield brief
         for addresses_left in range(address_count, 0, -1):

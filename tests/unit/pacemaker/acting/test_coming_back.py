@@ -4,15 +4,17 @@ import pytest
 
 from fabroll.clusters.generic import Generic
 from fabroll.clusters.pacemaker.cluster import Pacemaker
+from fabroll.inventory.waivers import Waivers
 from fabroll.model.commands import Output
 from fabroll.model.errors import Failed, Refused, WaitExpired
 from fabroll.roll.absence import Absence
+from fabroll.roll.claim import Claim
 from fabroll.roll.ledger import Ledger
-from fabroll.roll.lock import Claim, Lock, lock_stores
+from fabroll.roll.lock import Lock
+from fabroll.roll.lock_stores import lock_stores
 from fabroll.roll.recorder import Recorder
 from fabroll.roll.site import Site
 from fabroll.roll.turn import ClusterTurn
-from fabroll.roll.waivers import Waivers
 from tests.lab.rig.software.cib import clone
 from tests.unit.pacemaker.acting.file_cluster import database, dummy, location, site
 

@@ -130,7 +130,7 @@ def test_node_lines(line, node):
         ("Started a (Monitoring)", "Started", "a", {"pending": "monitor"}),
         ("FAILED a", "Started", "a", {"failed": True}),
         ("FAILED Master a (unmanaged)", "Promoted", "a", {"failed": True, "managed": False}),
-        ("FAILED (failure ignored)", "Stopped", "", {"failed": True, "failure_ignored": True}),
+        ("FAILED (failure ignored)", "Stopped", "", {"failed": True}),
         ("Started (blocked) [ a b ]", "Started", "ab", {"blocked": True, "managed": False}),
         (" ORPHANED Started a", "Started", "a", {"orphaned": True}),
         ("(target-role:Stopped) Stopped", "Stopped", "", {"disabled": True}),

@@ -150,7 +150,6 @@ def _flagged(
         pending=PENDING_ACTIONS.get(role, noted),
         managed=flags.isdisjoint(_UNMANAGED),
         failed=failed,
-        failure_ignored="failure ignored" in flags,
         blocked="blocked" in flags,
         orphaned=orphaned,
         disabled=not flags.isdisjoint(_DISABLED),

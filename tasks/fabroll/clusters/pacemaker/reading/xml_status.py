@@ -124,7 +124,6 @@ def _resource(element: Element, parents: tuple[Parent, ...]) -> Resource:
         pending=PENDING_ACTIONS.get(task or role, task),
         managed=_flag(element, "managed") is not False,
         failed=bool(_flag(element, "failed")),
-        failure_ignored=bool(_flag(element, "failure_ignored")),
         blocked=bool(_flag(element, "blocked")),
         orphaned=bool(_flag(element, "removed", "orphaned")),
         disabled=target_role == "Stopped",

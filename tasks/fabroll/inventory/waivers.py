@@ -16,8 +16,12 @@ class Waivers:
         """The findings, once each, with the allowed errors turned into warnings."""
         return list(dict.fromkeys(self._soften(finding) for finding in findings))
 
+    def allow(self, code: str, *hosts: str | None) -> bool:
+        """Whether the code is allowed everywhere, or on any of these hosts."""
+        return any((code, host) in self._allowed for host in ("", *hosts))
+
     def _soften(self, finding: Finding) -> Finding:
-        if finding.severity == "error" and self._allowed & {(finding.code, ""), (finding.code, finding.host)}:
+        if finding.severity == "error" and self.allow(finding.code, finding.host):
             return replace(finding, severity="warning", message=f"{finding.message} (allowed)")
         return finding
 
