@@ -23,7 +23,7 @@ class LabShell:
     def __init__(self, lab, name):
         self._lab, self._name = lab, name
 
-    def run(self, command, *, timeout, root=True, harmless=False):
+    def run(self, command, *, timeout, root=True, manner="alone"):
         said = self._lab.on(self._name, _CAPTURE.format(command=shlex.join(command)), check=False)
         if not said.endswith(":end"):
             raise OutcomeUnknown(self._name, "it is down")

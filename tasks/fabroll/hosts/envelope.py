@@ -8,7 +8,7 @@ import secrets
 import shlex
 from typing import Literal
 
-from fabroll.model.commands import Command, Output, command_name, script
+from fabroll.model.commands import Command, Manner, Output, command_name, script
 from fabroll.model.errors import HostError, LoginFailed, NoRoot, OutcomeUnknown
 
 OUTPUT_LIMIT = 32 * 2**20
@@ -19,13 +19,10 @@ Stream = Literal["stdout", "stderr"]
 _ENVIRONMENT = 'export LC_ALL=C PATH="$PATH:/usr/sbin:/sbin:/usr/local/sbin:/usr/local/bin"'
 
 # The scripts put the brackets round the token, so a mark is in no command line that sudo or ps might quote.
+_OPENING = """printf '<%s>' "$token"; printf '<%s>' "$token" >&2"""
+_REST = """(exec "$@") </dev/null; printf '<%s>%d<%s>' "$token" $? "$token"; printf '<%s>' "$token" >&2"""
 # Neither the operator's Ctrl-C nor a lost terminal may cut a change short.
-_FRAME = """token=$1; shift; trap '' INT HUP
-frame() {
-  printf '<%s>' "$token"; printf '<%s>' "$token" >&2
-  (exec "$@") </dev/null
-  printf '<%s>%d<%s>' "$token" $? "$token"; printf '<%s>' "$token" >&2
-}"""
+_FRAME = f"token=$1; shift; trap '' INT HUP\nframe() {{ {_OPENING}; {_REST}; }}"
 _ON_PIPES = 'frame "$@"'
 # Stderr is held back until stdout has ended. `cat` hides the terminal, which invites colours and pagers.
 _ON_TERMINAL = f"""{{ held=$({{ frame "$@" 3>&- | cat >&3; }} 2>&1 | head -c {OUTPUT_LIMIT}); }} 3>&1
@@ -49,11 +46,12 @@ class Envelope:
         sudo: Sudo = "never",
         *,
         terminal: bool = False,
-        harmless: bool = False,
+        manner: Manner = "alone",
     ) -> None:
         self.host = host
         self.terminal = terminal
-        self.shares_shell = harmless and not terminal  # A terminal would cut a long line short.
+        self.is_harmless = manner == "harmless"
+        self.shares_shell = manner != "alone" and not terminal  # A terminal would cut a long line short.
         self.sudo = sudo
         self._command = command
         self._token = secrets.token_hex(8)
@@ -74,9 +72,14 @@ class Envelope:
         return script("sudo", "\n".join(elevation), self._token, *framed)
 
     @property
-    def as_input(self) -> str:
-        """For a shell that an earlier command left listening. Unless all of it arrives, none of it runs."""
-        return f"{{ set -- {shlex.join((self._token, *self._command))}\n{_FRAME}\n{_ON_PIPES}; }}\n"
+    def greeting(self) -> str:
+        """For a shell that an earlier command left listening. It draws the first mark and runs nothing."""
+        return f"token={self._token}; {_OPENING}\n"
+
+    @property
+    def order(self) -> str:
+        """What follows the greeting. Unless all of it arrives, none of it runs."""
+        return f"{{ set -- {shlex.join(self._command)}; {_REST}; }}\n"
 
     def receive(self, stream: Stream, data: bytes) -> None:
         buffer = self._received[stream]

@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from fabroll.hosts.waiting import now
 from fabroll.inventory.roster import Entry
-from fabroll.model.commands import Command, Output, Shell, command_name
+from fabroll.model.commands import Command, Manner, Output, Shell, command_name, is_script
 from fabroll.model.errors import HostError, Unreachable
 
 T = TypeVar("T")
@@ -26,11 +26,11 @@ class Host:
 
     def ask(self, command: Command, *, limit: float = _READ_LIMIT, root: bool = True) -> Output:
         """Run a command that changes nothing, whatever its exit status."""
-        return self._run(command, limit, root=root, harmless=True)
+        return self._run(command, limit, "harmless", root=root)
 
     def ask_once(self, command: Command) -> Output:
         """As `ask`, for an operator's command, which might do anything."""
-        return self._run(command, _READ_LIMIT)
+        return self._run(command, _READ_LIMIT, "alone")
 
     def read(self, command: Command, *, limit: float = _READ_LIMIT, root: bool = True) -> str:
         """The output of a command that changes nothing, and has to succeed."""
@@ -41,12 +41,12 @@ class Host:
 
     def change(self, command: Command) -> Output:
         """For the ledger and the lock alone, which is how a dry run comes to change nothing."""
-        return self._run(command, inf)
+        return self._run(command, inf, "tidy" if is_script(command) else "alone")
 
-    def _run(self, command: Command, limit: float, *, root: bool = True, harmless: bool = False) -> Output:
+    def _run(self, command: Command, limit: float, manner: Manner, *, root: bool = True) -> Output:
         start, timeout = now(), min(limit, max(self.settings.timeout, _SHORTEST_LIMIT))
         try:
-            return self._shell.run(command, timeout=timeout, root=root, harmless=harmless)
+            return self._shell.run(command, timeout=timeout, root=root, manner=manner)
         finally:
             _log.debug("%s: %s took %.0f ms", self.name, command_name(command), 1000 * (now() - start))
 

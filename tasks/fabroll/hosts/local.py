@@ -7,7 +7,7 @@ import time
 from contextlib import suppress
 
 from fabroll.hosts.envelope import Envelope
-from fabroll.model.commands import Command, Output
+from fabroll.model.commands import Command, Manner, Output
 from fabroll.model.errors import Unreachable
 
 
@@ -16,7 +16,7 @@ class LocalShell:
         self._name = name
         self._become = become
 
-    def run(self, command: Command, *, timeout: float, root: bool = True, harmless: bool = False) -> Output:
+    def run(self, command: Command, *, timeout: float, root: bool = True, manner: Manner = "alone") -> Output:
         needs_sudo = root and self._become and os.geteuid() != 0
         envelope = Envelope(self._name, command, "without-password" if needs_sudo else "never")
         try:

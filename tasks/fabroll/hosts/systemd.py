@@ -2,7 +2,6 @@
 
 import re
 import shlex
-from collections.abc import Iterable
 from dataclasses import dataclass
 
 from fabroll.hosts.host import Host
@@ -79,8 +78,8 @@ def parse_units(text: str) -> list[Unit]:
     ]
 
 
-def read_units(host: Host, names: Iterable[str]) -> list[Unit]:
-    names = tuple(names)
+@once_per_look
+def read_units(host: Host, names: tuple[str, ...]) -> list[Unit]:
     units = parse_units(host.read((*SHOW_UNITS.split(), *names))) if names else []
     if len(units) != len(names):
         raise HostError(host.name, f"systemctl did not describe {', '.join(names)}")
@@ -88,7 +87,7 @@ def read_units(host: Host, names: Iterable[str]) -> list[Unit]:
 
 
 def read_unit(host: Host, name: str) -> Unit:
-    return read_units(host, [name])[0]
+    return read_units(host, (name,))[0]
 
 
 @dataclass(frozen=True)

@@ -1,9 +1,13 @@
 """Commands are argument lists, so that a name or a value is never parsed as shell."""
 
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Literal, Protocol
 
 Command = tuple[str, ...]
+
+# How a command may be sent. "alone": once, in a session of its own, as it might leave a process behind.
+# "tidy": once, perhaps to a shell that others use after it. "harmless": so too, and perhaps twice.
+Manner = Literal["alone", "tidy", "harmless"]
 
 
 def script(name: str, text: str, *arguments: str) -> Command:
@@ -11,10 +15,13 @@ def script(name: str, text: str, *arguments: str) -> Command:
     return ("sh", "-c", text, f"fabroll-{name}", *arguments)
 
 
+def is_script(command: Command) -> bool:
+    return command[:2] == ("sh", "-c") and len(command) > 3 and command[3].startswith("fabroll-")
+
+
 def command_name(command: Command) -> str:
     """What to call a command in a message: the program, or the name given to a script."""
-    is_script = command[:2] == ("sh", "-c") and len(command) > 3
-    return command[3].removeprefix("fabroll-") if is_script else command[0]
+    return command[3].removeprefix("fabroll-") if is_script(command) else command[0]
 
 
 @dataclass(frozen=True)
@@ -37,9 +44,8 @@ class Output:
 class Shell(Protocol):
     """A way to run commands on one machine. Safe to share between threads."""
 
-    def run(self, command: Command, *, timeout: float, root: bool = True, harmless: bool = False) -> Output:
+    def run(self, command: Command, *, timeout: float, root: bool = True, manner: Manner = "alone") -> Output:
         """Run to the end, connecting first if need be, and never take much longer than `timeout`.
 
-        Raises a `HostError` where there is no exit status to report. A `harmless` command changes
-        nothing and leaves no process behind, so it may be sent again, and may share a shell with others.
+        Raises a `HostError` where there is no exit status to report.
         """

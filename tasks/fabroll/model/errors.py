@@ -2,7 +2,9 @@
 
 from collections.abc import Iterable
 
-from fabroll.model.findings import Code, Finding, Rule
+from fabroll.model.findings import Code, Finding, Rule, errors_in
+
+_MOST_REASONS = 10  # In one message. The findings have them all.
 
 
 class FabrollError(Exception):
@@ -28,8 +30,10 @@ class Refused(FabrollError):
     @classmethod
     def over(cls, findings: Iterable[Finding], result: object = None) -> "Refused":
         findings = tuple(findings)
-        reasons = "; ".join(str(finding) for finding in findings if finding.severity == "error")
-        return cls(reasons, findings=findings, result=result)
+        reasons = [str(finding) for finding in errors_in(findings)]
+        if (more := len(reasons) - _MOST_REASONS) > 0:
+            reasons[_MOST_REASONS:] = [f"and {more:,} more"]
+        return cls("; ".join(reasons), findings=findings, result=result)
 
 
 class Failed(FabrollError):

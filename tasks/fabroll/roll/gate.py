@@ -31,11 +31,14 @@ class Gate:
         """Says whether it had to look."""
         if self._passed_at is not None and now() - self._passed_at <= _FRESH_FOR:
             return False
+        self.pass_now()
+        return True
+
+    def pass_now(self) -> None:
         self._turn.step("gate")
         for warning in pass_gate(lambda: judge(self._site, self._turn.leaving), self._turn.wait):
             self._turn.recorder.emit(events.Found(warning))
         self._passed_at = now()
-        return True
 
 
 def judge(site: Site, hosts: Sequence[str]) -> list[Finding]:

@@ -94,8 +94,9 @@ class HostSequence:
             self._gate.pass_unless_fresh()
             self._heed_stop()
             self._announced = True
-            run_local_hook(self._turn, "before_host", self._site.settings.before_host)
-            self._gate.pass_unless_fresh()
+            if hook := self._site.settings.before_host:
+                run_local_hook(self._turn, "before_host", hook)
+                self._gate.pass_now()  # However quick it was, it may have changed the cluster.
             self._absence.drain(self._heed_stop)
             self._drained = True
         self._absence.hold()

@@ -6,7 +6,7 @@ from fabroll.model import events
 from fabroll.model.commands import Output
 from fabroll.roll.plan import Candidate, make_batches
 from tests.simulation import World
-from tests.unit.roll.helpers import codes, ending, reboot
+from tests.unit.roll.helpers import NEVER, codes, ending, reboot
 
 
 def pool_of(size, directory):
@@ -118,3 +118,19 @@ def test_clusters_that_share_a_peer_ask_it_once_in_a_gate(world):
 
     asked = world.commands[marks[0] : marks[1]]
     assert (asked.count(("m2", "system")), asked.count(("m3", "system"))) == (1, 1)
+
+
+def test_the_gate_looks_again_after_however_quick_a_before_host(world):
+    result = reboot(world, before_host=lambda host: setattr(world["m3"], "shutdown_scheduled", True))
+
+    assert (codes(result), world.restarts()) == ({"peer-leaving"}, NEVER)
+
+
+def test_a_refusal_of_a_fleet_names_only_a_few(tmp_path):
+    world = pool_of(30, tmp_path)
+    for number in range(1, 31):
+        world[f"w{number}"].inhibitor = "backup"
+
+    result = reboot(world)
+
+    assert (len(result.findings), result.reason.count(";"), result.reason[-11:]) == (30, 10, "and 20 more")

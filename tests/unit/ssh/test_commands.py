@@ -24,9 +24,10 @@ def run(request, operator):
     if root:
         rules = request.getfixturevalue("sudo")
         (rules / ("requiretty" if "terminal" in request.param else "nothing")).touch()
-    if harmless := "kept" in request.param:
-        shell.run(("true",), timeout=20, root=root, harmless=True)
-    return lambda *command, timeout=20: shell.run(command, timeout=timeout, root=root, harmless=harmless)
+    manner = {"a kept shell": "harmless", "a kept sudo": "tidy"}.get(request.param, "alone")
+    if manner != "alone":
+        shell.run(("true",), timeout=20, root=root, manner=manner)
+    return lambda *command, timeout=20: shell.run(command, timeout=timeout, root=root, manner=manner)
 
 
 def test_streams_and_status_come_back_separate_and_exact(run):

@@ -1,4 +1,4 @@
-"""Reads share a shell that is kept listening. Changes never do."""
+"""Reads and fabroll's own scripts share a shell that is kept listening."""
 
 import os
 import signal
@@ -13,7 +13,7 @@ WHICH_SHELL = ("sh", "-c", "echo $PPID")
 
 
 def read(shell, *command, timeout=20, root=False):
-    return shell.run(command, timeout=timeout, root=root, harmless=True).stdout.strip()
+    return shell.run(command, timeout=timeout, root=root, manner="harmless").stdout.strip()
 
 
 def is_running(pid):
@@ -24,13 +24,13 @@ def is_running(pid):
     return True
 
 
-def test_reads_share_a_shell_and_a_change_has_its_own(operator, sshd):
+def test_reads_share_a_shell_and_a_stranger_has_its_own(operator, sshd):
     shell = operator.shell(sshd)
 
     first = read(shell, *WHICH_SHELL)
-    change = shell.run(WHICH_SHELL, timeout=20, root=False).stdout.strip()
+    alone = shell.run(WHICH_SHELL, timeout=20, root=False).stdout.strip()
 
-    assert first == read(shell, *WHICH_SHELL) != change
+    assert first == read(shell, *WHICH_SHELL) != alone
 
 
 def test_a_shell_that_is_root_serves_only_those_who_ask_for_root(operator, sshd, sudo):
@@ -77,6 +77,18 @@ def test_a_shell_on_a_stale_connection_is_replaced_unseen(operator, relay, fault
     getattr(relay, fault)()
 
     assert (read(shell, "echo", "hello"), relay.connections) == ("hello", 2)
+
+
+def test_a_change_is_not_sent_to_a_shell_that_has_not_answered(operator, sshd, tmp_path):
+    shell, log = operator.shell(sshd), tmp_path / "log"
+    stalled = read(shell, *WHICH_SHELL)
+    os.kill(int(stalled), signal.SIGSTOP)
+
+    shell.run(("sh", "-c", 'echo ran >>"$0"', str(log)), timeout=20, root=False, manner="tidy")
+    os.kill(int(stalled), signal.SIGCONT)
+
+    wait_until(lambda: not is_running(stalled))
+    assert log.read_text() == "ran\n"
 
 
 def test_a_frozen_shell_with_no_time_to_replace_it(operator, relay):

@@ -44,7 +44,7 @@ class Components:
             api, controllers = each(PodRestart.instance, self._pods())
             why_not = None if controllers else "the controllers do not run"
             return Running({"api": api, "controllers": controllers}, why_not)
-        units = read_units(self._host, (restart.name for restart in restarts))
+        units = read_units(self._host, tuple(restart.name for restart in restarts))
         stopped = len(units) > 1 and not restarts[1].runs(units[1])
         return Running({unit.name: unit.invocation for unit in units}, str(units[1]) if stopped else None)
 

@@ -94,7 +94,8 @@ def master_facts(survey: Survey) -> dict[str, MasterFacts]:
 def check_master_units(host: Host, facts: Facts, names: Sequence[str]) -> list[Finding]:
     surveyed = _units_of(facts)
     units = [surveyed[name] for name in names if name in surveyed]
-    return check_units(host.name, [*units, *read_units(host, (it for it in names if it not in surveyed))])
+    others = tuple(name for name in names if name not in surveyed)
+    return check_units(host.name, [*units, *read_units(host, others)])
 
 
 def _units_of(facts: Facts) -> dict[str, Unit]:

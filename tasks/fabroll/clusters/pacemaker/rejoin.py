@@ -1,6 +1,5 @@
 """A restarted node's way back: as a member, then with its resources, then with replicas fit to lead."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 
 from fabroll.clusters.pacemaker import edits, placement
@@ -15,7 +14,7 @@ from fabroll.model.changes import Change
 from fabroll.model.cluster import Turn
 
 
-def await_membership(turn: Turn, tools: Tools, stack: Sequence[str]) -> None:
+def await_membership(turn: Turn, tools: Tools, stack: tuple[str, ...]) -> None:
     """Many clusters leave the stack out of the boot on purpose, so start whatever the boot did not."""
     host, node = tools.hosts[turn.host], tools.nodes[turn.host]
     if idle := [unit.name for unit in read_units(host, stack) if unit.at_rest and not unit.active]:

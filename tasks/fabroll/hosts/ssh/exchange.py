@@ -28,34 +28,39 @@ class PasswordRefused(NoRoot):
 class Exchange:
     def __init__(self, channel: paramiko.Channel, envelope: Envelope, deadline: Deadline) -> None:
         self.channel = channel
+        self.is_sent = False
         self._envelope = envelope
         self._deadline = deadline
         self._activity = threading.Event()
         channel.in_buffer.set_event(self._activity)
         channel.in_stderr_buffer.set_event(self._activity)
 
+    def greet(self, patience: Deadline) -> None:
+        """See that a listening shell is alive. A harmless command goes along, to save a round trip."""
+        envelope, whole, self._deadline = self._envelope, self._deadline, patience
+        order = envelope.order if envelope.is_harmless else ""
+        try:
+            self.channel.sendall(os.fsencode(envelope.greeting + order))
+            self._read_until(lambda: envelope.started)
+        except (HostError, *WIRE_ERRORS):
+            why = f"no answer within {patience}" if patience.passed else "the connection was closed"
+            raise Unreachable(envelope.host, why) from None
+        self._deadline, self.is_sent = whole, envelope.is_harmless
+
     def send(self) -> None:
-        """Blocks until the server agrees, or the channel is closed."""
+        """May block until the channel is closed."""
         try:
             if self._envelope.terminal:
                 self.channel.get_pty("dumb")
         except WIRE_ERRORS:
             raise Unreachable(self._envelope.host, "sudo needs a terminal, and sshd gave none") from None
         try:
-            self.channel.exec_command(os.fsencode(f"exec {shlex.join(self._envelope.argv)}"))
+            if self._envelope.started:
+                self.channel.sendall(os.fsencode(self._envelope.order))
+            else:
+                self.channel.exec_command(os.fsencode(f"exec {shlex.join(self._envelope.argv)}"))
         except WIRE_ERRORS:
             raise self._envelope.unknown("was sent, but the host did not acknowledge it") from None
-
-    def send_as_input(self, patience: Deadline) -> None:
-        """To a listening shell. Its first mark shows that the connection is alive."""
-        whole, self._deadline = self._deadline, patience
-        try:
-            self.channel.sendall(os.fsencode(self._envelope.as_input))
-            self._read_until(lambda: self._envelope.started)
-        except (HostError, *WIRE_ERRORS):
-            why = f"no answer within {patience}" if patience.passed else "the connection was closed"
-            raise Unreachable(self._envelope.host, why) from None
-        self._deadline = whole
 
     def finish(self, sudo_password: Password | None) -> Output:
         envelope = self._envelope

@@ -1,6 +1,6 @@
 """Shells that one connection keeps listening between commands.
 
-A new session costs two more round trips, a login shell and a sudo, which is most of what a short read takes.
+A new session costs two more round trips, a login shell and a sudo: most of what a short command takes.
 """
 
 import threading

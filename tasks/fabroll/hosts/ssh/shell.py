@@ -14,7 +14,7 @@ from fabroll.hosts.ssh.link import Link
 from fabroll.hosts.ssh.options import Hop
 from fabroll.hosts.ssh.passwords import Password
 from fabroll.hosts.ssh.switchboard import Switchboard
-from fabroll.model.commands import Command, Output
+from fabroll.model.commands import Command, Manner, Output
 from fabroll.model.errors import NoRoot, Unreachable
 
 _SUPERUSER = "root"
@@ -32,13 +32,13 @@ class SshShell:
         self._sudo_needs_terminal = False
         self._sudo_has_worked = False
 
-    def run(self, command: Command, *, timeout: float, root: bool = True, harmless: bool = False) -> Output:
+    def run(self, command: Command, *, timeout: float, root: bool = True, manner: Manner = "alone") -> Output:
         deadline = Deadline(timeout)
         endpoint, _ = self._resolve(deadline)
         if not root or endpoint.user == _SUPERUSER or self._hop.login.become is False:
-            return self._send(Envelope(self._name, command, harmless=harmless), None, deadline)
+            return self._send(Envelope(self._name, command, manner=manner), None, deadline)
         try:
-            output = self._run_with_sudo(command, deadline, harmless)
+            output = self._run_with_sudo(command, deadline, manner)
         except NoRoot as refusal:
             # A booting host may take logins before the directory that holds its sudo rules is up.
             refusal.worth_retrying = self._sudo_has_worked and not isinstance(refusal, PasswordRefused)
@@ -57,12 +57,12 @@ class SshShell:
         finally:
             self._resolving.release()
 
-    def _run_with_sudo(self, command: Command, deadline: Deadline, harmless: bool) -> Output:
+    def _run_with_sudo(self, command: Command, deadline: Deadline, manner: Manner) -> Output:
         password = self._sudo_password
         sudo: Sudo = "may-prompt" if password else "without-password"
         if not self._sudo_needs_terminal:
             try:
-                return self._send(Envelope(self._name, command, sudo, harmless=harmless), password, deadline)
+                return self._send(Envelope(self._name, command, sudo, manner=manner), password, deadline)
             except NoRoot as refusal:  # So the command has not run.
                 if not _REQUIRETTY.search(str(refusal)):
                     raise
@@ -77,12 +77,12 @@ class SshShell:
             exchange = Exchange(listener or link.open_session(patience), envelope, deadline)
             if listener:
                 with patience.enforced_by(partial(_give_up, line, link, exchange)):
-                    exchange.send_as_input(patience)
+                    exchange.greet(patience)
             return exchange
 
         with line.borrow(begin, deadline) as (link, exchange), ExitStack() as cleanup:
             cleanup.callback(exchange.close)
-            if not envelope.started:
+            if not exchange.is_sent:
                 with deadline.within(endpoint.patience).enforced_by(partial(_give_up, line, link, exchange)):
                     exchange.send()
             output = exchange.finish(sudo_password)
