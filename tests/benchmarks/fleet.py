@@ -5,14 +5,12 @@ import json
 import os
 import subprocess
 import time
-from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory, TemporaryFile
 
 from fabroll.hosts.parallel import WIDTH
+from tests.benchmarks.masters import PEERS, compile_as_installed
 from tests.lab.rig import running_lab
-
-PEERS = Path(__file__).with_name("peers")
 
 
 def timed(lab, command):
@@ -33,7 +31,7 @@ def with_fabroll(lab, hosts):
         lab, ["fabroll", "-H", ",".join(hosts), "validate", "--mode", "system", "--json"]
     )
     checked = {it["host"] for it in json.loads(output)["findings"] if it["code"] == "no-systemd"}
-    assert checked == set(hosts), output
+    assert checked == set(hosts), output[:2000]
     return seconds, memory
 
 
@@ -49,6 +47,7 @@ def main():
     parser.add_argument("--hosts", type=int, default=200)
     parser.add_argument("--runs", type=int, default=3)
     chosen = parser.parse_args()
+    compile_as_installed()
     with running_lab("single") as lab:
         hosts = lab.add_light_hosts(chosen.hosts)
         rounds = [(with_fabroll(lab, hosts), with_ansible(lab, hosts)) for _ in range(chosen.runs)]

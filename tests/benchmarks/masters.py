@@ -2,6 +2,7 @@
 
 import argparse
 import compileall
+import sys
 from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
@@ -59,7 +60,8 @@ def measure(kind, modes, tools, runs):
             if group is last:
                 start_pcsd(lab)
             for mode, _, tool in ((m, r, t) for m in modes for r in range(runs) for t in group):
-                results[mode, tool].append(run_once(lab, tool, kind, mode))
+                results[mode, tool].append(seen := run_once(lab, tool, kind, mode))
+                print(f"{kind}, {mode}, {tool}: {seen.wall_seconds:.1f} s", file=sys.stderr)
     return results
 
 

@@ -7,7 +7,7 @@ from itertools import pairwise
 
 from fabroll.model import events
 from fabroll.roll.journal import read_journal
-from tests.benchmarks.masters import KINDS, MODES, command
+from tests.benchmarks.masters import KINDS, MODES, command, compile_as_installed
 from tests.lab.rig import running_lab
 
 
@@ -26,21 +26,26 @@ def phases(journal, start, end):
     return spent
 
 
+def trace(lab, kind, mode):
+    lab.wait_until_healthy()
+    with lab.watch():
+        start = time.time()
+        lab.run(command(lab, "fabroll", kind, mode)).check_returncode()
+        end = time.time()
+    return phases(read_journal(max(lab.state_home.glob("fabroll/*.jsonl"))), start, end)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("kind", choices=KINDS)
     parser.add_argument("modes", nargs="+", choices=MODES)
     chosen = parser.parse_args()
+    compile_as_installed()
     with running_lab(chosen.kind) as lab:
         for mode in chosen.modes:
-            lab.wait_until_healthy()
-            with lab.watch():
-                start = time.time()
-                lab.run(command(lab, "fabroll", chosen.kind, mode)).check_returncode()
-                end = time.time()
-            journal = read_journal(max(lab.state_home.glob("fabroll/*.jsonl")))
-            print(f"{chosen.kind}, {mode}: {end - start:.2f} s")
-            for name, seconds in phases(journal, start, end).items():
+            _, middle, _ = sorted((trace(lab, chosen.kind, mode) for _ in range(3)), key=Counter.total)
+            print(f"{chosen.kind}, {mode}, the middle one of three runs: {middle.total():.2f} s")
+            for name, seconds in middle.items():
                 print(f"  {seconds:6.2f} s  {name}")
 
 

@@ -5,8 +5,8 @@ import subprocess
 
 import pytest
 
-MASTERS = [f"m{number}.example.com" for number in (1, 2, 3)]
-W1, W2, W3 = WEB = [f"w{number}.example.com" for number in (1, 2, 3)]
+from tests.lab.common import MASTERS, W1, W2, W3, WEB, answer, codes, finished
+
 CONFIG = "/etc/haproxy/haproxy.cfg"
 ALL_UP = {"w1": "UP", "w2": "UP", "w3": "UP"}
 
@@ -135,6 +135,20 @@ class TestWeb:
         assert (second.returncode, [error["code"] for error in errors(second)]) == (2, ["locked"])
         first.communicate()
         assert first.returncode == 0
+
+    def test_a_run_stops_when_its_lock_on_the_pool_is_taken_away(self, lab, tmp_path):
+        first = lab.popen(
+            roll_web("--before-host", f"until rm {tmp_path}/go; do sleep 0.1; done", hosts=[W1])
+        )
+        lab.eventually(lambda: lab.on(W1, "cat /var/lib/fabroll.lock"))
+
+        with lab.watch() as seen:
+            unlock = ["fab", "-H", W2, "unlock", "--load-balancer", "lb.example.com"]
+            unlocked = lab.run(unlock, env={"XDG_STATE_HOME": str(tmp_path)})
+            (tmp_path / "go").touch()
+            refusal = answer(finished(first), 2)
+
+        assert (unlocked.returncode, codes(refusal), seen.replaced) == (0, {("lock-lost", None)}, {})
 
     def test_a_killed_run_is_resumed(self, lab):
         killed = lab.popen(roll_web("--while-drained", "until test -e /run/resumed; do sleep 0.1; done"))

@@ -47,11 +47,15 @@ class Lock:
         # The undo is all that another machine needs, and the operator's own commands may hold secrets.
         undos = tuple(replace(made, change=replace(made.change, command=())) for made in left)
         self._claim = replace(self._claim, left=undos, serial=self._claim.serial + 1)
-        answers = each(self._is_held, self._witnesses(host, away))
+        witnesses = self._witnesses(host, away)
+        # A store that guards no host, such as a balancer's, can only object. It may be on one that is away.
+        others = [] if away else [it for it in self._stores if not it.guards]
+        answers = each(self._is_held, [*witnesses, *others])
         if False in answers:
             raise Refused.over([LockCode.LOCK_LOST.finding(None, "the lock is no longer this run's")])
-        if True not in answers:  # Never an OutcomeUnknown, which would pass for that of the change itself.
-            why = "; ".join(map(str, answers))
+        if True not in answers[: len(witnesses)]:
+            # Never an OutcomeUnknown, which would pass for that of the change itself.
+            why = "; ".join(map(str, answers[: len(witnesses)]))
             raise Unreachable(host, f"the lock could not be confirmed, so nothing was sent: {why}")
 
     def release(self) -> list[Finding]:
