@@ -1,6 +1,7 @@
 """What a host answers to each command. tests/lab/test_contract.py holds these answers to a real host's."""
 
 import re
+from contextlib import nullcontext
 
 from fabroll.model.commands import Output, command_name
 from fabroll.model.errors import OutcomeUnknown, Unreachable
@@ -44,6 +45,8 @@ def boot_report(machine):
 
 
 class Shell:
+    kept_connected = nullcontext
+
     def __init__(self, world, name):
         self._world, self._machine = world, world[name]
 

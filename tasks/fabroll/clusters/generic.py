@@ -130,7 +130,7 @@ def _leads(host: Host) -> bool:
         return False
     if callable(hook):
         return bool(call_hook("leader_command", hook, host.name))
-    output = host.ask_once(hook_command(hook, host.name))
+    output = host.ask(hook_command(hook, host.name), once=True)
     if output.status in (126, 127):
         raise HostError(host.name, f"--leader-command cannot be run: {output.complaint}")
     return output.ok

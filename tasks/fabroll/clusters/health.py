@@ -77,5 +77,5 @@ def _command(host: Host) -> str | None:
             return None if call_hook("health_command", hook, host.name) else "health_command says no"
         except Failed as error:
             return str(error)
-    output = host.ask_once(hook_command(hook, host.name))
+    output = host.ask(hook_command(hook, host.name), once=True)
     return None if output.ok else f"--health-command failed: {output.complaint}"

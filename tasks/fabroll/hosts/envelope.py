@@ -51,7 +51,8 @@ class Envelope:
         self.host = host
         self.terminal = terminal
         self.is_harmless = manner == "harmless"
-        self.shares_shell = manner != "alone" and not terminal  # A terminal would cut a long line short.
+        # A terminal would cut a long line short, and sudo's log is to have every change.
+        self.shares_shell = not terminal and (self.is_harmless or (manner == "tidy" and sudo == "never"))
         self.sudo = sudo
         self._command = command
         self._token = secrets.token_hex(8)

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from math import inf
 from typing import TypeVar
 
@@ -24,17 +25,20 @@ class Host:
         self.settings = entry.settings
         self._shell = shell
 
-    def ask(self, command: Command, *, limit: float = _READ_LIMIT, root: bool = True) -> Output:
-        """Run a command that changes nothing, whatever its exit status."""
-        return self._run(command, limit, "harmless", root=root)
+    def ask(
+        self, command: Command, *, limit: float = _READ_LIMIT, root: bool = True, once: bool = False
+    ) -> Output:
+        """Run a command that changes nothing, whatever its exit status.
 
-    def ask_once(self, command: Command) -> Output:
-        """As `ask`, for an operator's command, which might do anything."""
-        return self._run(command, _READ_LIMIT, "alone")
+        It may be sent twice, to a shell that others use. `once` is for one that could not bear either.
+        """
+        return self._run(command, limit, "alone" if once else "harmless", root=root)
 
-    def read(self, command: Command, *, limit: float = _READ_LIMIT, root: bool = True) -> str:
+    def read(
+        self, command: Command, *, limit: float = _READ_LIMIT, root: bool = True, once: bool = False
+    ) -> str:
         """The output of a command that changes nothing, and has to succeed."""
-        output = self.ask(command, limit=limit, root=root)
+        output = self.ask(command, limit=limit, root=root, once=once)
         if not output.ok:
             raise HostError(self.name, f"{command_name(command)} failed: {output.complaint}")
         return output.stdout
@@ -42,6 +46,10 @@ class Host:
     def change(self, command: Command) -> Output:
         """For the ledger and the lock alone, which is how a dry run comes to change nothing."""
         return self._run(command, inf, "tidy" if is_script(command) else "alone")
+
+    def kept_connected(self) -> AbstractContextManager[object]:
+        """For a host in hand, which is asked so often that a login each time would be too dear."""
+        return self._shell.kept_connected()
 
     def _run(self, command: Command, limit: float, manner: Manner, *, root: bool = True) -> Output:
         start, timeout = now(), min(limit, max(self.settings.timeout, _SHORTEST_LIMIT))

@@ -4,7 +4,7 @@ import os
 import selectors
 import subprocess
 import time
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 
 from fabroll.hosts.envelope import Envelope
 from fabroll.model.commands import Command, Manner, Output
@@ -35,6 +35,9 @@ class LocalShell:
             raise envelope.unknown(f"did not end within {timeout:.3g}s, and may still be running") from None
         finally:
             _dismiss(process)
+
+    def kept_connected(self) -> AbstractContextManager[object]:
+        return nullcontext()
 
 
 def _collect(process: subprocess.Popen[bytes], envelope: Envelope, deadline: float) -> Output:

@@ -7,7 +7,7 @@ from fabroll.model.commands import script
 # Bash is by far the quickest to say yes. Any Python says why not, or stands in for it.
 # curl has no "connect only", but it says when it has a connection.
 _CONNECT = """\
-timeout 1 bash -c ': <"/dev/tcp/$0/$1"' "$1" "$2" 2>/dev/null && exit
+timeout 1 bash --norc -c ': <"/dev/tcp/$0/$1"' "$1" "$2" 2>/dev/null && exit
 for python in python3 python2 /usr/libexec/platform-python; do
   command -v $python >/dev/null && exec $python -ESc 'import sys; del sys.path[0]; import socket
 try: socket.create_connection((sys.argv[1], int(sys.argv[2])), 5)

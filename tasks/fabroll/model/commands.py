@@ -1,5 +1,6 @@
 """Commands are argument lists, so that a name or a value is never parsed as shell."""
 
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Literal, Protocol
 
@@ -49,3 +50,6 @@ class Shell(Protocol):
 
         Raises a `HostError` where there is no exit status to report.
         """
+
+    def kept_connected(self) -> AbstractContextManager[object]:
+        """Meanwhile, its connection does not count against any limit on how many stay open."""

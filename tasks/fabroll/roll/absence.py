@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from math import inf
 
 from fabroll.hosts.waiting import now
 from fabroll.model.cluster import Cluster
@@ -18,7 +17,6 @@ class Absence:
         self._turn = turn
         self._parts = [(cluster, replace(turn, cluster=cluster.name)) for cluster in clusters]
         self._held_at: float | None = None  # None unless the host is to be kept out.
-        self._stood_at = -inf  # When the drain was last seen to stand.
 
     def drain(self, heed_stop: Callable[[], None]) -> None:
         self._turn.step("drain")
@@ -33,17 +31,12 @@ class Absence:
         self._held_at = now()
 
     def hold(self) -> None:
-        self._held_at, self._stood_at = None, -inf  # A hold may itself wait.
+        self._held_at = None  # A hold may itself wait.
         try:
             for cluster, turn in self._parts:
                 cluster.hold(turn)
         finally:
             self.keep_out()
-        self._stood_at = now()
-
-    def hold_unless_fresh(self) -> None:
-        if now() - self._stood_at > _HOLD_EVERY:
-            self.hold()
 
     def hold_if_due(self) -> None:
         if self._held_at is not None and now() - self._held_at > _HOLD_EVERY:

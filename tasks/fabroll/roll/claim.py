@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import accumulate
 
 import msgspec
 
@@ -12,6 +14,7 @@ from fabroll.model.findings import Code, Finding, Rule
 from fabroll.roll.journal import is_live, journal_path
 
 _LONGEST_ID = 64  # It names a file.
+_ROOM = 64 * 1024  # It travels, quoted, as one argument of a command, which Linux limits to twice this.
 
 
 class LockCode(Code):
@@ -22,6 +25,7 @@ class LockCode(Code):
     UNFINISHED_RUN = Rule("Continue it with --resume, or give it up with `unlock`.", waivable=False)
     LOCK_LOST = Rule("Find out who removed it. If no other run is under way, use --resume.", waivable=False)
     LOCK_LEFT = Rule("When that host answers again, use --resume or `unlock`.", waivable=False)
+    CHANGES_UNLISTED = Rule("See them all with the `report` task, on the machine where it ran.", "warning")
     LOCK_OUT_OF_REACH = Rule("When it is back and this run is over, use `unlock`.", "warning")
 
 
@@ -34,7 +38,24 @@ class Claim:
     since: str = "an unknown time"
     left: tuple[Outstanding, ...] = ()  # So that `unlock` can list them without the journal.
     serial: int = 0  # Where copies of the lock differ, the highest is the latest.
+    unlisted: int = 0  # How many more changes there are than `left` has room for.
     format: int = 1
+
+    @property
+    def changes(self) -> tuple[tuple[Outstanding, ...], int]:
+        return self.left, self.unlisted
+
+    def listing(self, left: Sequence[Outstanding]) -> Claim:
+        """The next version of the claim, with as much about these changes as it has room for."""
+        # The undo is all that another machine needs, and the operator's own commands may hold secrets.
+        listed = [replace(made, change=replace(made.change, command=())) for made in left]
+        if _size(listed) > _ROOM:
+            listed = [
+                replace(it, change=replace(it.change, undo=())) if it.change.by_hand else it for it in listed
+            ]
+        sizes = accumulate(map(_size, listed))
+        fitting = tuple(made for made, size in zip(listed, sizes, strict=True) if size <= _ROOM)
+        return replace(self, left=fitting, unlisted=len(left) - len(fitting), serial=self.serial + 1)
 
     def encode(self) -> str:
         return f"{self.run_id} {msgspec.json.encode(self).decode()}"
@@ -56,3 +77,7 @@ class Claim:
         if journal.exists() and not is_live(journal):
             return LockCode.UNFINISHED_RUN.finding(None, f"{self}, is unfinished and still holds the lock")
         return LockCode.LOCKED.finding(None, f"the cluster is locked by {self}")
+
+
+def _size(value: object) -> int:
+    return len(msgspec.json.encode(value))

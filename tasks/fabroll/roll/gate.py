@@ -1,10 +1,10 @@
 """May these hosts go down now?"""
 
+import threading
 from collections.abc import Callable, Sequence
-from functools import partial
+from math import inf
 
-from fabroll.hosts.one_look import one_look
-from fabroll.hosts.parallel import each
+from fabroll.hosts.parallel import gather
 from fabroll.hosts.systemd import read_inhibitors
 from fabroll.hosts.waiting import now
 from fabroll.model import events
@@ -20,36 +20,66 @@ _GRACE = 5.0  # Any finding gets this long to clear, since a peer can stumble ov
 _FRESH_FOR = 1.0
 
 
+class Verdict:
+    """What the clusters say of one batch. Its hosts share each look, or B hosts would cost B times B."""
+
+    def __init__(self, site: Site, hosts: Sequence[str]) -> None:
+        self._site, self._hosts = site, hosts
+        self._mutex = threading.Lock()
+        self._looks_begun, self._reached_at = 0, -inf
+        self._findings: list[Finding] = []
+
+    def ask(self, *, fresh_will_do: bool) -> tuple[list[Finding], float]:
+        """The findings and their time, from a look begun after this call or a fresh one that passed."""
+        begun_before = self._looks_begun
+        with self._mutex:
+            is_good = fresh_will_do and _is_fresh(self._reached_at) and not errors_in(self._findings)
+            if not is_good and (self._looks_begun == begun_before or self._reached_at == -inf):
+                self._looks_begun, self._reached_at = self._looks_begun + 1, -inf
+                self._findings = judge(self._site, self._hosts)
+                self._reached_at = now()
+            return self._findings, self._reached_at
+
+
 class Gate:
     """One turn's gate, which is asked again before each step that relies on it."""
 
-    def __init__(self, site: Site, turn: ClusterTurn) -> None:
-        self._site, self._turn = site, turn
-        self._passed_at: float | None = None
+    def __init__(self, site: Site, turn: ClusterTurn, verdict: Verdict) -> None:
+        self._site, self._turn, self._verdict = site, turn, verdict
+        self._passed_at = -inf
 
     def pass_unless_fresh(self) -> bool:
         """Says whether it had to look."""
-        if self._passed_at is not None and now() - self._passed_at <= _FRESH_FOR:
-            return False
-        self.pass_now()
-        return True
+        if is_stale := not _is_fresh(self._passed_at):
+            self._pass(fresh_will_do=True)
+        return is_stale
 
     def pass_now(self) -> None:
+        self._pass(fresh_will_do=False)
+
+    def _pass(self, *, fresh_will_do: bool) -> None:
+        judged_at = -inf
+
+        def ask_clusters() -> list[Finding]:
+            nonlocal judged_at
+            findings, judged_at = self._verdict.ask(fresh_will_do=fresh_will_do)
+            return findings
+
+        # Only this host's own inhibitors count, since the rest of its batch may be down already.
+        checks = [ask_clusters, self._check_inhibitors] if self._site.settings.reboots else [ask_clusters]
         self._turn.step("gate")
-        for warning in pass_gate(lambda: judge(self._site, self._turn.leaving), self._turn.wait):
+        for warning in pass_gate(lambda: gather(*checks), self._turn.wait):
             self._turn.recorder.emit(events.Found(warning))
-        self._passed_at = now()
+        self._passed_at = judged_at
+
+    def _check_inhibitors(self) -> list[Finding]:
+        host = self._turn.target
+        return self._site.waivers.apply(checked(lambda: check_inhibitors(host.name, read_inhibitors(host))))
 
 
 def judge(site: Site, hosts: Sequence[str]) -> list[Finding]:
     """One fresh look at every cluster that the hosts belong to."""
-    checks: list[Callable[[], Sequence[Finding]]] = [
-        partial(cluster.may_leave, members) for cluster, members in site.by_cluster(hosts).items()
-    ]
-    if site.settings.reboots:
-        checks += (partial(_inhibitors, site, host) for host in hosts)
-    with one_look():
-        verdicts = each(checked, checks)
+    verdicts = site.ask_clusters(hosts, lambda cluster, members: checked(lambda: cluster.may_leave(members)))
     return site.waivers.apply(finding for verdict in verdicts for finding in verdict)
 
 
@@ -81,5 +111,5 @@ def lasting_errors(findings: Sequence[Finding]) -> list[Finding]:
     ]
 
 
-def _inhibitors(site: Site, host: str) -> list[Finding]:
-    return check_inhibitors(host, read_inhibitors(site.survey.hosts[host]))
+def _is_fresh(at: float) -> bool:
+    return now() - at <= _FRESH_FOR

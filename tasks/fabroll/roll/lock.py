@@ -18,7 +18,7 @@ class Lock:
 
     def __init__(self, stores: Sequence[LockStore], claim: Claim) -> None:
         self._stores, self._claim = stores, claim
-        self._noted: dict[str, tuple[Outstanding, ...]] = {}  # What each store lists as changed.
+        self._noted: dict[str, object] = {}  # What each store lists as changed.
 
     def acquire(self, *, resuming: bool = False) -> None:
         """Take the stores in order, up to one that another run holds. A resumed run finds its own claim."""
@@ -31,7 +31,7 @@ class Lock:
                 raise
             if holder.run_id != self._claim.run_id:
                 raise Refused.over([holder.as_obstacle()])
-            self._noted[store.name] = holder.left
+            self._noted[store.name] = holder.changes
             self._claim = replace(self._claim, serial=max(self._claim.serial, holder.serial))
 
     def check_reach(self, locked_at_first: Iterable[str]) -> list[Finding]:
@@ -44,9 +44,7 @@ class Lock:
 
     def confirm(self, host: str, away: Collection[str], left: Sequence[Outstanding]) -> None:
         """Check that the lock is still ours, and note in it what is changed. `away` hosts are down."""
-        # The undo is all that another machine needs, and the operator's own commands may hold secrets.
-        undos = tuple(replace(made, change=replace(made.change, command=())) for made in left)
-        self._claim = replace(self._claim, left=undos, serial=self._claim.serial + 1)
+        self._claim = self._claim.listing(left)
         witnesses = self._witnesses(host, away)
         # A store that guards no host, such as a balancer's, can only object. It may be on one that is away.
         others = [] if away else [it for it in self._stores if not it.guards]
@@ -79,11 +77,11 @@ class Lock:
     def _is_held(self, store: LockStore) -> bool | HostError:
         claim = self._claim
         try:
-            if self._noted.get(store.name) == claim.left:
+            if self._noted.get(store.name) == claim.changes:
                 return Claim.decode(store.read() or "").run_id == claim.run_id
             self._noted.pop(store.name, None)  # A write that fails may have happened all the same.
             if held := store.replace(claim.run_id, claim.encode()):
-                self._noted[store.name] = claim.left
+                self._noted[store.name] = claim.changes
         except HostError as error:
             return error
         return held

@@ -6,6 +6,7 @@ from datetime import datetime
 from fabroll.hosts.parallel import each
 from fabroll.model import events
 from fabroll.model.errors import Interrupted
+from fabroll.roll.gate import Verdict
 from fabroll.roll.ledger import Ledger
 from fabroll.roll.plan import Candidate, make_batches
 from fabroll.roll.recorder import Recorder
@@ -81,19 +82,20 @@ class Loop:
         return [candidate.host for candidate in batch[:room]]
 
     def _may_lose_its_place(self, candidate: Candidate) -> bool:
-        """By recovering, or by coming to lead. One that falls ill when it is next is still next."""
+        """By recovering, coming to lead, or falling ill. A lone host that falls ill is still next."""
         clusters = self._site.clusters_of(candidate.host)
-        return bool(candidate.unhealthy) or any(cluster.has_leaders for cluster in clusters)
+        may_lead = any(cluster.has_leaders for cluster in clusters)
+        return bool(candidate.unhealthy) or may_lead or candidate.batch_size > 1
 
     def _take(self, batch: Sequence[str]) -> None:
         for host in batch:
             self._waiting.pop(host, None)
         later = [candidate.host for group in make_batches(self._waiting.values()) for candidate in group]
         done = self._progress.having("done", "skipped")
-        sequences = []
+        sequences, verdict = [], Verdict(self._site, batch)
         for host in batch:
             pending = [other for other in (*batch, *later) if other != host]
             target = self._site.survey.hosts[host]
             turn = ClusterTurn("fabroll", target, self._ledger, self._recorder, batch, pending, done)
-            sequences.append(HostSequence(self._site, turn, self._request.stop))
+            sequences.append(HostSequence(self._site, turn, verdict, self._request.stop))
         each(HostSequence.run, sequences, width=len(batch))

@@ -13,7 +13,7 @@ from fabroll.model import events
 from fabroll.model.cluster import Service
 from fabroll.model.errors import FabrollError, Interrupted, Refused, WaitExpired
 from fabroll.roll.absence import Absence
-from fabroll.roll.gate import Gate
+from fabroll.roll.gate import Gate, Verdict
 from fabroll.roll.local_hooks import run_local_hook
 from fabroll.roll.progress import HostProgress
 from fabroll.roll.request import StopSwitch
@@ -31,12 +31,12 @@ class OwnRebootScheduled(Exception):
 
 
 class HostSequence:
-    def __init__(self, site: Site, turn: ClusterTurn, stop: StopSwitch) -> None:
+    def __init__(self, site: Site, turn: ClusterTurn, verdict: Verdict, stop: StopSwitch) -> None:
         self._site, self._stop = site, stop
         self._turn = replace(turn, while_waiting=self._while_waiting)
         self._host, self._name = turn.target, turn.host
         self._emit, self._progress = turn.recorder.emit, turn.recorder.progress
-        self._gate = Gate(site, self._turn)
+        self._gate = Gate(site, self._turn, verdict)
         self._absence = Absence(site.clusters_of(turn.host), self._turn)
         self._failed_before = self._name in self._progress.having("failed")
         # What this process has done, as against what the journal knows of the whole turn.
@@ -48,7 +48,7 @@ class HostSequence:
 
     def run(self) -> None:
         self._emit(events.HostStarted(self._name, self._site.survey.facts[self._name].kernel))
-        with self._ending_on_error():
+        with self._host.kept_connected(), self._ending_on_error():
             self._patch_if_due()
             self._restart_if_due()
             self._bring_back()
@@ -106,7 +106,7 @@ class HostSequence:
 
     def _restart(self, service: Service) -> str:
         if self._restarted:  # With its first service the host has left, so there is no more to gate.
-            self._absence.hold_unless_fresh()
+            self._absence.hold()
         else:
             self._take_out()
         before = service.instance()

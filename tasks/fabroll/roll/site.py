@@ -72,17 +72,14 @@ class Site:
         is_plain = not any(cluster.judges_readiness for cluster in clusters)
         return [Reboot(self.survey.hosts[host], is_plain, is_own_host=host == self.own_host)]
 
-    def by_cluster(self, hosts: Iterable[str]) -> dict[Cluster, list[str]]:
-        """Each cluster that any of the hosts belongs to, with those that do."""
+    def ask_clusters(self, hosts: Iterable[str], ask: Callable[[Cluster, list[str]], T]) -> list[T]:
+        """Ask each cluster, side by side and in one look, about those of the hosts that are its members."""
         concerned: dict[Cluster, list[str]] = defaultdict(list)
         for host in hosts:
             for cluster in self.clusters_of(host):
                 concerned[cluster].append(host)
-        return concerned
-
-    def ask_clusters(self, hosts: Iterable[str], ask: Callable[[Cluster, list[str]], T]) -> list[T]:
         with one_look():
-            return each(lambda concerned: ask(*concerned), self.by_cluster(hosts).items())
+            return each(lambda cluster: ask(cluster, concerned[cluster]), concerned)
 
     def candidates(self, hosts: Sequence[str]) -> list[Candidate]:
         """The hosts for the planner, before anyone has looked at how they stand."""

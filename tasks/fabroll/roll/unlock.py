@@ -21,7 +21,7 @@ class Unlocked:
     runs: list[str]  # Whose locks were found.
     removed: bool  # False in a dry run.
     left_changed: list[Outstanding]  # Nothing is undone: those hosts may not be fit to serve.
-    findings: list[Finding]  # Where a lock may remain.
+    findings: list[Finding]  # Where a lock may remain, and what it could not list.
 
 
 def remove_lock(site: Site) -> Unlocked:
@@ -41,8 +41,9 @@ def remove_lock(site: Site) -> Unlocked:
             )
     for claim in () if site.settings.dry_run else claims:
         findings += Lock([store for _, store in held[claim.run_id]], claim).release()
-    left = [made for claim in claims for made in _left_by(claim)]
-    result = Unlocked([str(claim) for claim in claims], not site.settings.dry_run, left, findings)
+    unlisted: list[Finding] = []
+    left = [made for claim in claims for made in _left_by(claim, unlisted)]
+    result = Unlocked(list(map(str, claims)), not site.settings.dry_run, left, [*findings, *unlisted])
     if findings:
         error = Stopped if claims and not site.settings.dry_run else Refused
         raise error("a lock may remain where fabroll could not look", findings=findings, result=result)
@@ -57,9 +58,12 @@ def _read(store: LockStore, findings: list[Finding]) -> str | None:
         return None
 
 
-def _left_by(claim: Claim) -> list[Outstanding]:
+def _left_by(claim: Claim, findings: list[Finding]) -> list[Outstanding]:
     """The journal is exact. The lock may also list a change that was undone just before the run died."""
     try:
         return Progress(read_journal(journal_path(claim.run_id))).outstanding
     except FabrollError:
+        if claim.unlisted:
+            message = f"its lock had no room for {claim.unlisted:,} more changes"
+            findings.append(LockCode.CHANGES_UNLISTED.finding(None, message))
         return list(claim.left)

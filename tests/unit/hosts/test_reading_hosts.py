@@ -1,13 +1,19 @@
 """The pure parsers of what hosts print, old systems included."""
 
+import socket
 import subprocess
 
 import pytest
 
 from fabroll.hosts.boot import Boot, own_boot, parse_boot
 from fabroll.hosts.facts import parse_facts
+from fabroll.hosts.host import Host
+from fabroll.hosts.local import LocalShell
+from fabroll.hosts.ports import why_closed
 from fabroll.hosts.sections import answers, ask_all
 from fabroll.hosts.systemd import parse_inhibitors, parse_system, parse_units
+from fabroll.inventory.roster import Entry, Login
+from fabroll.inventory.settings import Settings
 from fabroll.steps.probe_local_host import carries
 from fabroll.steps.validate import check_versions
 
@@ -96,3 +102,15 @@ def test_an_unsupported_library_is_a_finding(mocker):
         "fabric 3.2.2",
         "invoke 3.0.3",
     ]
+
+
+def test_a_port_is_judged_without_the_users_bashrc(tmp_path, monkeypatch):
+    (tmp_path / ".bashrc").write_text("exit 0\n")
+    for name, value in {"HOME": str(tmp_path), "SSH_CLIENT": "192.0.2.1 1 22", "SHLVL": "0"}.items():
+        monkeypatch.setenv(name, value)
+    host = Host(Entry("here", Login("here"), Settings()), LocalShell("here", become=False))
+
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        port = listener.getsockname()[1]
+        assert why_closed(host, "127.0.0.1", port) is None
+    assert "refused" in why_closed(host, "127.0.0.1", port)

@@ -3,8 +3,10 @@
 import pytest
 
 from fabroll.model import events
+from fabroll.model.changes import Change, Outstanding
 from fabroll.model.commands import Output
 from fabroll.model.errors import OutcomeUnknown, Refused, Stopped
+from fabroll.roll.claim import Claim
 from fabroll.roll.rolling import roll
 from tests.unit.roll.helpers import NEVER, ONCE_EACH, codes, ending, killed_at, reboot
 
@@ -139,3 +141,28 @@ def test_the_next_run_mentions_one_that_was_given_up(world):
     world.unlock()
 
     assert "abandoned-run" in codes(reboot(world), "warning")
+
+
+@pytest.mark.parametrize(
+    ("count", "listed", "in_full"), [(20, 20, True), (200, 200, False), (900, 400, False)]
+)
+def test_the_lock_of_a_large_batch_still_fits_in_a_command(count, listed, in_full):
+    change = Change("a server is in maint", ("lb",), ("secret",), ("x" * 2000,), by_hand="enable it")
+
+    stored = Claim("run").listing([Outstanding("w1", "pool", change)] * count).encode()
+
+    claim = Claim.decode(stored)
+    assert (len(stored) < 70_000, "secret" in stored, bool(claim.left[0].change.undo)) == (
+        True,
+        False,
+        in_full,
+    )
+    assert (len(claim.left) >= listed, len(claim.left) + claim.unlisted) == (True, count)
+
+
+def test_unlock_says_how_many_changes_the_lock_had_no_room_for(plain):
+    plain["m1"].files[PATH] = Claim("run", unlisted=7).encode()
+
+    (finding,) = plain.unlock().findings
+
+    assert (finding.code, "7 more" in finding.message, plain.locks()) == ("changes-unlisted", True, {})

@@ -24,7 +24,7 @@ def run(request, operator):
     if root:
         rules = request.getfixturevalue("sudo")
         (rules / ("requiretty" if "terminal" in request.param else "nothing")).touch()
-    manner = {"a kept shell": "harmless", "a kept sudo": "tidy"}.get(request.param, "alone")
+    manner = {"a kept shell": "tidy", "a kept sudo": "harmless"}.get(request.param, "alone")
     if manner != "alone":
         shell.run(("true",), timeout=20, root=root, manner=manner)
     return lambda *command, timeout=20: shell.run(command, timeout=timeout, root=root, manner=manner)

@@ -110,18 +110,36 @@ def test_a_shell_that_was_killed_is_replaced(operator, sshd):
 
 def test_few_are_kept_and_none_outlasts_the_connection(operator, sshd, tmp_path):
     shell, arrivals = operator.shell(sshd), tmp_path / "arrivals"
-    meet = 'echo >>"$0"; until [ $(wc -l <"$0") = 8 ]; do sleep 0.01; done; echo $PPID'
+    meet = 'echo >>"$0"; until [ $(wc -l <"$0") = 6 ]; do sleep 0.01; done; echo $PPID'
 
-    shells = all_at_once(lambda _: read(shell, "sh", "-c", meet, str(arrivals)), range(8))
+    shells = all_at_once(lambda _: read(shell, "sh", "-c", meet, str(arrivals)), range(6))
 
     wait_until(lambda: sum(map(is_running, shells)) == 4)
     operator.hang_up()
     wait_until(lambda: not any(map(is_running, shells)))
-    assert len(set(shells)) == 8
+    assert len(set(shells)) == 6
 
 
-def test_a_server_that_allows_one_session_still_takes_a_change(operator, start_sshd):
-    operator.trust(server := start_sshd("MaxSessions 1"))
+def test_under_sudo_a_change_has_its_own_shell(operator, sshd, sudo):
+    shell = operator.shell(sshd)
+
+    shells = {shell.run(WHICH_SHELL, timeout=20, manner=how).stdout for how in ("harmless", "tidy", "tidy")}
+
+    assert len(shells) == 3
+
+
+def test_a_crowd_of_commands_shares_one_connection(operator, relay):
+    shell = operator.shell(relay)
+
+    said = all_at_once(lambda number: read(shell, "echo", str(number)), range(60))
+
+    assert (said, relay.connections) == ([str(number) for number in range(60)], 1)
+
+
+@pytest.mark.parametrize("setting", ["MaxSessions 1", 'ForceCommand sleep 5 | sh -c "$SSH_ORIGINAL_COMMAND"'])
+def test_a_server_that_cannot_keep_shells_is_asked_to_no_more(operator, start_sshd, setting):
+    operator.trust(server := start_sshd(setting))
     shell = operator.shell(server)
+    assert (read(shell, "echo", "a"), read(shell, "echo", "b"), works(shell)) == ("a", "b", True)
 
-    assert (read(shell, "echo", "a"), works(shell), read(shell, "echo", "b")) == ("a", True, "b")
+    assert "sh -s" not in read(shell, "sh", "-c", "ps -o args= -ww -p $PPID")

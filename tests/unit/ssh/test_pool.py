@@ -65,3 +65,16 @@ def test_an_evicted_shell_connects_again_and_close_leaves_nothing(operator, rela
     wait_until(lambda: relay.open_connections == 2)
     connector.close()
     wait_until(lambda: relay.open_connections == 0)
+
+
+def test_each_host_in_hand_makes_room_for_a_link():
+    pool = Pool(limit=1)
+    with pool.widened():
+        links = held_links(pool, 2)
+        for link in links:
+            pool.release(link)
+        assert closed(links) == [False, False]
+
+    pool.add(Mock())
+
+    assert closed(links) == [True, True]

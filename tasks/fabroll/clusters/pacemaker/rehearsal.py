@@ -51,14 +51,14 @@ class Scene:
 class Rehearsal:
     def __init__(self, host: Host) -> None:
         self._host, self._numbers = host, count(1)
-        self._folder, status = read_parts(host, script("rehearsal", _OPEN), 2)
+        self._folder, status = read_parts(host, script("rehearsal", _OPEN), 2, once=True)
         self.start = Scene(0, parsed(host, status, read_status))
 
     def after(self, scene: Scene, edits: Sequence[Command]) -> Scene:
         """Where the cluster would come to rest after these cibadmin commands."""
         number, commands = next(self._numbers), "\n".join(map(shlex.join, edits))
         step = script("crm_simulate", _STEP, self._folder, str(scene.number), str(number), commands)
-        transition, status = read_parts(self._host, step, 2)
+        transition, status = read_parts(self._host, step, 2, once=True)
         return Scene(
             number,
             parsed(self._host, status, read_status),

@@ -105,9 +105,9 @@ class Tools:
         return self.outlook().why_busy
 
 
-def read_parts(host: Host, command: Command, count: int) -> list[str]:
+def read_parts(host: Host, command: Command, count: int, *, once: bool = False) -> list[str]:
     """The output of a script that prints `NEXT_PART` between its parts."""
-    text = host.read(command)
+    text = host.read(command, once=once)
     parts = text.split(_BREAK)
     if len(parts) != count:
         raise _unreadable(host, text)

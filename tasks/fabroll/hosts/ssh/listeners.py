@@ -9,7 +9,8 @@ import paramiko
 
 from fabroll.hosts.envelope import Sudo
 
-_MOST_KEPT = 4  # Of the ten sessions that sshd allows a connection by default.
+# Together, the ten sessions that sshd allows a connection by default.
+_MOST_KEPT, MOST_AT_WORK = 4, 6
 
 
 class Listeners:

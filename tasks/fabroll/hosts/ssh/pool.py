@@ -1,6 +1,8 @@
 """Which connections are in use, and which to close."""
 
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from fabroll.hosts.ssh.link import Link
 
@@ -42,6 +44,17 @@ class Pool:
             if link in self._users:
                 self._retired.add(link)
             return self._users.get(link, 0) > 1
+
+    @contextmanager
+    def widened(self) -> Iterator[None]:
+        """Room for one more link."""
+        with self._lock:
+            self._limit += 1
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._limit -= 1
 
     def close(self) -> None:
         """Close every link now, in use or not."""

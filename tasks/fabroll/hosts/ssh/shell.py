@@ -2,8 +2,10 @@
 
 import re
 import threading
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack
 from functools import partial
+
+import paramiko
 
 from fabroll.hosts.envelope import Envelope, Sudo
 from fabroll.hosts.ssh.deadline import Deadline
@@ -11,6 +13,7 @@ from fabroll.hosts.ssh.endpoint import Endpoint, resolve
 from fabroll.hosts.ssh.exchange import Exchange, PasswordRefused
 from fabroll.hosts.ssh.line import Line
 from fabroll.hosts.ssh.link import Link
+from fabroll.hosts.ssh.listeners import MOST_AT_WORK
 from fabroll.hosts.ssh.options import Hop
 from fabroll.hosts.ssh.passwords import Password
 from fabroll.hosts.ssh.switchboard import Switchboard
@@ -31,9 +34,22 @@ class SshShell:
         self._resolved: tuple[Endpoint, Line] | None = None
         self._sudo_needs_terminal = False
         self._sudo_has_worked = False
+        self._sessions = threading.Semaphore(MOST_AT_WORK)
+        self._keeps_shells, self._kept_shell_has_worked = True, False
 
     def run(self, command: Command, *, timeout: float, root: bool = True, manner: Manner = "alone") -> Output:
         deadline = Deadline(timeout)
+        if not self._sessions.acquire(timeout=deadline.remaining):
+            raise Unreachable(self._name, f"earlier commands left it no session within {deadline}")
+        try:
+            return self._run(command, deadline, root, manner if self._keeps_shells else "alone")
+        finally:
+            self._sessions.release()
+
+    def kept_connected(self) -> AbstractContextManager[object]:
+        return self._switchboard.pool.widened()
+
+    def _run(self, command: Command, deadline: Deadline, root: bool, manner: Manner) -> Output:
         endpoint, _ = self._resolve(deadline)
         if not root or endpoint.user == _SUPERUSER or self._hop.login.become is False:
             return self._send(Envelope(self._name, command, manner=manner), None, deadline)
@@ -73,11 +89,16 @@ class SshShell:
         endpoint, line = self._resolve(deadline)
 
         def begin(link: Link, patience: Deadline) -> Exchange:
-            listener = link.listeners.take(envelope.sudo) if envelope.shares_shell else None
-            exchange = Exchange(listener or link.open_session(patience), envelope, deadline)
-            if listener:
+            if not (listener := link.listeners.take(envelope.sudo) if envelope.shares_shell else None):
+                return Exchange(self._open_session(link, patience), envelope, deadline)
+            exchange = Exchange(listener, envelope, deadline)
+            try:
                 with patience.enforced_by(partial(_give_up, line, link, exchange)):
                     exchange.greet(patience)
+            except Unreachable:
+                self._keeps_shells &= self._kept_shell_has_worked  # A ForceCommand may pass no input on.
+                raise
+            self._kept_shell_has_worked = True
             return exchange
 
         with line.borrow(begin, deadline) as (link, exchange), ExitStack() as cleanup:
@@ -89,6 +110,14 @@ class SshShell:
             if envelope.shares_shell and link.listeners.keep(envelope.sudo, exchange.channel):
                 cleanup.pop_all()
             return output
+
+    def _open_session(self, link: Link, patience: Deadline) -> paramiko.Channel:
+        try:
+            return link.open_session(patience)
+        except Unreachable:
+            if link.transport.is_active() and not patience.passed:
+                self._keeps_shells = False  # MaxSessions is too low to spare any.
+            raise
 
 
 def _give_up(line: Line, link: Link, exchange: Exchange) -> None:
