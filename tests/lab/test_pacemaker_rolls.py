@@ -183,3 +183,22 @@ def test_a_disconnected_replica_is_never_promoted(lab):
         seen, _ = fab(lab, "reboot", hosts=[primary])
 
     assert (seen.booted, writes.leaders, writes.lost) == ([primary], [primary, other], [])
+
+
+@slow
+@pytest.mark.dirty
+@cluster("pacemaker", resources="plain")
+def test_a_stack_that_stops_soon_after_the_boot_is_started_again(lab):
+    passive = next(host for host in MASTERS if host != lab.answering())
+    stumble = "ExecStartPre=/bin/sh -c '[ -e /run/tried ] || { touch /run/tried; sleep 3; exit 1; }'"
+    lab.write(
+        passive, "/etc/systemd/system/pacemaker.service.d/once.conf", f"[Service]\nRestart=no\n{stumble}\n"
+    )
+
+    seen, _ = fab(lab, "reboot", "--timeout=60s", hosts=[passive])
+
+    assert (seen.booted, seen.failed_requests, "change: start pacemaker" in seen.stderr) == (
+        [passive],
+        0,
+        True,
+    )

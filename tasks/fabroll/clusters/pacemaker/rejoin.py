@@ -1,6 +1,7 @@
 """A restarted node's way back: as a member, then with its resources, then with replicas fit to lead."""
 
 from dataclasses import replace
+from itertools import count
 
 from fabroll.clusters.pacemaker import edits, placement
 from fabroll.clusters.pacemaker.fitness import Fitness
@@ -12,16 +13,27 @@ from fabroll.clusters.pacemaker.transition import await_rest, nothing_lost
 from fabroll.hosts.systemd import read_units
 from fabroll.model.changes import Change
 from fabroll.model.cluster import Turn
+from fabroll.model.errors import Failed
+
+# A node that is soon back can meet its own old request to shut down, and obey. A second start cures that.
+_MOST_STARTS = 2
 
 
 def await_membership(turn: Turn, tools: Tools, stack: tuple[str, ...]) -> None:
     """Many clusters leave the stack out of the boot on purpose, so start whatever the boot did not."""
     host, node = tools.hosts[turn.host], tools.nodes[turn.host]
-    if idle := [unit.name for unit in read_units(host, stack) if unit.at_rest and not unit.active]:
-        start = ("systemctl", "start", "--no-block", "--", *idle)
-        turn.apply(Change(f"start {', '.join(idle)}", (turn.host,), start))
+    starts = count(1)
+
+    def start_what_is_idle() -> None:
+        if idle := [unit for unit in read_units(host, stack) if unit.at_rest and not unit.active]:
+            if next(starts) > _MOST_STARTS:
+                raise Failed(f"its cluster stack does not stay up: {'; '.join(map(str, idle))}")
+            names = [unit.name for unit in idle]
+            start = ("systemctl", "start", "--no-block", "--", *names)
+            turn.apply(Change(f"start {', '.join(names)}", (turn.host,), start))
 
     def look() -> str | None:
+        start_what_is_idle()
         # A peer's word first: a node that is cut off sees itself online too.
         return _why_absent(tools.status(), node) or _why_absent(status_on(host), node)
 

@@ -198,10 +198,22 @@ def test_a_stack_that_the_boot_left_out_is_started_and_must_join(cluster_of):
     pacemaker, turn = drained(cluster, "B")
     cluster.take_down("b")
     cluster.environment["UNITS"] = "inactive"
+    turn.meanwhile = lambda saw: cluster.environment.update(UNITS="active")
 
     with pytest.raises(WaitExpired, match="b is offline"):
         pacemaker.await_ready(turn)
     assert turn.applied[-1].command[-3:] == ("corosync", "corosync-qdevice", "pacemaker")
+
+
+def test_a_stack_that_does_not_stay_up_is_started_twice_and_then_named(cluster_of):
+    cluster = cluster_of(site())
+    pacemaker, turn = drained(cluster, "B")
+    cluster.take_down("b")
+    cluster.environment["UNITS"] = "failed"
+
+    with pytest.raises(Failed, match="does not stay up: corosync is failed"):
+        pacemaker.await_ready(turn)
+    assert [change.summary for change in turn.applied].count("start corosync, pacemaker") == 2
 
 
 def test_the_gate_counts_votes_afresh_and_asks_a_peer_that_answers(cluster_of):
