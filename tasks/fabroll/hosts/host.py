@@ -45,7 +45,8 @@ class Host:
 
     def change(self, command: Command) -> Output:
         """For the ledger and the lock alone, which is how a dry run comes to change nothing."""
-        return self._run(command, inf, "tidy" if is_script(command) else "alone")
+        is_tidy = is_script(command) or command[0] == "systemctl"  # Others may be the operator's.
+        return self._run(command, inf, "tidy" if is_tidy else "alone")
 
     def kept_connected(self) -> AbstractContextManager[object]:
         """For a host in hand, which is asked so often that a login each time would be too dear."""

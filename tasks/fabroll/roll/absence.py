@@ -3,7 +3,9 @@
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
+from fabroll.hosts.parallel import side_by_side
 from fabroll.hosts.waiting import now
 from fabroll.model.cluster import Cluster
 from fabroll.model.errors import FabrollError
@@ -33,8 +35,7 @@ class Absence:
     def hold(self) -> None:
         self._held_at = None  # A hold may itself wait.
         try:
-            for cluster, turn in self._parts:
-                cluster.hold(turn)
+            side_by_side(*(partial(cluster.hold, turn) for cluster, turn in self._parts))
         finally:
             self.keep_out()
 

@@ -15,7 +15,7 @@ except socket.error as error:
     sys.exit(str(error))' "$socket\""""
 
 # Each copies standard input to $socket and prints the answer. The quickest to start come first.
-# Perl's Socket module would take six times as long, so the probe checks that its constants are 1.
+# Perl's Socket module would take six times as long, so its constants are written out. Only MIPS has others.
 _TOOLS = {
     "socat": 'socat -t 20 stdio "unix-connect:$socket"',
     "perl": """perl -e 'socket(S, 1, 1, 0) && connect(S, pack("S Z*", 1, shift))
@@ -29,7 +29,7 @@ TOOL_NAMES = tuple(_TOOLS)
 TOOL_PROBE = f"""\
 grep -qx haproxy /proc/[0-9]*/comm || exit
 for tool in {" ".join(_TOOLS)}; do
-  [ $tool != perl ] || perl -MSocket -e 'exit(AF_UNIX != 1 || SOCK_STREAM != 1)' || continue
+  [ $tool != perl ] || case $(uname -m) in mips*) continue ;; esac
   command -v $tool >/dev/null && echo $tool && break
 done"""
 
