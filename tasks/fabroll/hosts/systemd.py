@@ -125,7 +125,10 @@ def parse_system(text: str) -> System:
 
 @once_per_look
 def read_system(host: Host) -> System:
-    return parse_system(host.read(script("system", SYSTEM_PROBE)))
+    system = parse_system(host.read(script("system", SYSTEM_PROBE)))
+    if not system.state:  # As late in a shutdown, when a shell may still answer.
+        raise HostError(host.name, "systemd does not answer")
+    return system
 
 
 def failed_units(host: Host) -> list[str]:

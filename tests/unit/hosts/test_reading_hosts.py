@@ -11,11 +11,13 @@ from fabroll.hosts.host import Host
 from fabroll.hosts.local import LocalShell
 from fabroll.hosts.ports import why_closed
 from fabroll.hosts.sections import answers, ask_all
-from fabroll.hosts.systemd import parse_inhibitors, parse_system, parse_units
+from fabroll.hosts.systemd import parse_inhibitors, parse_system, parse_units, read_system
 from fabroll.inventory.roster import Entry, Login
 from fabroll.inventory.settings import Settings
+from fabroll.model.errors import HostError
 from fabroll.steps.probe_local_host import carries
 from fabroll.steps.validate import check_versions
+from tests.unit.stand_ins import Machine, survey_of
 
 BOOT_ID = "0f6e1c52-3b7a-4c1d-9e55-7a2b8c4d6e10"
 
@@ -114,3 +116,10 @@ def test_a_port_is_judged_without_the_users_bashrc(tmp_path, monkeypatch):
         port = listener.getsockname()[1]
         assert why_closed(host, "127.0.0.1", port) is None
     assert "refused" in why_closed(host, "127.0.0.1", port)
+
+
+def test_a_systemd_that_says_nothing_is_not_taken_for_one_that_stays():
+    host = survey_of([Machine("m1", (), None, system_state="")]).hosts["m1"]
+
+    with pytest.raises(HostError, match="m1: systemd does not answer"):
+        read_system(host)
