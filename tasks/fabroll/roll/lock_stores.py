@@ -19,6 +19,13 @@ def lock_stores(site: Site) -> list[LockStore]:
     return [*in_clusters, *files]
 
 
+def stores_to_clear(site: Site) -> list[LockStore]:
+    """With the files that a run on fewer hosts left where this one would not keep any."""
+    seen = (host for host in site.survey.members if site.survey.probed(host, "lock"))
+    files = (LockFile(site.survey.hosts[host], (host,)) for host in seen)
+    return list({store.name: store for store in (*lock_stores(site), *files)}.values())
+
+
 def check_lock(site: Site) -> list[Finding]:
     """Only the files that the survey saw are read, which spares a fleet a second login."""
 

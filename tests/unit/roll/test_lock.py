@@ -166,3 +166,10 @@ def test_unlock_says_how_many_changes_the_lock_had_no_room_for(plain):
     (finding,) = plain.unlock().findings
 
     assert (finding.code, "7 more" in finding.message, plain.locks()) == ("changes-unlisted", True, {})
+
+
+def test_unlock_removes_a_lock_file_from_a_host_whose_cluster_keeps_the_lock(world):
+    world.quorums[0].keeps_lock = True
+    world["m2"].files[PATH] = Claim("run").encode()
+
+    assert (len(world.unlock().runs), world.locks()) == (1, {})
