@@ -1,6 +1,7 @@
 """All that needs no reboot, on one cluster: looking, refusing, moving, and restarting a resource."""
 
 import json
+import re
 from contextlib import contextmanager
 
 import pytest
@@ -162,7 +163,8 @@ def test_a_failed_stop_ends_a_restart_and_leaves_the_resource_enabled(lab):
     with bad_stop(lab, M2, "exit 1"):
         _, answer = stopped_part_way(lab, "rolling-restart", "--resource=faulty")
 
-    assert "faulty could not be stopped" in answer["reason"]
+    # Either the job on the host or fabroll's own look is the first to see it.
+    assert re.search("faulty could not be stopped|the stop of faulty failed", answer["reason"])
 
 
 def test_pcs_move_goes_where_it_is_told_and_keeps_the_operators_constraint(lab):

@@ -20,11 +20,13 @@ def running_on(lab, resource):
 
 @pytest.mark.parametrize("suite", [case(suite, "pacemaker", suite=suite) for suite in SUITES])
 def test_pacemaker_survives_a_reboot_of_its_active_node(lab, suite):
+    active = lab.answering()
+
     with lab.watch() as seen:
-        lab.reboot("m1")
+        lab.reboot(active)
         lab.wait_until_healthy()
 
-    assert (seen.booted, seen.failovers) == ([M1], 1)
+    assert (seen.booted, seen.failovers) == ([active], 1)
     assert suite in lab.on("m1", "cat /etc/os-release")
     assert "dc-deadtime" not in lab.kind.configuration(lab)
     assert lab.run_inside("m1", ["lab-python", "-c", "import fabric, ssl; print('ok')"]).stdout == "ok\n"

@@ -15,6 +15,9 @@ _FIRMWARE_SECONDS = 2  # How long a rebooting host stays off the network.
 _ASKED_TO_REBOOT = 133  # The exit status of systemd-nspawn.
 _ROOT_ENVIRONMENT = {"PATH": "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin", "HOME": "/root"}
 
+# nsenter's own fork would hang for good when a shutdown sends its child SIGSTOP.
+_IN_A_CHILD = ("sh", "-c", 'bash -c "$0"; exit')
+
 # systemd-nspawn gets a pure cgroup2 view whatever the machine has, and leaves nothing in the machine's /run.
 _PRIVATE_MOUNTS = """
 umount --lazy /sys/fs/cgroup
@@ -79,12 +82,12 @@ class Host:
     def shell(self, script, *, check=True, **options):
         """Run a script as root, by way of neither sshd nor the network."""
         try:
-            enter = ["nsenter", f"--target={self._init_pid()}", "--all", "--root", "--wd"]
+            enter = ["nsenter", f"--target={self._init_pid()}", "--all", "--root", "--wd", "--no-fork"]
         except LabError:
             if check:
                 raise
             return ""
-        return execute(*enter, "bash", "-c", script, check=check, env=_ROOT_ENVIRONMENT, **options)
+        return execute(*enter, *_IN_A_CHILD, script, check=check, env=_ROOT_ENVIRONMENT, **options)
 
     def _init_pid(self):
         """Found in the host's own cgroup, so that a script can never land on the machine itself."""
