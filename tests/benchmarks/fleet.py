@@ -5,6 +5,7 @@ import json
 import os
 import subprocess
 import time
+from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory, TemporaryFile
 
@@ -21,6 +22,9 @@ def timed(lab, command):
         process = lab.popen(command, cwd=PEERS, env=env, stdout=output, stderr=subprocess.DEVNULL)
         _, _, usage = os.wait4(process.pid, 0)
         seconds = time.monotonic() - start
+        # Ansible's shared connections would otherwise close a minute later, in the next run's time.
+        for socket in Path(sockets).iterdir():
+            lab.run(["ssh", "-O", "exit", "-S", socket, "any"])
         output.seek(0)
         return seconds, usage.ru_maxrss / 1024, output.read()
 
