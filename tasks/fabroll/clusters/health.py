@@ -37,7 +37,7 @@ def healthy_and_unreplaced(host: Host, facts: Facts) -> Look:
 
 def why_replaced(before: Mapping[str, str], now: Mapping[str, str]) -> str | None:
     """Both map each service to what identifies its present start."""
-    again = [name for name, instance in before.items() if now[name] != instance]
+    again = [name for name, instance in now.items() if before.get(name, instance) != instance]
     return f"{', '.join(again)} started again" if again else None
 
 
