@@ -90,7 +90,7 @@ class Reboot:
 
     def _why_not_booted(self) -> str | None:
         system = read_system(self.host)
-        return None if system.booted else f"systemd says {system.state or 'nothing'}"
+        return None if system.booted else f"systemd says {system.state}"
 
     def _refuse_newly_failed(self, failed_before: list[str]) -> None:
         if failed := [unit for unit in failed_units(self.host) if unit not in failed_before]:

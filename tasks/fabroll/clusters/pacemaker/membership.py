@@ -96,20 +96,23 @@ def _uncommented(text: str) -> str:
 def _membership(survey: Survey, name: str, hosts: list[str]) -> Membership:
     # A host whose stack is down is asked last, and its copy of the CIB may be old.
     hosts = sorted(hosts, key=lambda host: not survey.probed(host, "pacemaker.node"))
-    nodes = {host: node_name(survey.facts[host]) or host for host in hosts}
     try:
         cib = parse_cib(survey.probed(hosts[0], "pacemaker.cib")) or Cib()
     except UsageError:
         cib = Cib()  # Every decision reads it again, and then reports why it cannot.
     has_device = re.search(r"\bdevice\s*\{", _uncommented(survey.probed(hosts[0], "pacemaker.corosync")))
     stack = ("corosync", *(["corosync-qdevice"] if has_device else []), "pacemaker")
-    return Membership(name, Tools({host: survey.hosts[host] for host in hosts}, nodes), cib, stack)
+    return Membership(name, _tools(survey, hosts), cib, stack)
 
 
 def tools_for(survey: Survey) -> Tools:
     """For tasks that only look, and take all the hosts to be one cluster."""
-    nodes = {host: node_name(survey.facts[host]) or host for host in survey.members}
-    return Tools({host: survey.hosts[host] for host in survey.members}, nodes)
+    return _tools(survey, survey.members)
+
+
+def _tools(survey: Survey, hosts: list[str]) -> Tools:
+    nodes = {host: node_name(survey.facts[host]) or host for host in hosts}
+    return Tools({host: survey.hosts[host] for host in hosts}, nodes)
 
 
 def node_of(survey: Survey, host: str, status: Status) -> str:
