@@ -14,8 +14,8 @@ BOOT_PROBE = """\
 read -r id </proc/sys/kernel/random/boot_id; echo "id=$id"
 read -r stat </proc/1/stat; set -- ${stat##*) }; echo "init=${20}"
 read -r machine </etc/machine-id; echo "machine=$machine"
-echo "nodename=$(uname -n)"
-echo "kernel=$(uname -r)"\
+read -r nodename </proc/sys/kernel/hostname; echo "nodename=$nodename"
+read -r kernel </proc/sys/kernel/osrelease; echo "kernel=$kernel"\
 """
 
 

@@ -17,7 +17,7 @@ _PROBES = {
     "addresses": "ip -o addr show scope global || hostname -I",
     "route": "ip -o route get 192.0.2.1",  # Sends nothing: it only asks which address is the default.
     "systemd": "test -d /run/systemd/system && echo yes",
-    "container": "cat /run/systemd/container",
+    "container": "test -s /run/systemd/container && echo yes",
     "tools": f'for tool in {_TOOLS}; do command -v "$tool" >/dev/null && echo "$tool"; done',
 }
 

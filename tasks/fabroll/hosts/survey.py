@@ -55,7 +55,9 @@ class Survey:
 
 def take_survey(roster: Roster, connect: Connect, probes: Mapping[str, str]) -> Survey:
     hosts = {entry.name: Host(entry, connect(entry.name, entry.login)) for entry in roster.entries}
-    looks = dict(zip(hosts, each(lambda host: _look_at(host, probes), hosts.values()), strict=True))
+    # From the end, so that the connections which a fleet leaves in the pool are those that are needed next.
+    from_the_end = each(lambda host: _look_at(host, probes), reversed(hosts.values()))
+    looks = dict(zip(hosts, reversed(from_the_end), strict=True))
     return Survey(
         roster,
         hosts,

@@ -19,7 +19,7 @@ SYSTEM_PROBE = """\
 manager=$(systemctl show --property=SystemState,NJobs)
 echo "$manager"
 [ ! -e /run/systemd/shutdown/scheduled ] || cat /run/systemd/shutdown/scheduled
-case $manager in *NJobs=0*) ;; *) systemctl list-jobs --no-legend | sed 's/^/job=/' ;; esac
+case $manager in *NJobs=[1-9]*) systemctl list-jobs --no-legend | sed 's/^/job=/' ;; esac
 exit 0"""
 
 INHIBITORS_PROBE = """\

@@ -31,6 +31,8 @@ _DEPLOYMENT_TYPES = {
 _CA_FILES = [
     f"/etc/{base}/master/{name}" for base in ("origin", "openshift") for name in ("ca-bundle.crt", "ca.crt")
 ]
+_TELLING_FILES = ["/run/ostree-booted", MASTER_RESTART, *_CA_FILES]
+_FACT_FILE = "/etc/ansible/facts.d/openshift.fact"
 
 # systemd is slow to find that a unit is not there, so it is asked only about those that have a file.
 _UNITS_PROBE = f"""\
@@ -47,9 +49,9 @@ done
 """
 
 PROBES = {
-    "openshift.fact": "cat /etc/ansible/facts.d/openshift.fact",
+    "openshift.fact": f"[ -e {_FACT_FILE} ] && cat {_FACT_FILE}",
     "openshift.units": _UNITS_PROBE,
-    "openshift.files": f"ls -d /run/ostree-booted {MASTER_RESTART} {' '.join(_CA_FILES)}",
+    "openshift.files": f'for file in {" ".join(_TELLING_FILES)}; do [ -e $file ] && echo $file; done',
 }
 
 
