@@ -12,6 +12,9 @@ from fabroll.model.errors import FabrollError, HostError, Refused, Unreachable
 from fabroll.model.findings import Finding
 from fabroll.roll.claim import Claim, LockCode
 
+# So that of two runs that start together, one gets them all. A fleet's other stores are taken side by side.
+_ONE_BY_ONE = 16
+
 
 class Lock:
     """Not safe to share between threads: the ledger takes them in turn."""
@@ -21,18 +24,23 @@ class Lock:
         self._noted: dict[str, object] = {}  # What each store lists as changed.
 
     def acquire(self, *, resuming: bool = False) -> None:
-        """Take the stores in order, up to one that another run holds. A resumed run finds its own claim."""
-        for store in self._stores:
+        """Take every store, or stop at one that another run holds. A resumed run finds its own claim."""
+
+        def take(store: LockStore) -> int:
             try:
                 holder = Claim.decode(store.create(self._claim.encode()))
             except HostError:
                 if resuming and self._has_twin(store):  # `confirm` asks both.
-                    continue
+                    return 0
                 raise
             if holder.run_id != self._claim.run_id:
                 raise Refused.over([holder.as_obstacle()])
             self._noted[store.name] = holder.changes
-            self._claim = replace(self._claim, serial=max(self._claim.serial, holder.serial))
+            return holder.serial
+
+        first, rest = self._stores[:_ONE_BY_ONE], self._stores[_ONE_BY_ONE:]
+        serials = [*map(take, first), *each(take, rest)]
+        self._claim = replace(self._claim, serial=max([self._claim.serial, *serials]))
 
     def check_reach(self, locked_at_first: Iterable[str]) -> list[Finding]:
         """For a run that is resumed without one of its hosts."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from fabroll.hosts.lockfile import LockFile
 from fabroll.hosts.parallel import each
@@ -14,35 +14,31 @@ from fabroll.roll.site import Site
 
 
 def lock_stores(site: Site) -> list[LockStore]:
-    """Sorted, so that of two runs that start together one gets them all."""
-    in_clusters, files = _stores(site)
-    return [*in_clusters, *files]
+    """The clusters' own, and a file on each host that none of those guards. Sorted alike for every run."""
+    in_clusters = _in_clusters(site)
+    unguarded = set(site.survey.members).difference(*(store.guards for store in in_clusters))
+    return [*in_clusters, *_files_on(site, unguarded)]
 
 
-def stores_to_clear(site: Site) -> list[LockStore]:
-    """With the files that a run on fewer hosts left where this one would not keep any."""
-    seen = (host for host in site.survey.members if site.survey.probed(host, "lock"))
-    files = (LockFile(site.survey.hosts[host], (host,)) for host in seen)
-    return list({store.name: store for store in (*lock_stores(site), *files)}.values())
+def stores_to_read(site: Site) -> list[LockStore]:
+    """Wherever any run may have left it. Only the files that the survey saw, which spares logins."""
+    seen = [host for host in site.survey.members if site.survey.probed(host, "lock")]
+    return list({store.name: store for store in (*_in_clusters(site), *_files_on(site, seen))}.values())
 
 
 def check_lock(site: Site) -> list[Finding]:
-    """Only the files that the survey saw are read, which spares a fleet a second login."""
-
     def obstacles(store: LockStore) -> Sequence[Finding]:
         return checked(lambda: [] if (held := store.read()) is None else [Claim.decode(held).as_obstacle()])
 
-    in_clusters, files = _stores(site)
-    present = (file for file in files if site.survey.probed(file.host.name, "lock"))
-    return [finding for found in each(obstacles, [*in_clusters, *present]) for finding in found]
+    return [finding for found in each(obstacles, stores_to_read(site)) for finding in found]
 
 
-def _stores(site: Site) -> tuple[list[LockStore], list[LockFile]]:
-    """The clusters' own, and a file on each host that none of those guards."""
+def _in_clusters(site: Site) -> list[LockStore]:
+    return sorted((store for cluster in site.clusters for store in cluster.locks()), key=lambda it: it.name)
+
+
+def _files_on(site: Site, hosts: Iterable[str]) -> list[LockStore]:
     survey = site.survey
-    in_clusters = [store for cluster in site.clusters for store in cluster.locks()]
-    unguarded = set(survey.members).difference(*(store.guards for store in in_clusters))
     # By machine rather than by name, which another operator may spell differently.
-    hosts = sorted(unguarded, key=lambda host: (survey.facts[host].machine, host))
-    files = [LockFile(survey.hosts[host], (host,)) for host in hosts]
-    return sorted(in_clusters, key=lambda store: store.name), files
+    in_order = sorted(hosts, key=lambda host: (survey.facts[host].machine, host))
+    return [LockFile(survey.hosts[host], (host,)) for host in in_order]

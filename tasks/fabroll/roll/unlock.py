@@ -11,7 +11,7 @@ from fabroll.model.findings import Finding
 from fabroll.roll.claim import Claim, LockCode
 from fabroll.roll.journal import is_live, journal_path, read_journal
 from fabroll.roll.lock import Lock
-from fabroll.roll.lock_stores import stores_to_clear
+from fabroll.roll.lock_stores import stores_to_read
 from fabroll.roll.progress import Progress
 from fabroll.roll.site import Site
 
@@ -27,7 +27,7 @@ class Unlocked:
 def remove_lock(site: Site) -> Unlocked:
     findings = [*site.survey.troubles.values(), *site.discovery_findings]
     held: dict[str, list[tuple[Claim, LockStore]]] = {}
-    stores = stores_to_clear(site)
+    stores = stores_to_read(site)
     for store, content in zip(stores, each(lambda store: _read(store, findings), stores), strict=True):
         if content is not None:
             claim = Claim.decode(content)

@@ -14,6 +14,12 @@ def plain(tmp_path):
 
 
 @pytest.fixture
+def fleet(tmp_path):
+    """Forty hosts in no cluster: more than are asked at once, or stay connected."""
+    return World(tmp_path, [f"w{number:02}" for number in range(40)])
+
+
+@pytest.fixture
 def world(plain):
     """A quorum behind a balancer. m3 leads, so these too are rolled in order."""
     plain.add_quorum(_HOSTS).leader = "m3"

@@ -50,6 +50,22 @@ def test_losing_a_race_for_it_backs_out(world, rival):
     assert world.locks() == {rival: "other {}"}
 
 
+def test_a_fleet_is_locked_whole_before_its_first_change(fleet):
+    held = []
+    fleet.when(events.HostStarted, lambda: held.extend(fleet.locks()))
+
+    assert reboot(fleet, batch="50%").outcome == "done"
+    assert (sorted(held), fleet.locks()) == (sorted(fleet.machines), {})
+
+
+@pytest.mark.parametrize("rival", ["w00", "w15", "w16", "w39"])
+def test_losing_a_race_for_any_host_of_a_fleet_backs_out(fleet, rival):
+    fleet.when(events.RunStarted, lambda: fleet[rival].files.update({PATH: "other {}"}))
+
+    assert (codes(reboot(fleet)), fleet.locks()) == ({"locked"}, {rival: "other {}"})
+    assert not any(fleet.restarts().values())
+
+
 @pytest.mark.parametrize("content", ["", "scribble", "x" * 5000])
 def test_one_that_cannot_be_understood_still_locks(world, content):
     world["m2"].files[PATH] = content
@@ -168,8 +184,9 @@ def test_unlock_says_how_many_changes_the_lock_had_no_room_for(plain):
     assert (finding.code, "7 more" in finding.message, plain.locks()) == ("changes-unlisted", True, {})
 
 
-def test_unlock_removes_a_lock_file_from_a_host_whose_cluster_keeps_the_lock(world):
+def test_a_lock_file_counts_and_is_removed_on_a_host_whose_cluster_keeps_the_lock(world):
     world.quorums[0].keeps_lock = True
     world["m2"].files[PATH] = Claim("run").encode()
 
+    assert codes(reboot(world)) == {"locked"}
     assert (len(world.unlock().runs), world.locks()) == (1, {})
