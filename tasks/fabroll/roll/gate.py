@@ -20,7 +20,7 @@ _GRACE = 5.0  # Any finding gets this long to clear, since a peer can stumble ov
 _FRESH_FOR = 1.0
 
 
-class Verdict:
+class BatchVerdict:
     """What the clusters say of one batch. Its hosts share each look, or B hosts would cost B times B."""
 
     def __init__(self, site: Site, hosts: Sequence[str]) -> None:
@@ -44,7 +44,7 @@ class Verdict:
 class Gate:
     """One turn's gate, which is asked again before each step that relies on it."""
 
-    def __init__(self, site: Site, turn: ClusterTurn, verdict: Verdict) -> None:
+    def __init__(self, site: Site, turn: ClusterTurn, verdict: BatchVerdict) -> None:
         self._site, self._turn, self._verdict = site, turn, verdict
         self._passed_at = -inf
 

@@ -6,7 +6,7 @@ from datetime import datetime
 from fabroll.hosts.parallel import each
 from fabroll.model import events
 from fabroll.model.errors import Interrupted
-from fabroll.roll.gate import Verdict
+from fabroll.roll.gate import BatchVerdict
 from fabroll.roll.ledger import Ledger
 from fabroll.roll.plan import Candidate, make_batches
 from fabroll.roll.recorder import Recorder
@@ -92,7 +92,7 @@ class Loop:
             self._waiting.pop(host, None)
         later = [candidate.host for group in make_batches(self._waiting.values()) for candidate in group]
         done = self._progress.having("done", "skipped")
-        sequences, verdict = [], Verdict(self._site, batch)
+        sequences, verdict = [], BatchVerdict(self._site, batch)
         for host in batch:
             pending = [other for other in (*batch, *later) if other != host]
             target = self._site.survey.hosts[host]

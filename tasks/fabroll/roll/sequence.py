@@ -13,7 +13,7 @@ from fabroll.model import events
 from fabroll.model.cluster import Service
 from fabroll.model.errors import FabrollError, Interrupted, Refused, WaitExpired
 from fabroll.roll.absence import Absence
-from fabroll.roll.gate import Gate, Verdict
+from fabroll.roll.gate import BatchVerdict, Gate
 from fabroll.roll.local_hooks import run_local_hook
 from fabroll.roll.progress import HostProgress
 from fabroll.roll.request import StopSwitch
@@ -31,7 +31,7 @@ class OwnRebootScheduled(Exception):
 
 
 class HostSequence:
-    def __init__(self, site: Site, turn: ClusterTurn, verdict: Verdict, stop: StopSwitch) -> None:
+    def __init__(self, site: Site, turn: ClusterTurn, verdict: BatchVerdict, stop: StopSwitch) -> None:
         self._site, self._stop = site, stop
         self._turn = replace(turn, while_waiting=self._while_waiting)
         self._host, self._name = turn.target, turn.host

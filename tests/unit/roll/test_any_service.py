@@ -3,6 +3,7 @@
 import pytest
 
 from fabroll import ClusterType
+from fabroll.clusters.health import why_replaced
 from fabroll.model import events
 from fabroll.model.commands import Output
 from fabroll.steps.reboot_needed import read_answer
@@ -102,6 +103,10 @@ def test_stable_for_catches_a_crash_loop_that_is_never_seen_down(plain):
     plain.when(events.Restarted, crash, host="m2")
 
     assert ending(reboot(plain, mode="services", units="app", stable_for=5)) == (3, ["m1"], ["m2"], ["m3"])
+
+
+def test_a_unit_that_shows_under_another_name_has_not_started_again():
+    assert why_replaced({"sshd": "1", "app": "1"}, {"ssh": "2", "app": "2"}) == "app started again"
 
 
 def test_a_host_that_needs_no_reboot_is_not_disturbed(world):
