@@ -4,6 +4,8 @@ import json
 
 import pytest
 
+from tests.lab.rig.software.etcd import leader_among
+
 M1, M2, M3 = MASTERS = [f"m{number}.example.com" for number in (1, 2, 3)]
 
 PLAIN = pytest.mark.cluster("native")
@@ -29,11 +31,7 @@ def errors(output):
 
 
 def leader(lab):
-    def leads(host):
-        (answer,) = json.loads(lab.kind.etcdctl(lab, host, "endpoint status --write-out=json"))
-        return answer["Status"].get("leader") == answer["Status"]["header"]["member_id"]
-
-    return lab.eventually(lambda: next(filter(leads, MASTERS), None))
+    return lab.eventually(lambda: leader_among(lab, MASTERS, tls=lab.kind.etcd_tls))
 
 
 def loses_no_write_and_changes_leader_once(lab):

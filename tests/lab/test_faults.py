@@ -13,11 +13,6 @@ RESTART = ("--units", "nginx", *BALANCED)
 ALL_UP = {"w1": "UP", "w2": "UP", "w3": "UP"}
 
 
-def states(lab):
-    """A server that is just back reads "UP 1/3" until its first check."""
-    return {server: state.split()[0] for server, state in lab.kind.server_states(lab).items()}
-
-
 def held_at(step):
     """A hook that holds the run until the file is there on the host."""
     return step, "until [ -e /run/go-on ]; do sleep 0.1; done"
@@ -93,7 +88,7 @@ def test_a_signal_finishes_the_host_in_hand_and_prints_how_to_go_on(lab, number)
     release(lab)
     stopped = answer(finished(run), 130)
     assert (stopped["outcome"], stopped["done"], stopped["untouched"]) == ("interrupted", [W1], [W2])
-    assert (stopped["resume_command"] in run.stderr, states(lab)) == (True, ALL_UP)
+    assert (stopped["resume_command"] in run.stderr, lab.kind.server_states(lab)) == (True, ALL_UP)
     assert answer(lab.run(roll([W1, W2], "--resume")))["done"] == [W1, W2]
 
 
@@ -127,7 +122,7 @@ def test_kill_9_in_the_drain_the_reboot_and_the_restore_reboots_each_host_once(l
         last = lab.run(roll(WEB, "--resume"))
     assert answer(last)["done"] == seen.booted == WEB
     assert (seen.most_powered_down, seen.failed_requests) == (1, 0)
-    assert (states(lab), traces(lab)) == (ALL_UP, {})
+    assert (lab.kind.server_states(lab), traces(lab)) == (ALL_UP, {})
 
 
 @pytest.mark.slow

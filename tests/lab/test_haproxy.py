@@ -37,11 +37,6 @@ def errors(seen):
     return [finding for finding in json.loads(seen.stdout)["findings"] if finding["severity"] == "error"]
 
 
-def states(lab):
-    """Without the count of checks that a server shows just after it is enabled."""
-    return {name: status.split()[0] for name, status in lab.kind.server_states(lab).items()}
-
-
 def reconfigure(lab, sed_script):
     lab.on("lb", f"sed -i '{sed_script}' {CONFIG} && systemctl restart haproxy")
     lab.wait_until_healthy()
@@ -90,7 +85,7 @@ def test_no_request_fails(lab, tmp_path, given, mode):
 
     assert seen.returncode == 0, seen.stdout + seen.stderr
     assert (seen.failed_requests, seen.fewest_ready, sorted(seen.went_down)) == (0, 2, MASTERS)
-    assert set(states(lab).values()) == {"UP"}
+    assert set(lab.kind.server_states(lab).values()) == {"UP"}
     assert lab.on("lb", "find /var/lib -maxdepth 1 -name 'fabroll*'") == ""
 
 
@@ -102,7 +97,7 @@ class TestWeb:
         lab.kind.tell_haproxy(lab, f"set server web/w2 state {state}")
 
         seen = lab.observe(roll_web())
-        afterwards = states(lab)
+        afterwards = lab.kind.server_states(lab)
         lab.kind.tell_haproxy(lab, "set server web/w2 state ready")
 
         assert (seen.returncode, seen.failed_requests) == (0, 0), seen.stderr
@@ -127,7 +122,7 @@ class TestWeb:
 
     def test_two_runs_on_one_pool_exclude_each_other(self, lab):
         first = lab.popen(roll_web("--while-drained", "until rm /run/go; do sleep 0.1; done", hosts=[W1]))
-        lab.eventually(lambda: states(lab)["w1"] == "MAINT")
+        lab.eventually(lambda: lab.kind.server_states(lab)["w1"] == "MAINT")
 
         second = lab.run(roll_web(hosts=[W2]))
         lab.on(W1, "touch /run/go")
@@ -152,7 +147,7 @@ class TestWeb:
 
     def test_a_killed_run_is_resumed(self, lab):
         killed = lab.popen(roll_web("--while-drained", "until test -e /run/resumed; do sleep 0.1; done"))
-        lab.eventually(lambda: states(lab)["w1"] == "MAINT")
+        lab.eventually(lambda: lab.kind.server_states(lab)["w1"] == "MAINT")
         killed.kill()
         killed.communicate()
         for host in WEB:
@@ -161,18 +156,18 @@ class TestWeb:
         seen = lab.observe(roll_web("--resume"))
 
         assert (seen.returncode, seen.failed_requests, sorted(seen.replaced)) == (0, 0, WEB), seen.stderr
-        assert states(lab) == ALL_UP
+        assert lab.kind.server_states(lab) == ALL_UP
 
     def test_a_reload_while_the_host_is_out_is_made_good(self, lab):
         run = lab.popen(roll_web("--while-drained", "until rm /run/go; do sleep 0.1; done", hosts=[W1]))
-        lab.eventually(lambda: states(lab)["w1"] == "MAINT")
+        lab.eventually(lambda: lab.kind.server_states(lab)["w1"] == "MAINT")
 
         reload(lab)
-        lab.eventually(lambda: states(lab)["w1"] == "MAINT")
+        lab.eventually(lambda: lab.kind.server_states(lab)["w1"] == "MAINT")
         lab.on(W1, "touch /run/go")
 
         _, progress = run.communicate()
-        assert (run.returncode, states(lab)) == (0, ALL_UP), progress
+        assert (run.returncode, lab.kind.server_states(lab)) == (0, ALL_UP), progress
 
     @pytest.mark.dirty
     def test_a_reload_mid_drain_is_made_good_and_cuts_no_connection(self, lab):
@@ -181,15 +176,15 @@ class TestWeb:
         nginx = lab.on(W1, "systemctl show nginx --property=MainPID")
         with lab.watch() as seen:
             run = lab.popen(roll_web("--drain-timeout", "5m", hosts=[W1]))
-            lab.eventually(lambda: states(lab)["w1"] == "DRAIN")
+            lab.eventually(lambda: lab.kind.server_states(lab)["w1"] == "DRAIN")
 
             reload(lab)
-            lab.eventually(lambda: states(lab)["w1"] == "DRAIN")
+            lab.eventually(lambda: lab.kind.server_states(lab)["w1"] == "DRAIN")
             assert lab.on(W1, "systemctl show nginx --property=MainPID") == nginx
             client.communicate()
             _, progress = run.communicate()
 
-        assert (run.returncode, seen.failed_requests, states(lab)) == (0, 0, ALL_UP), progress
+        assert (run.returncode, seen.failed_requests, lab.kind.server_states(lab)) == (0, 0, ALL_UP), progress
         assert seen.replaced[W1] == {"nginx"}
 
     @pytest.mark.dirty
@@ -222,4 +217,4 @@ class TestWeb:
         seen = lab.observe(roll_web("--while-drained", breaks_w2, "--timeout", "5s"))
 
         assert (seen.returncode, seen.failed_requests, sorted(seen.replaced)) == (3, 0, [W1, W2]), seen.stderr
-        assert states(lab) == {**ALL_UP, "w2": "DOWN"}
+        assert lab.kind.server_states(lab) == {**ALL_UP, "w2": "DOWN"}

@@ -21,7 +21,7 @@ class Balanced(Kind):
         lab.on("lb", "systemctl restart haproxy")
 
     def is_healthy(self, lab):
-        return super().is_healthy(lab) and set(self.server_states(lab).values()) == {"UP"}
+        return super().is_healthy(lab) and haproxy.all_are_settled(lab)
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,5 @@
 """Two trios that know nothing of each other. Each is a Pacemaker cluster and an etcd cluster."""
 
-import json
-
 from ..addresses import VIRTUAL_IPS, full_name
 from ..software import corosync, etcd, nginx
 from ..software.cib import FINISH_FORMING, Cib
@@ -41,13 +39,8 @@ class Twins(Kind):
 
     def leaders(self, lab, trio):
         """Who holds its virtual IP, and who leads its etcd."""
-
-        def leads(host):
-            (answer,) = json.loads(lab.on(host, f"{etcd.etcdctl(host, tls=False)} endpoint status -w json"))
-            return answer["Status"].get("leader") == answer["Status"]["header"]["member_id"]
-
         holder = lab.on(trio[0], "crm_resource --quiet --locate --resource virtual-ip")
-        return holder, next(filter(leads, trio), None)
+        return holder, etcd.leader_among(lab, trio, tls=False)
 
     def _is_whole(self, lab, trio):
         status = lab.on(trio[0], "crm_mon -1 --output-as=xml")

@@ -46,6 +46,16 @@ def etcdctl(host, *, tls):
     return f"ETCDCTL_API=3 etcdctl --endpoints=https://{address_of(host)}:2379 {files}"
 
 
+def leader_among(lab, hosts, *, tls):
+    """The first that says of itself that it leads, or None."""
+
+    def leads(host):
+        (answer,) = json.loads(lab.on(host, f"{etcdctl(host, tls=tls)} endpoint status --write-out=json"))
+        return answer["Status"].get("leader") == answer["Status"]["header"]["member_id"]
+
+    return next(filter(leads, hosts), None)
+
+
 class Store:
     """Rows as keys. It stays with one member until that fails, then turns to the next."""
 

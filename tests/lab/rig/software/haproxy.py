@@ -37,6 +37,15 @@ def tell(lab, command):
 
 
 def server_states(lab):
-    """Each server's status, such as "UP", "DOWN" or "MAINT"."""
+    """Each server's state, such as "UP", "DOWN" or "MAINT"."""
+    return {server: status.split()[0] for server, status in _statuses(lab).items()}
+
+
+def all_are_settled(lab):
+    """A server that is just back reads "UP 1/3" until its first check."""
+    return set(_statuses(lab).values()) == {"UP"}
+
+
+def _statuses(lab):
     header, *rows = (line.split(",") for line in tell(lab, "show stat -1 4 -1").splitlines())
     return {row[header.index("svname")]: row[header.index("status")] for row in rows}
