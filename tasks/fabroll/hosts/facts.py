@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from fabroll.hosts.boot import BOOT_PROBE, Boot, parse_boot
 from fabroll.hosts.host import Host
 from fabroll.hosts.sections import answers, ask_all
+from fabroll.hosts.systemd import IS_INIT
 from fabroll.model.errors import HostError
 
 _TOOLS = "curl python3 systemd-run timeout"
@@ -16,8 +17,8 @@ _PROBES = {
     "fqdn": "timeout 3 hostname -f",
     "addresses": "ip -o addr show scope global || hostname -I",
     "route": "ip -o route get 192.0.2.1",  # Sends nothing: it only asks which address is the default.
-    "systemd": "test -d /run/systemd/system && echo yes",
-    "container": "test -s /run/systemd/container && echo yes",
+    "systemd": f"{IS_INIT} && echo yes",
+    "container": "[ -s /run/systemd/container ] && echo yes",
     "tools": f'for tool in {_TOOLS}; do command -v "$tool" >/dev/null && echo "$tool"; done',
 }
 

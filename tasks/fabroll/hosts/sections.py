@@ -6,12 +6,13 @@ from collections.abc import Mapping
 from fabroll.model.commands import Command, script
 
 _HEADING = "==fabroll== "
+_AT_ONCE = 'printf %s "$(ask "$@")"'  # Or each heading and answer would be a packet of its own.
 
 
 def ask_all(name: str, fragments: Mapping[str, str], *arguments: str) -> Command:
     """One script that prints each fragment's output under its key. One that fails prints nothing."""
     parts = (f"printf '\\n{_HEADING}{key}\\n'\n({code}\n) 2>/dev/null" for key, code in fragments.items())
-    return script(name, "\n".join(parts) + "\nexit 0", *arguments)
+    return script(name, "\n".join(("ask() {", *parts, "}", _AT_ONCE)), *arguments)
 
 
 def answers(output: str) -> dict[str, str]:

@@ -13,6 +13,7 @@ _PROPERTIES = (
     "Id,LoadState,ActiveState,SubState,UnitFileState,MainPID,InvocationID,ExecMainStartTimestampMonotonic,Job"
 )
 SHOW_UNITS = f"systemctl show --property={_PROPERTIES} --"
+IS_INIT = "[ -d /run/systemd/system ]"  # As sd_booted(3) tells.
 
 # Before version 220 the schedule is kept in the same file, by systemd-shutdownd.
 SYSTEM_PROBE = """\
@@ -22,8 +23,8 @@ echo "$manager"
 case $manager in *NJobs=[1-9]*) systemctl list-jobs --no-legend | sed 's/^/job=/' ;; esac
 exit 0"""
 
-INHIBITORS_PROBE = """\
-systemctl is-active --quiet systemd-logind || exit 0
+INHIBITORS_PROBE = f"""\
+{IS_INIT} && systemctl is-active --quiet systemd-logind || exit 0
 busctl call org.freedesktop.login1 /org/freedesktop/login1 org.freedesktop.login1.Manager ListInhibitors"""
 
 

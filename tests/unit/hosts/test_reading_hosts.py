@@ -1,5 +1,6 @@
 """The pure parsers of what hosts print, old systems included."""
 
+import os
 import socket
 import subprocess
 
@@ -11,7 +12,7 @@ from fabroll.hosts.host import Host
 from fabroll.hosts.local import LocalShell
 from fabroll.hosts.ports import why_closed
 from fabroll.hosts.sections import answers, ask_all
-from fabroll.hosts.systemd import parse_inhibitors, parse_system, parse_units, read_system
+from fabroll.hosts.systemd import SYSTEM_PROBE, parse_inhibitors, parse_system, parse_units, read_system
 from fabroll.inventory.roster import Entry, Login
 from fabroll.inventory.settings import Settings
 from fabroll.model.errors import HostError
@@ -68,6 +69,16 @@ def test_whether_a_host_is_staying(said, reason):
     assert parse_system(said).why_not_staying == reason
 
 
+@pytest.mark.parametrize(("jobs", "is_asked"), [("0", False), ("1", True), ("10", True), ("90", True)])
+def test_jobs_are_listed_only_when_systemd_has_some(jobs, is_asked):
+    systemctl = f"""systemctl() {{
+      if [ "$1" = show ]; then printf 'NJobs={jobs}\\nSystemState=running\\n'
+      else echo '91 reboot.target start waiting'; fi
+    }}"""
+    said = subprocess.check_output(["sh", "-c", f"{systemctl}\n{SYSTEM_PROBE}"], text=True)
+    assert parse_system(said).shutdown_queued is is_asked
+
+
 def test_only_locks_that_block_a_shutdown_inhibit():
     listed = (
         'a(ssssuu) 3 "sleep" "lid" "closed" "block" 0 1 "shutdown" "apt" "wait" "delay" 0 2 '
@@ -96,6 +107,7 @@ def test_this_machines_boot_is_the_same_each_time_it_is_read():
     if (boot := own_boot()) is None:
         pytest.skip("this system has no boot id")
     assert boot.is_same_boot(own_boot())
+    assert (boot.nodename, boot.kernel) == (os.uname().nodename, os.uname().release)
 
 
 def test_an_unsupported_library_is_a_finding(mocker):

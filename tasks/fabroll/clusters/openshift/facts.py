@@ -51,7 +51,7 @@ done
 PROBES = {
     "openshift.fact": f"[ -e {_FACT_FILE} ] && cat {_FACT_FILE}",
     "openshift.units": _UNITS_PROBE,
-    "openshift.files": f'for file in {" ".join(_TELLING_FILES)}; do [ -e $file ] && echo $file; done',
+    "openshift.files": f"for file in {' '.join(_TELLING_FILES)}; do [ -e $file ] && echo $file; done",
 }
 
 

@@ -21,7 +21,7 @@ _SAVED_CIB = "/var/lib/pacemaker/cib/cib.xml"
 
 # The files are there even while the stack is down, as it is after a reboot that did not start it.
 PROBES = {
-    "pacemaker.units": f"{_MAY_RUN} && command -v crm_mon >/dev/null && {SHOW_UNITS} {_UNITS}",
+    "pacemaker.units": f"command -v crm_mon >/dev/null && {{ {_MAY_RUN}; }} && {SHOW_UNITS} {_UNITS}",
     "pacemaker.corosync": f"{_IS_CONFIGURED} && cat /etc/corosync/corosync.conf",
     "pacemaker.node": f"{_IS_CONFIGURED} && timeout 5 crm_node --name",
     "pacemaker.cib": f"{_IS_CONFIGURED} && {{ timeout 20 cibadmin --query || cat {_SAVED_CIB}; }}",
