@@ -41,6 +41,8 @@ def command(argv):
         *cgroups.joining(cgroups.group("workstation")),
         *network.entering(),
         *("unshare", "--mount", "sh", "-ec", _MASK_ETC, str(_ETC)),
+        # Tests started by nohup or in the background would pass their ignored signals on.
+        *("env", "--default-signal=HUP,INT"),
         *map(str, argv),
     ]
 
