@@ -6,6 +6,23 @@ import threading
 M1, M2, M3 = MASTERS = [f"m{number}.example.com" for number in (1, 2, 3)]
 W1, W2, W3 = WEB = [f"w{number}.example.com" for number in (1, 2, 3)]
 BALANCED = ("--load-balancer", "lb.example.com")
+ALL_UP = {"w1": "UP", "w2": "UP", "w3": "UP"}
+NATIVE_INVENTORY = """\
+[OSEv3:children]
+masters
+etcd
+lb
+[OSEv3:vars]
+ansible_user=root
+deployment_type=origin
+openshift_master_cluster_hostname=api.example.com
+[masters]
+m[1:3].example.com
+[etcd]
+m[1:3].example.com
+[lb]
+lb.example.com
+"""
 _PATIENCE = 90
 
 

@@ -4,13 +4,26 @@ import signal
 
 import pytest
 
-from tests.lab.common import BALANCED, W1, W2, W3, WEB, answer, codes, fab, finished, read_until, roll, traces
+from tests.lab.common import (
+    ALL_UP,
+    BALANCED,
+    W1,
+    W2,
+    W3,
+    WEB,
+    answer,
+    codes,
+    fab,
+    finished,
+    read_until,
+    roll,
+    traces,
+)
 
 pytestmark = pytest.mark.cluster("web")
 
 REBOOT = ("--mode", "system", *BALANCED)
 RESTART = ("--units", "nginx", *BALANCED)
-ALL_UP = {"w1": "UP", "w2": "UP", "w3": "UP"}
 
 
 def held_at(step):

@@ -1,40 +1,30 @@
 """Rolls behind a real HAProxy, judged by a client that never retries."""
 
-import json
 import subprocess
 
 import pytest
 
-from tests.lab.common import MASTERS, W1, W2, W3, WEB, answer, codes, finished
+from tests.lab.common import (
+    ALL_UP,
+    BALANCED,
+    MASTERS,
+    NATIVE_INVENTORY,
+    W1,
+    W2,
+    W3,
+    WEB,
+    answer,
+    codes,
+    fab,
+    finished,
+    roll,
+)
 
 CONFIG = "/etc/haproxy/haproxy.cfg"
-ALL_UP = {"w1": "UP", "w2": "UP", "w3": "UP"}
-
-INVENTORY = """\
-[OSEv3:children]
-masters
-etcd
-lb
-[OSEv3:vars]
-ansible_user=root
-deployment_type=origin
-openshift_master_cluster_hostname=api.example.com
-[masters]
-m[1:3].example.com
-[etcd]
-m[1:3].example.com
-[lb]
-lb.example.com
-"""
 
 
 def roll_web(*flags, hosts=WEB):
-    balanced = ("--load-balancer", "lb.example.com", "--units", "nginx", "--json")
-    return ["fab", "-H", ",".join(hosts), "rolling-restart", *balanced, *flags]
-
-
-def errors(seen):
-    return [finding for finding in json.loads(seen.stdout)["findings"] if finding["severity"] == "error"]
+    return roll(hosts, *BALANCED, "--units", "nginx", *flags)
 
 
 def reconfigure(lab, sed_script):
@@ -75,10 +65,10 @@ def open_idle_connections(lab):
     ],
 )
 def test_no_request_fails(lab, tmp_path, given, mode):
-    (inventory := tmp_path / "hosts.ini").write_text(INVENTORY)
+    (inventory := tmp_path / "hosts.ini").write_text(NATIVE_INVENTORY)
     arguments = {
         "inventory": ["rolling-restart", "--inventory", inventory],
-        "flags": ["-H", ",".join(MASTERS), "rolling-restart", "--load-balancer", "lb.example.com"],
+        "flags": ["-H", ",".join(MASTERS), "rolling-restart", *BALANCED],
     }
 
     seen = lab.observe(["fab", *arguments[given], "--mode", mode])
@@ -110,8 +100,7 @@ class TestWeb:
         seen = lab.observe(roll_web())
         lab.kind.tell_haproxy(lab, "set server web/w1 state ready; set server web/w2 weight 1")
 
-        assert (seen.returncode, seen.replaced) == (2, {})
-        assert [(error["code"], error["host"]) for error in errors(seen)] == [("last-live-server", W3)]
+        assert (codes(answer(seen, 2)), seen.replaced) == ({("last-live-server", W3)}, {})
 
     def test_a_batch_is_judged_whole(self, lab):
         refused = lab.observe(roll_web("--batch", "3"))
@@ -127,7 +116,7 @@ class TestWeb:
         second = lab.run(roll_web(hosts=[W2]))
         lab.on(W1, "touch /run/go")
 
-        assert (second.returncode, [error["code"] for error in errors(second)]) == (2, ["locked"])
+        assert codes(answer(second, 2)) == {("locked", None)}
         first.communicate()
         assert first.returncode == 0
 
@@ -138,8 +127,7 @@ class TestWeb:
         lab.eventually(lambda: lab.on(W1, "cat /var/lib/fabroll.lock"))
 
         with lab.watch() as seen:
-            unlock = ["fab", "-H", W2, "unlock", "--load-balancer", "lb.example.com"]
-            unlocked = lab.run(unlock, env={"XDG_STATE_HOME": str(tmp_path)})
+            unlocked = lab.run(fab([W2], "unlock", *BALANCED), env={"XDG_STATE_HOME": str(tmp_path)})
             (tmp_path / "go").touch()
             refusal = answer(finished(first), 2)
 
@@ -204,8 +192,8 @@ class TestWeb:
 
         seen = lab.observe(roll_web())
 
-        (error,) = errors(seen)
-        assert (seen.returncode, seen.replaced, error["code"]) == (2, {}, "haproxy-no-admin-socket")
+        (error,) = (it for it in answer(seen, 2)["findings"] if it["severity"] == "error")
+        assert (seen.replaced, error["code"]) == ({}, "haproxy-no-admin-socket")
         assert "stats socket /var/lib/haproxy/stats mode 600 level admin" in error["remedy"]
 
     @pytest.mark.dirty

@@ -2,13 +2,11 @@
 
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
 from tests.lab.common import W1, W2, WEB, answer
-
-CHECKOUT = Path(__file__).parents[2]
+from tests.lab.rig.machine import CHECKOUT
 
 
 def run(*command):

@@ -4,7 +4,9 @@ from contextlib import contextmanager
 
 import pytest
 
-from tests.lab.pacemaker_helpers import M1, M2, M3, MASTERS, REBOOT_ALL, create, fab, location, refused
+from tests.lab.common import M1, M2, M3, MASTERS
+from tests.lab.pacemaker_runs import REBOOT_ALL, observed, refused
+from tests.lab.pacemaker_setups import create, location
 
 slow = pytest.mark.slow
 cluster = pytest.mark.cluster
@@ -42,7 +44,7 @@ def starts_by(lab, agent):
 def test_a_promotable_clone_on_a_bare_stack_that_is_reached_by_address(lab):
     primary = lab.answering()
 
-    seen, _ = fab(lab, *REBOOT_ALL, hosts=[lab.address(host) for host in MASTERS])
+    seen, _ = observed(lab, *REBOOT_ALL, hosts=[lab.address(host) for host in MASTERS])
 
     assert_rolled(seen, MASTERS, last=primary)
     assert (seen.failovers, lab.kind.fenced(lab)) == (1, [])
@@ -56,7 +58,7 @@ def test_a_promotable_clone_is_restarted_with_one_failover(lab):
     primary = lab.answering()
 
     with starts_by(lab, "pacemaker/Stateful") as starts:
-        seen, answer = fab(lab, "rolling-restart", "--resource=stateful-clone")
+        seen, answer = observed(lab, "rolling-restart", "--resource=stateful-clone")
 
     assert (starts, seen.failovers, seen.booted, answer["done"][-1]) == (["stateful"] * 3, 1, [], primary)
 
@@ -65,7 +67,7 @@ def test_a_promotable_clone_is_restarted_with_one_failover(lab):
 @BARE_PROMOTABLE
 def test_a_primitive_is_restarted_on_pacemaker_3(lab):
     with starts_by(lab, "heartbeat/IPaddr2") as starts:
-        seen, _ = fab(lab, "rolling-restart", "--resource=virtual-ip")
+        seen, _ = observed(lab, "rolling-restart", "--resource=virtual-ip")
 
     assert (starts, seen.failovers, seen.ready_at_end) == (["virtual-ip"], 0, True)
 
@@ -74,7 +76,7 @@ def test_a_primitive_is_restarted_on_pacemaker_3(lab):
 @OLD_GROUPS
 def test_a_group_is_restarted_on_pacemaker_2_0(lab):
     with starts_by(lab, "pacemaker/Dummy") as starts:
-        seen, _ = fab(lab, "rolling-restart", "--resource=group1")
+        seen, _ = observed(lab, "rolling-restart", "--resource=group1")
 
     assert (starts, seen.ready_at_end) == (["app1"], True)
 
@@ -87,7 +89,7 @@ def test_three_groups_move_four_times_which_is_the_fewest_possible(lab):
     create(lab, "constraints", location("group2", M2, "10"))
 
     with starts_by(lab, "pacemaker/Dummy") as starts:
-        seen, _ = fab(lab, *REBOOT_ALL)
+        seen, _ = observed(lab, *REBOOT_ALL)
 
     assert (sorted(seen.booted), seen.most_powered_down, lab.kind.fenced(lab)) == (MASTERS, 1, [])
     assert (len(starts), set(starts)) == (4, {"app1", "app2", "app3"})
@@ -95,7 +97,7 @@ def test_three_groups_move_four_times_which_is_the_fewest_possible(lab):
 
 @CLONE_ON_TWO
 def test_a_clone_is_restarted_one_node_at_a_time(lab):
-    seen, _ = fab(lab, "rolling-restart", "--resource=web")
+    seen, _ = observed(lab, "rolling-restart", "--resource=web")
 
     assert seen.replaced == {M1: {"nginx"}, M2: {"nginx"}}
     assert (seen.fewest_ready, seen.failovers, seen.ready_at_end) == (1, 1, True)
@@ -106,7 +108,7 @@ def test_a_clone_is_restarted_one_node_at_a_time(lab):
 def test_two_nodes(lab):
     active = lab.answering()
 
-    seen, _ = fab(lab, *REBOOT_ALL)
+    seen, _ = observed(lab, *REBOOT_ALL)
 
     assert_rolled(seen, [M1, M2], last=active)
     assert (seen.fewest_ready, seen.failovers) == (1, 1)
@@ -128,7 +130,7 @@ def test_two_nodes_roll_only_while_their_quorum_device_votes(lab):
     active = lab.answering()
     lab.eventually(lambda: total_votes() == "3")
 
-    seen, _ = fab(lab, *REBOOT_ALL)
+    seen, _ = observed(lab, *REBOOT_ALL)
     assert_rolled(seen, [M1, M2], last=active)
     assert seen.failovers == 1
 
@@ -148,7 +150,7 @@ def test_an_operators_standby_and_constraints_are_kept(lab):
     lab.eventually(lambda: lab.kind.in_standby(lab) == [M2, M3])
     assert refused(lab, *REBOOT_ALL) == {("would-stop", M1)}
 
-    seen, _ = fab(lab, *REBOOT_ALL, f"--allow=would-stop:{M1}")
+    seen, _ = observed(lab, *REBOOT_ALL, f"--allow=would-stop:{M1}")
 
     assert_rolled(seen, MASTERS, last=M1)
     assert (lab.kind.in_standby(lab), seen.answered_by) == ([M2, M3], [M1])
@@ -158,7 +160,7 @@ def test_an_operators_standby_and_constraints_are_kept(lab):
 @cluster("paf")
 def test_postgresql_loses_no_acknowledged_row(lab):
     with lab.writing() as writes:
-        seen, _ = fab(lab, *REBOOT_ALL)
+        seen, _ = observed(lab, *REBOOT_ALL)
 
     assert_rolled(seen, MASTERS, last=writes.leaders[0])
     assert (writes.lost, writes.leader_changes) == ([], 1)
@@ -180,7 +182,7 @@ def test_a_disconnected_replica_is_never_promoted(lab):
         lab.kind.reconnect(lab, other)
         lab.eventually(lambda: lab.kind.scores(lab)[other] > 0)
         assert ("cannot-move", None) in refused(lab, "pcs-move", "--resource=pg", "--to", favourite)
-        seen, _ = fab(lab, "reboot", hosts=[primary])
+        seen, _ = observed(lab, "reboot", hosts=[primary])
 
     assert (seen.booted, writes.leaders, writes.lost) == ([primary], [primary, other], [])
 
@@ -195,7 +197,7 @@ def test_a_stack_that_stops_soon_after_the_boot_is_started_again(lab):
         passive, "/etc/systemd/system/pacemaker.service.d/once.conf", f"[Service]\nRestart=no\n{stumble}\n"
     )
 
-    seen, _ = fab(lab, "reboot", "--timeout=60s", hosts=[passive])
+    seen, _ = observed(lab, "reboot", "--timeout=60s", hosts=[passive])
 
     assert (seen.booted, seen.failed_requests, "change: start pacemaker" in seen.stderr) == (
         [passive],

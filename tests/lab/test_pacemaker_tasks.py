@@ -6,23 +6,16 @@ from contextlib import contextmanager
 
 import pytest
 
-from tests.lab.pacemaker_helpers import (
+from tests.lab.common import M1, M2, M3, MASTERS, fab, roll
+from tests.lab.pacemaker_runs import REBOOT_ALL, observed, refused, stopped_part_way
+from tests.lab.pacemaker_setups import (
     AGENTS,
-    M1,
-    M2,
-    M3,
-    MASTERS,
-    REBOOT_ALL,
     attribute,
     bad_stop,
-    command,
     configured,
     drop_in,
-    fab,
     location,
     meta_attribute,
-    refused,
-    stopped_part_way,
 )
 from tests.lab.rig.software.cib import clone, operation, primitive
 
@@ -37,7 +30,7 @@ def roles(lab):
 
 
 def test_validate_pcs_over_ssh_and_from_inside_a_node(lab):
-    _, over_ssh = fab(lab, "validate-pcs")
+    _, over_ssh = observed(lab, "validate-pcs")
     inside = lab.run_inside(M2, ["invoke", "validate-pcs", "--json"])
 
     assert inside.returncode == 0, inside.stderr
@@ -50,7 +43,7 @@ def test_validate_pcs_over_ssh_and_from_inside_a_node(lab):
 def test_pcs_simulate_shows_the_move_and_makes_none(lab):
     active, passives = roles(lab)
 
-    seen, answer = fab(lab, "pcs-simulate", "--node", active)
+    seen, answer = observed(lab, "pcs-simulate", "--node", active)
 
     moves = {(it["action"], it["resource"], it["from"]) for it in answer["actions"] if it["to"] in passives}
     assert moves == {("Move", "virtual-ip", active), ("Move", "master", active)}
@@ -63,7 +56,7 @@ def test_detect_active_pays_no_heed_to_a_passive_unit_that_has_failed(lab):
         lab.on(passives[0], "! systemctl start origin-master")
     states = [lab.on(host, "systemctl is-active origin-master", check=False) for host in passives]
 
-    _, answer = fab(lab, "detect-active")
+    _, answer = observed(lab, "detect-active")
     lab.on(passives[0], "systemctl reset-failed origin-master")
 
     assert states == ["failed", "inactive"]
@@ -171,7 +164,7 @@ def test_pcs_move_goes_where_it_is_told_and_keeps_the_operators_constraint(lab):
     active, (other, target) = roles(lab)
 
     with configured(lab, "constraints", location("masters", other, "50")):
-        seen, answer = fab(lab, "pcs-move", "--to", target)
+        seen, answer = observed(lab, "pcs-move", "--to", target)
 
     assert (seen.answered_by, seen.ready_at_end, answer["destination"]) == ([active, target], True, target)
 
@@ -199,7 +192,7 @@ def test_a_failed_pcs_move_brings_the_service_straight_back(lab, fault, reason):
     active, (_, target) = roles(lab)
 
     with fault(lab, target):
-        seen, answer = fab(lab, "pcs-move", "--to", target, "--timeout=6s", exits=3)
+        seen, answer = observed(lab, "pcs-move", "--to", target, "--timeout=6s", exits=3)
 
     assert (seen.answered_by, seen.ready_at_end) == ([active], True)
     assert reason in answer["reason"]
@@ -209,9 +202,9 @@ def test_a_failed_pcs_move_brings_the_service_straight_back(lab, fault, reason):
     "resource", ["master", pytest.param("masters", marks=slow)], ids=["primitive", "group"]
 )
 def test_a_resource_that_runs_once_is_restarted_once(lab, resource):
-    lab.fab("-H", ",".join(MASTERS), "pcs-move", "--to", M1)  # Where a stopped group starts, all else equal.
+    lab.run(fab(MASTERS, "pcs-move", "--to", M1))  # Where a stopped group starts, all else equal.
 
-    seen, answer = fab(lab, "rolling-restart", "--resource", resource)
+    seen, answer = observed(lab, "rolling-restart", "--resource", resource)
 
     assert (seen.replaced, seen.booted, seen.ready_at_end) == ({M1: {"origin-master"}}, [], True)
     assert (answer["done"], answer["skipped"]) == ([M1], [M2, M3])
@@ -222,14 +215,14 @@ def test_the_resource_starts_again_though_fabroll_and_its_connection_die_mid_res
     held_stop = "ExecStop=/bin/sh -c 'touch /run/stopping; while [ -e /run/stopping ]; do sleep 0.1; done'"
 
     with drop_in(lab, active, held_stop), lab.watch() as seen:
-        with lab.popen(command(MASTERS, "rolling-restart")) as run:
+        with lab.popen(roll(MASTERS)) as run:
             lab.eventually(lambda: lab.on(active, "ls /run/stopping"))
             run.kill()
         lab.on(active, "pkill --parent $(systemctl show --value --property=MainPID ssh); rm /run/stopping")
         lab.eventually(lambda: 'id="fabroll-stop-' not in lab.kind.configuration(lab))
         lab.wait_until_healthy()
     lab.on(M1, "crm_verify --live-check && pcs config && crm configure show")  # The lock upsets none of them.
-    resumed = lab.observe(command(MASTERS, "rolling-restart", "--resume"))
+    resumed = lab.observe(roll(MASTERS, "--resume"))
 
     assert (seen.replaced, seen.ready_at_end) == ({active: {"origin-master"}}, True)
     assert (resumed.returncode, resumed.replaced) == (0, {}), resumed.stderr

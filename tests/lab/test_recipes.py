@@ -1,24 +1,13 @@
 """The examples in the docs, run as they are written."""
 
 import re
-from pathlib import Path
 
 import pytest
 
-from tests.lab.common import MASTERS, W1, W2, WEB, traces
+from tests.lab.common import MASTERS, NATIVE_INVENTORY, W1, W2, WEB, traces
+from tests.lab.rig.machine import CHECKOUT
 
-DOCS = Path(__file__).parents[2] / "docs"
-INVENTORY = """\
-[OSEv3:children]
-masters
-lb
-[OSEv3:vars]
-deployment_type=origin
-[masters]
-m[1:3].example.com
-[lb]
-lb.example.com
-"""
+DOCS = CHECKOUT / "docs"
 
 
 def examples(heading, page="recipes.md"):
@@ -68,7 +57,7 @@ class TestOnAWebTier:
 
 @pytest.mark.cluster("native")
 def test_restart_from_an_openshift_inventory(observe, tmp_path):
-    (tmp_path / "hosts.ini").write_text(INVENTORY)
+    (tmp_path / "hosts.ini").write_text(NATIVE_INVENTORY)
     seen = observe(*examples("Restart from an OpenShift inventory"))
     assert (list(seen.replaced), seen.failed_requests) == (MASTERS, 0)
 

@@ -2,9 +2,8 @@
 
 import pytest
 
+from tests.lab.common import M1, M2, M3
 from tests.lab.rig import LabError
-
-M1, M2, M3 = (f"m{number}.example.com" for number in (1, 2, 3))
 
 
 def restart_api(lab, host):
@@ -67,7 +66,7 @@ class TestNative:
             for host in (M1, M2):
                 lab.power_on(host)
 
-        assert seen.boots == {M1: 1, M2: 1}
+        assert sorted(seen.booted) == [M1, M2]
         assert (seen.most_powered_down, seen.fewest_ready) == (2, 1)
 
 
@@ -83,7 +82,7 @@ class TestSingle:
         assert (seen.booted, seen.ready_at_end) == ([M1], True)
         assert 2 < seen.outage_seconds <= seen.wall_seconds
         assert lab.run_inside("m1", ["lab-python", "-c", script]).stdout == f"{M1}\n"
-        assert lab.run_inside("m1", ["fab", "--version"]).stdout == lab.fab("--version").stdout
+        assert lab.run_inside("m1", ["fab", "--version"]).stdout == lab.run(["fab", "--version"]).stdout
 
     def test_a_host_that_is_kept_off_returns_when_powered_on(self, lab):
         with lab.watch() as seen:

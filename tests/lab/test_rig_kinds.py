@@ -2,20 +2,14 @@
 
 import pytest
 
+from tests.lab.common import M1, M2, M3
 from tests.lab.rig import SUITES
 
 pytestmark = [pytest.mark.slow, pytest.mark.dirty]
 
-M1, M2, M3 = (f"m{number}.example.com" for number in (1, 2, 3))
-
 
 def case(name, kind, *values, **options):
     return pytest.param(*values or [name], marks=pytest.mark.cluster(kind, **options), id=name)
-
-
-def running_on(lab, resource):
-    nodes = lab.kind.status(lab).iterfind(f"resources//resource[@id='{resource}']/node")
-    return sorted(node.get("name") for node in nodes)
 
 
 @pytest.mark.parametrize("suite", [case(suite, "pacemaker", suite=suite) for suite in SUITES])
@@ -114,8 +108,8 @@ def test_fencing_is_recorded(lab):
     ],
 )
 def test_other_resources_run_with_nothing_of_openshift(lab, placement):
-    assert {resource: running_on(lab, resource) for resource in placement} == placement
-    assert running_on(lab, "virtual-ip") == [lab.answering()]
+    assert {resource: lab.kind.running_on(lab, resource) for resource in placement} == placement
+    assert lab.kind.running_on(lab, "virtual-ip") == [lab.answering()]
     assert "origin" not in lab.on("m1", "systemctl list-unit-files")
 
 

@@ -4,13 +4,12 @@ import shlex
 import subprocess
 
 from . import credentials, light_hosts, observer, workstation
-from .addresses import CLUSTER_NAME, address_of, full_name, short_name
+from .addresses import address_of, full_name, short_name
 from .machine import CHECKOUT, eventually
 from .traffic import Client
 
 
 class Lab:
-    cluster_name = CLUSTER_NAME
     sudo_password = credentials.SUDO_PASSWORD  # That of the user "guarded".
     ca_file = credentials.CA.crt
     home = workstation.HOME
@@ -104,19 +103,12 @@ class Lab:
             workstation.command(argv), env=workstation.environment(env), cwd=cwd, **options
         )
 
-    def fab(self, *arguments, **options):
-        return self.run(["fab", *arguments], **options)
-
-    def inside(self, host, argv, *, env=None):
-        """The command that logs in to a host as root and runs `argv` there, in the checkout."""
-        assignments = [f"{name}={value}" for name, value in (env or {}).items()]
-        script = (
-            f"cd {shlex.quote(str(CHECKOUT))} && exec {shlex.join(['env', *assignments, *map(str, argv)])}"
+    def run_inside(self, host, argv):
+        """Log in to a host as root and run `argv` there, in the checkout."""
+        script = f"cd {shlex.quote(str(CHECKOUT))} && exec {shlex.join(argv)}"
+        return self.run(
+            ["ssh", "-oBatchMode=yes", "-oServerAliveInterval=5", f"root@{full_name(host)}", script]
         )
-        return ["ssh", "-oBatchMode=yes", "-oServerAliveInterval=5", f"root@{full_name(host)}", script]
-
-    def run_inside(self, host, argv, *, env=None, **options):
-        return self.run(self.inside(host, argv, env=env), **options)
 
     # As the cluster's clients see it
 

@@ -2,7 +2,6 @@
 
 import itertools
 import time
-from collections import Counter
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
@@ -45,10 +44,6 @@ class Observation:
     def failovers(self):
         """How often the cluster address changed hands. It means nothing behind a load balancer."""
         return max(len(self.answered_by) - 1, 0)
-
-    @property
-    def boots(self):
-        return Counter(self.booted)
 
 
 @contextmanager

@@ -19,8 +19,6 @@ class Writes:
     """`acknowledged` and `leaders` grow as the writer runs; `lost` is known once it has stopped."""
 
     acknowledged: list[int] = field(default_factory=list, repr=False)
-    failed: int = 0
-    longest_gap_seconds: float = 0
     leaders: list[str] = field(default_factory=list)
     lost: list[int] | None = None
 
@@ -38,17 +36,10 @@ def writing(store):
 
 
 def _write_and_verify(store, writes, stop):
-    last_success = time.monotonic()
     for row in itertools.count(time.time_ns()):  # Rows of an earlier writer must not stand in for lost ones.
-        try:
+        with suppress(OSError):
             store.write(row)
-        except OSError:
-            writes.failed += 1
-        else:
             writes.acknowledged.append(row)
-            now = time.monotonic()
-            writes.longest_gap_seconds = max(writes.longest_gap_seconds, now - last_success)
-            last_success = now
             _note_leader(store, writes)
         if stop.wait(_WRITE_INTERVAL):
             break

@@ -65,16 +65,16 @@ class PacemakerStack(Kind):
     def is_healthy(self, lab):
         return lab.answering() and self._all_online(lab) and self._all_running(lab) and self._is_idle(lab)
 
-    def status(self, lab, host="m1"):
+    def status(self, lab):
         """The root element of crm_mon's XML."""
-        return ElementTree.fromstring(lab.on(host, "crm_mon -1 --inactive --output-as=xml"))
+        return ElementTree.fromstring(lab.on("m1", "crm_mon -1 --inactive --output-as=xml"))
 
-    def configuration(self, lab, host="m1"):
+    def configuration(self, lab):
         """The CIB's configuration section as text, to compare before and after."""
-        return lab.on(host, "cibadmin --query --scope configuration")
+        return lab.on("m1", "cibadmin --query --scope configuration")
 
-    def running_on(self, lab, resource, host="m1"):
-        nodes = self.status(lab, host).iterfind(f"resources//resource[@id='{resource}']/node")
+    def running_on(self, lab, resource):
+        nodes = self.status(lab).iterfind(f"resources//resource[@id='{resource}']/node")
         return sorted(node.get("name") for node in nodes)
 
     def in_standby(self, lab):

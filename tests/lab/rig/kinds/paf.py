@@ -42,17 +42,17 @@ class Paf(PacemakerStack):
     def is_healthy(self, lab):
         return super().is_healthy(lab) and sum(score > 0 for score in self.scores(lab).values()) == self.nodes
 
-    def scores(self, lab, host="m1"):
+    def scores(self, lab):
         """The agent's promotion score for each node that has one."""
         return {
             node.get("name"): int(score.get("value"))
-            for node in self.status(lab, host).iterfind("node_attributes/node")
+            for node in self.status(lab).iterfind("node_attributes/node")
             for score in node.iterfind(f"attribute[@name='{_SCORE}']")
         }
 
-    def configuration(self, lab, host="m1"):
+    def configuration(self, lab):
         """Less the scores, which the agent keeps among the nodes' lasting attributes."""
-        return re.sub(rf'(name="{_SCORE}") value="[^"]*"', r"\1", super().configuration(lab, host))
+        return re.sub(rf'(name="{_SCORE}") value="[^"]*"', r"\1", super().configuration(lab))
 
     def disconnect(self, lab, replica):
         """Leave a replica running, and looking well to Pacemaker, with nothing to stream from."""

@@ -1,14 +1,12 @@
-"""What the Pacemaker lab tests share: running fab, and changing a cluster for the length of a test."""
+"""Changes to a Pacemaker cluster, most of them for the length of a block."""
 
-import json
 import shlex
 from contextlib import contextmanager
 from xml.etree.ElementTree import tostring
 
+from tests.lab.common import M1
 from tests.lab.rig.software.cib import operation, primitive
 
-M1, M2, M3 = MASTERS = [f"m{number}.example.com" for number in (1, 2, 3)]
-REBOOT_ALL = ("rolling-restart", "--mode=system")
 AGENTS = "/usr/lib/ocf/resource.d/lab"
 
 _SCRIPTED_AGENT = """\
@@ -16,40 +14,6 @@ _SCRIPTED_AGENT = """\
 [ ! -e "/run/on-$1" ] || . "/run/on-$1"
 exec /usr/lib/ocf/resource.d/pacemaker/Dummy "$@"
 """
-
-
-def command(hosts, *arguments):
-    return ["fab", "-H", ",".join(hosts), *arguments, "--json"]
-
-
-def fab(lab, *arguments, hosts=None, exits=0):
-    """The observation and the JSON answer of a run that has left the configuration as it was."""
-    before = lab.kind.configuration(lab)
-    seen = lab.observe(command(hosts or lab.masters, *arguments))
-    print(seen, seen.stderr, sep="\n")
-    assert seen.returncode == exits, seen.stdout
-    assert lab.kind.configuration(lab) == before
-    return seen, json.loads(seen.stdout)
-
-
-def refused(lab, *arguments, hosts=None):
-    """The errors of a run that wrote nothing to the CIB, not even a lock, and restarted nothing."""
-    epoch = "cibadmin --query | head -1 | grep -o ' epoch=\"[0-9]*\"'"
-    before = lab.on(M1, epoch)
-    seen, answer = fab(lab, *arguments, hosts=hosts, exits=2)
-    assert (seen.booted, seen.replaced, lab.on(M1, epoch)) == ([], {}, before)
-    return {(it["code"], it["host"]) for it in answer["findings"] if it["severity"] == "error"}
-
-
-def stopped_part_way(lab, *arguments, hosts=None):
-    """Such a run keeps its lock for --resume, and once that is gone nothing else may be left."""
-    before = lab.kind.configuration(lab)
-    seen = lab.observe(command(hosts or lab.masters, *arguments))
-    print(seen, seen.stderr, sep="\n")
-    assert seen.returncode == 3, seen.stdout
-    assert lab.fab("-H", ",".join(lab.masters), "unlock", "--yes").returncode == 0
-    assert lab.kind.configuration(lab) == before
-    return seen, json.loads(seen.stdout)
 
 
 def create(lab, scope, xml):
