@@ -1,7 +1,5 @@
-"""A survey, a turn and a file system for testing one cluster type without the roll."""
+"""A survey and a turn for testing one cluster type without the roll."""
 
-import os
-import subprocess
 from dataclasses import dataclass, field, replace
 
 from fabroll.hosts.facts import Facts
@@ -18,7 +16,7 @@ _LOOKS_PER_WAIT = 5
 
 @dataclass
 class Machine:
-    """A host's facts, and its shell: `answer(machine, command)` gives the output of each command."""
+    """A host's facts, and its shell: `answer(command)` gives the output of each command."""
 
     name: str
     addresses: tuple
@@ -36,7 +34,13 @@ class Machine:
         self.commands.append(command)
         if "fabroll-system" in command:
             return Output(0, f"SystemState={self.system_state}\n")
-        return self.answer(self, command)
+        return self.answer(command)
+
+
+def unit(name, state="active", enabled="enabled", **properties):
+    """What `systemctl show` prints of a service."""
+    shown = {"Id": f"{name}.service", "LoadState": "loaded", "ActiveState": state, "UnitFileState": enabled}
+    return "".join(f"{key}={value}\n" for key, value in (shown | properties).items())
 
 
 def survey_of(targets, *, peers=(), balancers=(), **settings):
@@ -101,34 +105,3 @@ def bring_back(cluster, turn):
     cluster.await_ready(turn)
     cluster.restore(turn)
     cluster.settle(turn)
-
-
-class Tree:
-    """A directory that stands in for a host's /proc and /etc while a probe runs."""
-
-    def __init__(self, root):
-        self.root = root
-        self.write("proc/self/ns/net", "")
-
-    def write(self, path, text, mode=0o644):
-        file = self.root / path.lstrip("/")
-        file.parent.mkdir(parents=True, exist_ok=True)
-        file.write_text(text)
-        file.chmod(mode)
-        return file
-
-    def start(self, pid, argv, *, environment=(), cgroup="0::/", own_network=False):
-        self.write(f"proc/{pid}/comm", argv[0].rpartition("/")[2] + "\n")
-        self.write(f"proc/{pid}/cmdline", "".join(f"{word}\0" for word in argv))
-        self.write(f"proc/{pid}/environ", "".join(f"{word}\0" for word in environment))
-        self.write(f"proc/{pid}/cgroup", cgroup + "\n")
-        network = self.write(f"proc/{pid}/ns/net", "")
-        if not own_network:
-            network.unlink()
-            network.symlink_to(self.root / "proc/self/ns/net")
-
-    def probe(self, fragment):
-        for top in ("/proc/", "/etc/"):
-            fragment = fragment.replace(f" {top}", f" {self.root}{top}")
-        environment = {"PATH": f"{self.root}/bin:{os.defpath}"}
-        return subprocess.run(["sh", "-c", fragment], capture_output=True, text=True, env=environment).stdout

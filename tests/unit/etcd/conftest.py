@@ -41,8 +41,8 @@ class Site:
         return member
 
     def discover_all(self, *targets, peers=(), **settings):
-        named = ([self.hosts[name] for name in names] for names in (targets or self.hosts, peers))
-        self.survey = survey_of(next(named), peers=next(named), **{"mode": "system", **settings})
+        targets, peers = ([self.hosts[name] for name in names] for names in (targets or self.hosts, peers))
+        self.survey = survey_of(targets, peers=peers, **{"mode": "system", **settings})
         return list(Etcd.discover(self.survey, []))
 
     def discover(self, *targets, **options):

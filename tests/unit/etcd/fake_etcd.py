@@ -74,7 +74,7 @@ class Network:
     has_etcdctl: bool = False
     accepted_cert: str = "/pki/peer.crt"
 
-    def answer(self, _machine, command):
+    def answer(self, command):
         match command_name(command):
             case "connect":
                 return Output(0) if self._at(command[4]) else Output(1, "", "refused")

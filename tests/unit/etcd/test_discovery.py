@@ -5,10 +5,7 @@ import pytest
 from fabroll.clusters.etcd.answers import parse_alarms
 from fabroll.model.commands import Output
 from fabroll.model.errors import WaitExpired
-
-
-def codes(findings):
-    return [(finding.code, finding.host) for finding in findings]
+from tests.unit.findings import codes
 
 
 @pytest.mark.parametrize("units", [(), ("nginx",), ("docker",)])
@@ -22,7 +19,7 @@ def test_services_mode_counts_only_the_hosts_that_restart_etcd(site):
     site.m3.up = False
     cluster = site.discover(mode="services")
 
-    assert cluster.may_leave(["m1"])
+    assert codes(cluster.may_leave(["m1"])) == [("etcd-member-unhealthy", "m3"), ("etcd-no-quorum", "m1")]
     assert not cluster.may_leave(["m2"])
     assert not cluster.forecast([["m2"]]).findings
 
@@ -130,7 +127,7 @@ def test_a_host_without_curl_uses_etcdctl(site):
 
 def test_something_else_on_the_port_is_no_member(site):
     cluster = site.discover()
-    site.hosts["m2"].answer = lambda machine, command: Output(0, "<html>\n200")
+    site.hosts["m2"].answer = lambda command: Output(0, "<html>\n200")
 
     assert "does not answer as etcd" in cluster.standing(["m2"]).unhealthy["m2"]
 

@@ -4,12 +4,9 @@ import pytest
 
 from fabroll.model.errors import HostError
 from tests.unit.etcd.fake_etcd import FakeMember
+from tests.unit.findings import codes
 
 ONE_BY_ONE = [["m1"], ["m2"], ["m3"]]
-
-
-def codes(findings):
-    return [(finding.code, finding.host) for finding in findings]
 
 
 def test_a_healthy_cluster_spares_one_member_and_its_leader_goes_last(site):

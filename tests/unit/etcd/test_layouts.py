@@ -7,7 +7,6 @@ import yaml
 
 from fabroll.clusters.etcd.layouts import Identity, parse_layouts
 from fabroll.clusters.etcd.probe import ETCD_PROBE
-from tests.unit.stand_ins import Tree
 
 URL = "https://192.0.2.1:2379"
 UNIT = "0::/system.slice/etcd.service"
@@ -46,11 +45,6 @@ CONFIG = {
     },
     "peer-transport-security": {"cert-file": "/pki/peer.crt", "key-file": "/pki/peer.key"},
 }
-
-
-@pytest.fixture
-def tree(tmp_path):
-    return Tree(tmp_path)
 
 
 def enable(tree, unit, text):

@@ -19,18 +19,25 @@ class Pool:
         self.hosts = {f"w{n}": Machine(f"w{n}", (f"192.0.2.{n}",), self._answer) for n in (1, 2, 3)}
         self.haproxy.servers = {f"web/w{n}": FakeServer(f"192.0.2.{n}:80") for n in (1, 2, 3)}
         self.w1, self.w2, self.w3 = self.haproxy.servers.values()
-        self.lb = Machine("lb", ("192.0.2.20",), self._answer)
-        self.lb.probed = {
-            "haproxy": f"instance\nglobal\nsocket {self.haproxy.path}\n",
-            "haproxy-tool": "perl",
-        }
-        self.balancers = [self.lb]
+        self.balancers = []
+        self.lb = self.add_balancer("lb", self.haproxy)
         self.closed = set()  # Addresses that refuse connections.
         self.old_connections = 0
 
     def add_process(self):
         self._processes.append(FakeHAProxy(self._directory / f"{len(self._processes)}.sock"))
         return self._processes[-1]
+
+    def add_twin(self):
+        """Another process with the same servers."""
+        twin = self.add_process()
+        twin.servers = {path: FakeServer(one.address) for path, one in self.haproxy.servers.items()}
+        return twin
+
+    def add_balancer(self, name, process):
+        probed = {"haproxy": f"instance\nglobal\nsocket {process.path}\n", "haproxy-tool": "perl"}
+        self.balancers.append(Machine(name, (f"192.0.2.{20 + len(self.balancers)}",), self._answer, probed))
+        return self.balancers[-1]
 
     def discover(self, **settings):
         self.survey = survey_of(list(self.hosts.values()), balancers=self.balancers, **settings)
@@ -44,7 +51,7 @@ class Pool:
         for process in self._processes:
             process.close()
 
-    def _answer(self, _machine, command):
+    def _answer(self, command):
         name = command_name(command)
         if name == "connect":
             return Output(1, "", "refused") if command[4] in self.closed else Output(0)

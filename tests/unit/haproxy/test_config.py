@@ -3,7 +3,6 @@
 import pytest
 
 from fabroll.clusters.haproxy.config import CONFIG_PROBE, Endpoint, Entrance, parse_configs, parse_endpoint
-from tests.unit.stand_ins import Tree
 
 GLOBAL = """\
 global
@@ -30,11 +29,6 @@ listen db
     bind *:5432
     mode tcp
 """
-
-
-@pytest.fixture
-def tree(tmp_path):
-    return Tree(tmp_path)
 
 
 def test_files_and_directories_are_read_from_inside_a_container(tree):

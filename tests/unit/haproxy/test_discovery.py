@@ -8,12 +8,9 @@ import pytest
 from fabroll.clusters.haproxy import HAProxy
 from fabroll.clusters.haproxy.wire import TOOL_NAMES
 from fabroll.model.errors import HostError
+from tests.unit.findings import codes
 from tests.unit.haproxy.fake_haproxy import FakeServer
-from tests.unit.stand_ins import Machine, survey_of
-
-
-def codes(findings):
-    return [(finding.code, finding.host) for finding in findings]
+from tests.unit.stand_ins import survey_of
 
 
 def drained_with(pool, host):
@@ -83,8 +80,7 @@ def test_the_setting_overrules_the_configuration(pool):
 
 
 def test_under_nbproc_every_process_is_drained_or_else_the_run_is_refused(pool):
-    second = pool.add_process()
-    second.servers = {path: FakeServer(one.address) for path, one in pool.haproxy.servers.items()}
+    second = pool.add_twin()
     pool.haproxy.process_count = second.process_count = second.process = 2
     assert codes(pool.discover().may_leave(["w1"])) == [("haproxy-no-admin-socket", "lb")]
 
@@ -177,7 +173,6 @@ def test_where_clients_reach_the_pool(pool, section, address):
 def test_a_second_balancer_that_lists_no_target_is_a_warning(pool):
     other = pool.add_process()
     other.servers = {"web/w1": FakeServer("198.51.100.1:80")}
-    probed = {"haproxy": f"instance\nglobal\nsocket {other.path}\n", "haproxy-tool": "perl"}
-    pool.balancers.append(Machine("lb2", ("192.0.2.21",), pool._answer, probed))
+    pool.add_balancer("lb2", other)
     findings = pool.discover().forecast([["w1"], ["w2"], ["w3"]]).findings
-    assert [(finding.code, finding.host) for finding in findings] == [("balancer-unused", "lb2")]
+    assert codes(findings) == [("balancer-unused", "lb2")]

@@ -2,14 +2,11 @@
 
 import pytest
 
+from tests.unit.findings import codes
 from tests.unit.haproxy.fake_haproxy import FakeServer
 from tests.unit.stand_ins import Machine
 
 ONE_BY_ONE = [["w1"], ["w2"], ["w3"]]
-
-
-def codes(findings):
-    return [(finding.code, finding.host) for finding in findings]
 
 
 @pytest.mark.parametrize(
@@ -119,7 +116,7 @@ def test_the_gate_runs_two_commands_and_reads_a_few_rows_however_large_the_pool(
 
     assert not cluster.may_leave(["w1"])
     assert sum(len(machine.commands) for machine in (pool.lb, *pool.hosts.values())) == 2
-    assert pool.lb.answer(pool.lb, pool.lb.commands[0]).stdout.count("\nweb,") < 20
+    assert 0 < pool.lb.answer(pool.lb.commands[0]).stdout.count("\nweb,") < 20
 
 
 def test_where_the_usual_few_are_down_the_whole_pool_is_read(pool):

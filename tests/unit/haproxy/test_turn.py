@@ -4,7 +4,7 @@ import pytest
 
 from fabroll.model.errors import Failed, Unreachable, WaitExpired
 from tests.unit.haproxy.fake_haproxy import FakeServer
-from tests.unit.stand_ins import Machine, bring_back
+from tests.unit.stand_ins import bring_back
 
 
 def drained(pool, **settings):
@@ -126,10 +126,8 @@ def test_a_reload_is_made_good_even_while_the_server_is_down(pool):
 
 
 def test_a_balancer_that_is_away_does_not_keep_another_from_being_held(pool):
-    other = pool.add_process()
-    other.servers = {path: FakeServer(one.address) for path, one in pool.haproxy.servers.items()}
-    probed = {**pool.lb.probed, "haproxy": f"instance\nsocket {other.path}"}
-    pool.balancers.append(Machine("lb2", ("192.0.2.21",), pool.lb.answer, probed))
+    other = pool.add_twin()
+    pool.add_balancer("lb2", other)
     cluster, turn = drained(pool)
     pool.lb.reachable = False
     other.reload()

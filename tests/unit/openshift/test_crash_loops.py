@@ -8,13 +8,14 @@ from fabroll.clusters.openshift import Masters
 from fabroll.hosts import waiting
 from fabroll.model.commands import Output
 from fabroll.model.errors import Failed, WaitExpired
-from tests.unit.stand_ins import Machine, survey_of
+from tests.unit.stand_ins import Machine, survey_of, unit
 
 API, CONTROLLERS = "origin-master-api", "origin-master-controllers"
 
 
-def unit(name, invocation="old"):
-    return f"Id={name}.service\nLoadState=loaded\nActiveState=active\nMainPID=7\nInvocationID={invocation}\n"
+def master_units(controllers_invocation="old"):
+    invocations = {API: "old", CONTROLLERS: controllers_invocation}
+    return "\n".join(unit(name, MainPID=7, InvocationID=id) for name, id in invocations.items())
 
 
 class Cluster:
@@ -23,7 +24,7 @@ class Cluster:
     def __init__(self, monkeypatch, life, **settings):
         self.now, self.life = 0.0, life
         monkeypatch.setattr(waiting, "time", SimpleNamespace(monotonic=lambda: self.now, sleep=self.sleep))
-        probed = {"openshift.units": f"{unit(API)}\n{unit(CONTROLLERS)}"}
+        probed = {"openshift.units": master_units()}
         machines = [Machine(f"m{number}", (f"192.0.2.{number}",), self.answer, probed) for number in (1, 2)]
         self.survey = survey_of(machines, **settings)
         (self.masters,) = Masters.discover(self.survey, [])
@@ -31,11 +32,11 @@ class Cluster:
     def sleep(self, seconds):
         self.now += seconds
 
-    def answer(self, machine, command):
+    def answer(self, command):
         if command[0] == "curl":
             return Output(0, "ok\n200")
         assert command[-2:] == (API, CONTROLLERS)
-        return Output(0, f"{unit(API)}\n{unit(CONTROLLERS, self.now // self.life)}")
+        return Output(0, master_units(self.now // self.life))
 
     def turn(self, host, done=()):
         return SimpleNamespace(

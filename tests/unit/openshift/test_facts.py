@@ -9,17 +9,14 @@ from fabroll.hosts.host import Host
 from fabroll.hosts.survey import Survey
 from fabroll.inventory.roster import Entry, Login, Roster
 from fabroll.inventory.settings import Settings
-
-
-def unit(name, state="active", enabled="enabled"):
-    return f"Id={name}.service\nLoadState=loaded\nActiveState={state}\nUnitFileState={enabled}"
+from tests.unit.stand_ins import unit
 
 
 def survey_of(units=(), fact=None, files="", roster=None, hosts=("m1",), cib="", **settings):
     entries = tuple(Entry(host, Login(host), Settings(**settings)) for host in hosts)
     probed = {
         "addresses": "2: eth0 inet 192.0.2.11/24 scope global eth0",
-        "openshift.units": "\n\n".join(units),
+        "openshift.units": "\n".join(units),
         "openshift.fact": fact if isinstance(fact, str) else json.dumps(fact or {}),
         "openshift.files": files,
         "pacemaker.corosync": cib and "totem {}",

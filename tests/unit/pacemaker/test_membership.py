@@ -9,7 +9,7 @@ from fabroll.clusters.pacemaker.membership import node_name
 from fabroll.clusters.pacemaker.quorum import Quorum
 from fabroll.clusters.pacemaker.status import Node, Resource, Status
 from fabroll.clusters.pacemaker.tools import View
-from tests.unit.stand_ins import Machine, survey_of
+from tests.unit.stand_ins import Machine, survey_of, unit
 
 
 def corosync(*nodes):
@@ -18,10 +18,6 @@ def corosync(*nodes):
 
 def machine(name, **probed):
     return Machine(name, ("10.0.0.1",), None, {f"pacemaker.{key}": text for key, text in probed.items()})
-
-
-def unit(name):
-    return f"Id={name}.service\nLoadState=loaded\nActiveState=active\n"
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,7 @@
 import re
 import shutil
 import subprocess
+from functools import partial
 from xml.etree import ElementTree
 from xml.etree.ElementTree import SubElement
 
@@ -110,12 +111,20 @@ class FileCluster:
     def set_meta(self, resource, name, value):
         self.sh(f"crm_resource --resource {resource} --meta -p {name} -v {value}; react")
 
+    def add_constraint(self, xml):
+        self.sh(f"cibadmin --create --scope constraints --xml-text '{xml}'")
+
     def take_down(self, node):
         self.sh(f'crm_simulate -x "$LIVE" --node-down {node} -S -O "$LIVE"')
 
     def fail(self, resource, action, node):
         """Make that action fail from now on."""
         self.environment["FAULTS"] = f"--op-fail={resource}_{action}_0@{node}=1"
+
+    def intercept(self, answer):
+        """Every node now gives `answer(command, run)`, where `run(command)` is its true answer."""
+        for machine in self.machines.values():
+            machine.answer = partial(answer, run=self._run)
 
     def status(self):
         return read_status(self.sh("crm_mon -1 -r --output-as=xml"))
@@ -132,7 +141,7 @@ class FileCluster:
     def _machine(self, node):
         probed = {"pacemaker.node": node, "pacemaker.corosync": "totem { cluster_name: test }"}
         tools = frozenset({"systemd-run", "timeout"})
-        return Machine(node.upper(), (), lambda _machine, command: self._run(command), probed, tools)
+        return Machine(node.upper(), (), self._run, probed, tools)
 
     def _run(self, command):
         """With nothing on its path but Pacemaker's tools, a few utilities and the stand-ins."""

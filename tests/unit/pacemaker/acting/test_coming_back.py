@@ -17,11 +17,7 @@ from fabroll.roll.site import Site
 from fabroll.roll.turn import ClusterTurn
 from tests.lab.rig.software.cib import clone
 from tests.unit.pacemaker.acting.file_cluster import database, dummy, location, site
-
-
-def bring_back(pacemaker, turn):
-    pacemaker.restore(turn)
-    pacemaker.settle(turn)
+from tests.unit.stand_ins import bring_back
 
 
 def under_the_real_lock(cluster, host, *types):
@@ -84,10 +80,10 @@ def test_the_lock_holds_through_a_lone_host_whose_stack_is_down(cluster_of):
     files = {"fabroll-lock-create": Output(0, Claim("run").encode()), "fabroll-lock-read": Output(0, "run")}
     stack_is_up = True
 
-    def answer(machine, command):
+    def answer(command):
         if command[0] == "cibadmin" and not stack_is_up:
             return Output(102, stderr="not connected")
-        return files.get(command[3]) or working(machine, command)
+        return files.get(command[3]) or working(command)
 
     machine.answer = answer
     lock, turn, _ = under_the_real_lock(cluster, "B", Pacemaker)

@@ -150,8 +150,7 @@ def test_a_preference_that_would_promote_a_stale_replica(cluster_of):
     cluster = cluster_of(database(), scores={**SCORES, "c": -1000})
     role = cluster.discover().cib_at_survey.promoted_role
     for node, score in (("a", 9000), ("c", 5000)):
-        preference = location("db-clone", node, score).replace("/>", f' role="{role}"/>')
-        cluster.sh(f"cibadmin --create --scope constraints --xml-text '{preference}'")
+        cluster.add_constraint(location("db-clone", node, score).replace("/>", f' role="{role}"/>'))
 
     assert ("no-fit-replica", "C") in errors(cluster)
 

@@ -41,10 +41,8 @@ def test_a_write_that_is_denied_is_an_error_and_no_lost_lock(cluster_of):
     cluster = cluster_of(site())
     lock = lock_of(cluster)
     lock.create(OURS)
-    for machine in cluster.machines.values():
-        machine.answer = lambda machine, command, answer=machine.answer: (
-            answer(machine, command) if "--query" in command else Output(4, stderr="Permission denied")
-        )
+    denied = Output(4, stderr="Permission denied")
+    cluster.intercept(lambda command, run: run(command) if "--query" in command else denied)
 
     for write in (lambda: lock.replace("run-1", OURS), lambda: lock.remove("run-1")):
         with pytest.raises(HostError, match="Permission denied"):
@@ -56,8 +54,7 @@ def test_a_write_that_is_denied_is_an_error_and_no_lost_lock(cluster_of):
 
 def test_an_answer_that_is_no_xml_does_not_mean_unlocked(cluster_of):
     cluster = cluster_of(site())
-    for machine in cluster.machines.values():
-        machine.answer = lambda machine, command: Output(0, "")
+    cluster.intercept(lambda command, run: Output(0, ""))
 
     with pytest.raises(HostError, match="no XML"):
         lock_of(cluster).read()

@@ -20,8 +20,7 @@ def restart(cluster, host, resource, **others):
     service.restart(turn)
     assert service.has_begun(before)
     service.prove(turn, before)
-    for change in reversed(turn.made()):
-        turn.undo(change)
+    turn.undo_all()
 
 
 def restarted_since(cluster, starts):

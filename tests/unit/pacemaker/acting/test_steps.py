@@ -77,7 +77,7 @@ def test_a_primary_moves_only_to_a_replica_with_a_fresh_positive_score(cluster_o
 
 def test_after_a_failed_start_the_service_goes_straight_back(cluster_of):
     cluster = cluster_of(site(), constraints=[location("site", "a", 10)])
-    cluster.sh(f"cibadmin -C -o constraints -X '{location('site', 'b', 20)}'")
+    cluster.add_constraint(location("site", "b", 20))
     cluster.fail("site-web", "start", "c")
 
     with pytest.raises(Failed, match="the start of site-web failed on c"):
@@ -134,10 +134,7 @@ def test_detect_active(cluster_of):
 
 
 def rewrite_answers(cluster, rewrite):
-    for machine in cluster.machines.values():
-        machine.answer = lambda machine, command, answer=machine.answer: Output(
-            0, rewrite(answer(machine, command).stdout)
-        )
+    cluster.intercept(lambda command, run: Output(0, rewrite(run(command).stdout)))
 
 
 def test_settings_that_an_old_crm_mon_leaves_out_come_from_the_cib(cluster_of):

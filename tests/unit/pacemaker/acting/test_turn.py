@@ -47,6 +47,7 @@ def test_a_resumed_drain_lifts_the_bans_of_the_run_that_died(cluster_of):
     cluster = cluster_of(site())
     _, turn = drained(cluster, "A", pending=["B"])
     turn.apply(turn.applied[0])
+    assert "fabroll-steer" in cluster.configuration()
 
     cluster.discover().drain(turn)
 
@@ -109,8 +110,8 @@ def test_only_what_was_foreseen_to_stop_is_excused_also_in_a_resumed_run(cluster
     _, turn = drained(cluster, "A", allow=("would-stop:A",))
     resumed = cluster.discover()
     assert resumed.may_leave(["A"]) == []
-    cluster.sh(f"cibadmin -C -o constraints -X '{location('other', 'b', '-INFINITY')}'")
-    cluster.sh(f"cibadmin -C -o constraints -X '{location('other', 'c', '-INFINITY')}'")
+    cluster.add_constraint(location("other", "b", "-INFINITY"))
+    cluster.add_constraint(location("other", "c", "-INFINITY"))
     assert [finding.message for finding in resumed.may_leave(["A"])] == ["other runs nowhere"]
     cluster.sh("""cibadmin --delete-all --force --xpath "//rsc_location[@rsc='other']" """)
     bring_back(resumed, turn)
@@ -145,10 +146,8 @@ def test_a_batch_is_foreseen_as_a_whole(cluster_of):
 
 def test_a_rehearsal_that_fails_during_the_drain_costs_only_the_steering(cluster_of):
     cluster = cluster_of(site())
-    for machine in cluster.machines.values():
-        machine.answer = lambda machine, command, answer=machine.answer: (
-            Output(1, stderr="No space left") if "fabroll-rehearsal" in command else answer(machine, command)
-        )
+    full = Output(1, stderr="No space left")
+    cluster.intercept(lambda command, run: full if "fabroll-rehearsal" in command else run(command))
 
     _, turn = drained(cluster, "A", pending=["B"])
 
