@@ -1,20 +1,25 @@
 """The manual lists exactly what the code has. Its examples are run by tests/lab/test_recipes.py."""
 
 import re
-from pathlib import Path
 
 import pytest
 
 import fabroll
 from fabroll.inventory.settings import SPECS
 from fabroll.model.findings import Code
+from tests.unit.places import CHECKOUT
 
-CHECKOUT = Path(__file__).parents[2]
 PAGES = [CHECKOUT / "README.md", *sorted((CHECKOUT / "docs").glob("*.md"))]
+LINK = re.compile(r"\]\(([^)#:]*)(?:#([^)]*))?\)")
 
 
 def page(name):
     return (CHECKOUT / "docs" / name).read_text()
+
+
+def anchors_in(path):
+    headings = re.findall(r"^#+ (.+)$", path.read_text(), re.MULTILINE)
+    return [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
 
 
 def test_the_findings_page_has_every_code_as_it_is_declared():
@@ -38,22 +43,19 @@ def test_the_reference_has_every_task():
 
 @pytest.mark.parametrize("name", SPECS)
 def test_every_setting_is_in_the_manual(name):
-    spec = SPECS[name]
-    as_flag = f"| `--{name.replace('_', '-')}` |" in page("reference.md") and spec.help in page(
-        "reference.md"
-    )
+    spec, reference = SPECS[name], page("reference.md")
+    as_flag = f"| `--{name.replace('_', '-')}` |" in reference and spec.help in reference
     assert as_flag or (spec.aliases and f"`{name}`" in page("openshift.md"))
     assert [alias for alias in spec.aliases if f"`{alias}`" not in page("openshift.md")] == []
 
 
-@pytest.mark.parametrize("path", PAGES, ids=lambda path: path.name)
-def test_links_lead_somewhere(path):
-    for target, anchor in re.findall(r"\]\(([^)#:]*)(?:#([^)]*))?\)", path.read_text()):
+def test_links_lead_somewhere():
+    links = [(path, *link) for path in PAGES for link in LINK.findall(path.read_text())]
+    assert links
+    for path, target, anchor in links:
         linked = path.parent / target if target else path
-        assert linked.exists(), target
-        if anchor:
-            headings = re.findall(r"^#+ (.+)$", linked.read_text(), re.MULTILINE)
-            assert anchor in [re.sub(r"[^\w -]", "", it).lower().replace(" ", "-") for it in headings]
+        assert linked.exists(), f"{path.name}: {target}"
+        assert not anchor or anchor in anchors_in(linked), f"{path.name}: {target}#{anchor}"
 
 
 def test_the_readme_links_every_page_and_shows_only_commands_that_are_tested():

@@ -5,8 +5,6 @@ from pathlib import Path
 
 import pytest
 
-CHECKOUT = Path(__file__).parents[3]
-
 
 @pytest.fixture(autouse=True)
 def own_home(tmp_path, monkeypatch):

@@ -7,7 +7,7 @@ import invoke
 import pytest
 
 import fabroll
-from tests.unit.cli.conftest import CHECKOUT
+from tests.unit.places import CHECKOUT
 
 HOSTS = ["a.invalid", "b.invalid", "c.invalid"]
 LISTED = ",".join(HOSTS)

@@ -5,7 +5,7 @@ import json
 import pytest
 
 import fabroll
-from tests.unit.cli.conftest import CHECKOUT
+from tests.unit.places import CHECKOUT
 
 LIVE = CHECKOUT / "tests/unit/pacemaker/fixtures/live"
 MASTERS = [f"m{number}.example.com" for number in (1, 2, 3)]

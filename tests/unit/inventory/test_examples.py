@@ -1,10 +1,7 @@
-from pathlib import Path
-
 import pytest
 
 from fabroll.inventory.selection import select
-
-ROOT = Path(__file__).parents[3]
+from tests.unit.places import CHECKOUT, SAMPLES, needs_samples
 
 # The number of targets, the number of balancers, and some settings.
 EXAMPLES = {
@@ -15,7 +12,7 @@ EXAMPLES = {
 }
 
 
-@pytest.mark.parametrize("path", sorted((ROOT / "inventory").iterdir()), ids=lambda path: path.name)
+@pytest.mark.parametrize("path", sorted((CHECKOUT / "inventory").iterdir()), ids=lambda path: path.name)
 def test_every_example(path):
     targets, balancers, settings = EXAMPLES[path.name]
     roster = select([], {"inventory": path}, {})
@@ -23,10 +20,9 @@ def test_every_example(path):
     assert {name: getattr(roster.settings, name) for name in settings} == settings
 
 
+@needs_samples
 def test_openshifts_own_example():
-    path = ROOT.parent / "shared/samples/inventories/2016-01-hosts.origin.example.ini"
-    if not path.exists():
-        pytest.skip("the sample is not part of this repository")
+    path = SAMPLES / "inventories/2016-01-hosts.origin.example.ini"
     roster = select([], {"inventory": path}, {})
     assert [entry.login.user for entry in roster.targets] == ["root"] * 3
     assert (roster.groups["nfs"], len(roster.balancers), roster.master_count) == ((), 1, 3)

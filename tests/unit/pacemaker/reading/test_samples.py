@@ -7,16 +7,15 @@ import shutil
 import subprocess
 from collections import Counter
 from dataclasses import replace
-from pathlib import Path
 
 import pytest
 
 from fabroll.clusters.pacemaker.health import judge_status
 from fabroll.clusters.pacemaker.reading import read_file, read_simulation, read_status
 from tests.unit.pacemaker.reading.outputs import codes, placement, states
+from tests.unit.places import SAMPLES, needs_samples
 
-SAMPLES = Path(__file__).parents[5] / "shared" / "samples"
-pytestmark = pytest.mark.skipif(not SAMPLES.is_dir(), reason="../shared/samples is absent")
+pytestmark = needs_samples
 
 LABELLED_STATES = {"unclean_offline": "unclean", "guest_online": "online", "remote_online": "online"}
 HEALTHY_OPENSHIFT = {"healthy", "leftover-cli-prefer", "standby-with-active-resources"}
@@ -24,6 +23,7 @@ HEALTHY_OPENSHIFT = {"healthy", "leftover-cli-prefer", "standby-with-active-reso
 
 def each(pattern):
     paths = sorted(path for path in SAMPLES.glob(pattern) if not path.name.endswith(".cib.xml"))
+    assert paths or not SAMPLES.is_dir(), f"no sample matches {pattern}"
     return pytest.mark.parametrize("path", paths, ids=[f"{path.parent.name}/{path.name}" for path in paths])
 
 

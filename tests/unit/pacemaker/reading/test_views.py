@@ -8,10 +8,12 @@ from fabroll.clusters.pacemaker.reading import read_status
 from fabroll.clusters.pacemaker.status import Failure, Parent, Resource
 from tests.unit.pacemaker.reading.outputs import SIMULATED, codes, output, placement, states
 
+FULL_VIEWS = ["xml", "legacy.xml", "by-node.xml", "txt", "detail.txt", "by-node.txt"]
 
-@pytest.mark.parametrize("name", sorted(path.name for path in SIMULATED.glob("healthy.*")))
-def test_every_view_gives_the_same_nodes_and_summary(name):
-    status = read_status(output(name))
+
+@pytest.mark.parametrize("view", [*FULL_VIEWS, "brief.txt"])
+def test_every_view_gives_the_same_nodes_and_summary(view):
+    status = read_status(output(f"healthy.{view}"))
     assert [(node.name, node.kind, node.state) for node in sorted(status.nodes, key=lambda n: n.name)] == [
         ("ash", "member", "online"),
         ("birch", "member", "online"),
@@ -24,7 +26,7 @@ def test_every_view_gives_the_same_nodes_and_summary(name):
     assert status.not_understood == ()
 
 
-@pytest.mark.parametrize("view", ["xml", "legacy.xml", "by-node.xml", "txt", "detail.txt", "by-node.txt"])
+@pytest.mark.parametrize("view", FULL_VIEWS)
 def test_a_healthy_cluster_has_no_findings(view):
     assert codes(read_status(output(f"healthy.{view}"))) == set()
 
