@@ -20,25 +20,25 @@ def test_hosts_as_typed(written, logins):
 
 
 @pytest.mark.parametrize(
-    "written",
+    ("written", "cause"),
     [
-        "-oProxyCommand=x",
-        "-l@a",
-        "a b",
-        "u@ a",
-        "a\x1bb",
-        "a:0",
-        "a:ssh",
-        "a:",
-        ":22",
-        "@a",
-        "a:1:2",
-        "m[1:3]",
-        7,
+        ("-oProxyCommand=x", "start with '-'"),
+        ("-l@a", "start with '-'"),
+        ("a b", "spaces"),
+        ("u@ a", "spaces"),
+        ("a\x1bb", "control characters"),
+        ("a:0", "its port must be"),
+        ("a:ssh", "its port must be"),
+        ("a:", "its port must be"),
+        (":22", "must not be empty"),
+        ("@a", "must not be empty"),
+        ("a:1:2", "must look like"),
+        ("m[1:3]", "must look like"),
+        (7, "given as text"),
     ],
 )
-def test_bad_hosts_are_refused(written):
-    with pytest.raises(UsageError, match="host"):
+def test_bad_hosts_are_refused(written, cause):
+    with pytest.raises(UsageError, match=cause):
         parse_hosts(written)
 
 

@@ -29,27 +29,27 @@ def test_good_values(parse, written, value):
 
 
 @pytest.mark.parametrize(
-    ("parse", "written"),
+    ("parse", "written", "cause"),
     [
-        (values.text, True),
-        (values.text, " "),
-        (values.boolean, "maybe"),
-        (values.count, 0),
-        (values.port, 65536),
-        (values.duration, "soon"),
-        (values.duration, "200h"),
-        (values.time_limit, 0),
-        (values.moment, "25:00"),
-        (values.some_names, ","),
-        (values.units, "--now"),
-        (values.share, "101%"),
-        (values.url, "ftp://a"),
-        (values.url, "http://a:b"),
-        (values.url, "http://user:secret@a"),
+        (values.text, True, "must be text$"),
+        (values.text, " ", "not empty"),
+        (values.boolean, "maybe", "yes or no"),
+        (values.count, 0, "1 or more"),
+        (values.port, 65536, "from 1 to 65535"),
+        (values.duration, "soon", "a duration such as"),
+        (values.duration, "200h", "at most 7 days"),
+        (values.time_limit, 0, "longer than 0s"),
+        (values.moment, "25:00", "a time such as"),
+        (values.some_names, ",", "must not be empty"),
+        (values.units, "--now", "not the name of one systemd unit"),
+        (values.share, "101%", "or a percentage"),
+        (values.url, "ftp://a", "https:// URL"),
+        (values.url, "http://a:b", "https:// URL"),
+        (values.url, "http://user:secret@a", "a password in a URL"),
     ],
 )
-def test_bad_values(parse, written):
-    with pytest.raises(ValueError, match=r"must|not|password"):
+def test_bad_values(parse, written, cause):
+    with pytest.raises(ValueError, match=cause):
         parse(written)
 
 

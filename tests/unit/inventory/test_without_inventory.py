@@ -71,6 +71,6 @@ def test_bad_usage(hosts, flags, config, message):
     ],
 )
 def test_a_bad_value_is_not_repeated_where_it_may_be_secret(flags):
-    with pytest.raises(UsageError) as refusal:
+    with pytest.raises(UsageError, match=r"^bad health_") as refusal:
         resolve_settings(flags, {})
     assert "hunter2" not in str(refusal.value)

@@ -142,4 +142,5 @@ def test_a_server_that_cannot_keep_shells_is_asked_to_no_more(operator, start_ss
     shell = operator.shell(server)
     assert (read(shell, "echo", "a"), read(shell, "echo", "b"), works(shell)) == ("a", "b", True)
 
+    assert read(shell, *WHICH_SHELL) != read(shell, *WHICH_SHELL)
     assert "sh -s" not in read(shell, "sh", "-c", "ps -o args= -ww -p $PPID")

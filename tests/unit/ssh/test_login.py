@@ -11,6 +11,8 @@ from fabroll.model.errors import LoginFailed
 from tests.unit.ssh.checks import all_at_once, refusal, works
 from tests.unit.ssh.sshd import wait_until
 
+NO_KEY_OFFERED = ": it asks for publickey"
+
 
 @pytest.fixture
 def keyless(operator):
@@ -100,7 +102,7 @@ class TestKeyFiles:
 def test_look_for_keys_can_be_turned_off(operator, sshd):
     config = operator.config(connect_kwargs={"look_for_keys": False})
 
-    assert str(refusal(LoginFailed, operator.shell(sshd, config))).endswith(": it asks for publickey")
+    assert str(refusal(LoginFailed, operator.shell(sshd, config))).endswith(NO_KEY_OFFERED)
 
 
 @pytest.mark.usefixtures("keyless")
@@ -112,11 +114,10 @@ class TestAgent:
 
     def test_it_can_be_turned_off_or_moved(self, operator, sshd, add_to_agent, user_key, monkeypatch):
         add_to_agent(user_key)
-        assert refusal(
-            LoginFailed, operator.shell(sshd, operator.config(connect_kwargs={"allow_agent": False}))
-        )
+        no_agent = operator.config(connect_kwargs={"allow_agent": False})
+        assert str(refusal(LoginFailed, operator.shell(sshd, no_agent))).endswith(NO_KEY_OFFERED)
         operator.configure("IdentityAgent none")
-        assert refusal(LoginFailed, operator.shell(sshd))
+        assert str(refusal(LoginFailed, operator.shell(sshd))).endswith(NO_KEY_OFFERED)
 
         operator.configure(f"IdentityAgent {os.environ['SSH_AUTH_SOCK']}")
         monkeypatch.delenv("SSH_AUTH_SOCK")
@@ -227,5 +228,5 @@ class TestPasswords:
     def test_none_is_sent_to_a_server_that_takes_only_keys(self, operator, start_scripted):
         server = start_scripted(methods="publickey")
 
-        assert refusal(LoginFailed, operator.shell(server, password="right"))
+        assert "it asks for publickey" in str(refusal(LoginFailed, operator.shell(server, password="right")))
         assert server.passwords_tried == []
