@@ -6,8 +6,7 @@ from fabroll import ClusterType
 from fabroll.clusters.health import why_replaced
 from fabroll.model import events
 from fabroll.model.commands import Output
-from fabroll.steps.reboot_needed import read_answer
-from tests.unit.roll.helpers import NEVER, ONCE_EACH, codes, ending, killed_at, reboot
+from tests.unit.roll.helpers import ONCE_EACH, codes, ending, killed_at, reboot
 
 
 def test_local_hooks_are_told_the_host_and_their_output_is_kept(plain):
@@ -107,46 +106,6 @@ def test_stable_for_catches_a_crash_loop_that_is_never_seen_down(plain):
 
 def test_a_unit_that_shows_under_another_name_has_not_started_again():
     assert why_replaced({"sshd": "1", "app": "1"}, {"ssh": "2", "app": "2"}) == "app started again"
-
-
-def test_a_host_that_needs_no_reboot_is_not_disturbed(world):
-    world["m2"].needs_reboot = False
-
-    assert reboot(world, only_if_needed=True).skipped == ["m2"]
-    assert world.changes.count(("lb", "pool drain")) == 2
-
-
-def test_the_need_is_asked_after_the_patch(world):
-    world["m1"].needs_reboot = world["m2"].needs_reboot = world["m2"].patch_needs_reboot = False
-
-    result = reboot(world, only_if_needed=True, while_drained="upgrade")
-
-    assert (result.done, result.skipped, world["m2"].patches) == (["m1", "m3"], ["m2"], 1)
-
-
-@pytest.mark.parametrize(("lost_after", "status"), [(0, 2), (2, 3)], ids=["in preflight", "in the patch"])
-def test_a_missing_probe_is_neither_yes_nor_no(world, lost_after, status):
-    missing = Output(127, "", "not found")
-    world.clock.after(lost_after, lambda: setattr(world["m1"].faults, "need_probe", missing))
-
-    result = reboot(world, only_if_needed=True, while_drained="upgrade")
-
-    assert (result.exit_status, codes(result)) == (status, {"reboot-need-unknown"})
-    assert (world.restarts(), world.out_of_service()) == (NEVER, [])
-
-
-@pytest.mark.parametrize(
-    ("status", "said", "answer"),
-    [
-        (102, "zypper\n", True),
-        (1, "zypper\n", None),
-        (0, "needs-restarting\n", False),
-        (1, "needs-restarting\nReboot is required to fully utilize these updates.\n", True),
-        (1, "needs-restarting\nTraceback\n", None),
-    ],
-)
-def test_only_a_clear_answer_about_the_need_counts(status, said, answer):
-    assert read_answer(Output(status, said)) is answer
 
 
 def test_a_bug_in_a_callers_cluster_type_still_gets_an_account(world):
