@@ -93,7 +93,7 @@ class World:
         return unlocked
 
     def request(self, hosts=None, *, listeners=(), cluster_types=(), **options):
-        fields = {name: options.pop(name) for name in ("ask", "stop", "config", "recall") if name in options}
+        fields = {name: options.pop(name) for name in ("ask", "stop") if name in options}
         if self.pools:
             options.setdefault("load_balancer", [pool.balancer for pool in self.pools])
         return Request(
