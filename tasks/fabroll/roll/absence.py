@@ -1,7 +1,7 @@
 """One host's absence from all its clusters: taking it out, keeping it out, and bringing it back."""
 
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 
@@ -18,6 +18,7 @@ class Absence:
     def __init__(self, clusters: Sequence[Cluster], turn: ClusterTurn) -> None:
         self._turn = turn
         self._parts = [(cluster, replace(turn, cluster=cluster.name)) for cluster in clusters]
+        self._holds = [partial(cluster.hold, turn) for cluster, turn in self._parts]
         self._held_at: float | None = None  # None unless the host is to be kept out.
 
     def drain(self, heed_stop: Callable[[], None]) -> None:
@@ -33,16 +34,19 @@ class Absence:
         self._held_at = now()
 
     def hold(self) -> None:
-        self._held_at = None  # A hold may itself wait.
-        try:
-            side_by_side(*(partial(cluster.hold, turn) for cluster, turn in self._parts))
-        finally:
-            self.keep_out()
+        """Ends with every cluster's answer fresh."""
+        began = now()
+        with self._holding():
+            side_by_side(*self._holds)
+            if len(self._holds) > 1 and now() - began > _HOLD_EVERY:  # As when a balancer drained again.
+                for hold in self._holds:
+                    hold()
 
     def hold_if_due(self) -> None:
         if self._held_at is not None and now() - self._held_at > _HOLD_EVERY:
-            with suppress(FabrollError):  # Giving up now would help nobody, and the restore looks again.
-                self.hold()
+            # Giving up now would help nobody, and the restore looks again.
+            with suppress(FabrollError), self._holding():
+                side_by_side(*self._holds)
 
     def await_ready(self) -> None:
         self.keep_out()
@@ -64,3 +68,11 @@ class Absence:
         self._turn.step("settle")
         for cluster, turn in reversed(self._parts):
             cluster.settle(turn)
+
+    @contextmanager
+    def _holding(self) -> Iterator[None]:
+        self._held_at = None  # A hold may itself wait, and must not start another.
+        try:
+            yield
+        finally:
+            self.keep_out()

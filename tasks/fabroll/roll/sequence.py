@@ -102,6 +102,7 @@ class HostSequence:
         self._absence.hold()
         if self._gate.pass_unless_fresh():  # That can take long enough for a drain to be undone.
             self._absence.hold()
+            self._gate.pass_unless_fresh()  # And draining again can take long enough for a peer to fail.
         self._heed_stop()
 
     def _restart(self, service: Service) -> str:

@@ -1,6 +1,9 @@
 """When the gate looks, and how much it asks."""
 
+from fabroll.clusters.kind import ClusterType
 from fabroll.model import events
+from fabroll.model.cluster import BALANCER
+from fabroll.model.errors import Failed
 from tests.unit.roll.helpers import NEVER, codes, reboot
 
 
@@ -31,3 +34,50 @@ def test_the_drain_is_looked_at_again_before_each_unit(plain):
         "done",
         [["m1"]],
     )
+
+
+def undo_the_drain_in_the_second_gate(world, pool, meanwhile):
+    """As a reload of the balancer would. Draining again takes 20 s, and `meanwhile` happens after 5."""
+
+    def reload():
+        pool.idle_at.pop("m1")
+        pool.seconds_to_drain = 20
+        world.clock.after(5, meanwhile)
+
+    pool.seconds_to_drain = 2
+    return lambda event: (
+        isinstance(event, events.StepStarted)
+        and [it.step for it in world.heard(events.StepStarted)] == ["gate", "drain", "gate"]
+        and reload()
+    )
+
+
+def test_a_peer_that_fails_while_the_host_is_drained_again_is_seen(plain):
+    reloading = undo_the_drain_in_the_second_gate(plain, plain.add_pool(plain.hosts), plain["m2"].fall_sick)
+
+    result = reboot(plain, health_command="check-health", listeners=[reloading])
+
+    assert (codes(result), plain.restarts()) == ({"peer-not-ready"}, NEVER)
+
+
+def test_another_clusters_hold_is_asked_again_after_the_balancer_has_waited(plain):
+    overruled = []
+
+    class Early(ClusterType):
+        name, members, layer = "early", plain.hosts, BALANCER - 1  # So that it has answered by then.
+
+        @classmethod
+        def discover(cls, survey, found):
+            return [cls()]
+
+        def hold(self, turn):
+            if overruled:
+                raise Failed("its standby was lifted")
+
+    reloading = undo_the_drain_in_the_second_gate(
+        plain, plain.add_pool(plain.hosts), lambda: overruled.append(True)
+    )
+
+    result = reboot(plain, health_command="check-health", listeners=[reloading], cluster_types=[Early])
+
+    assert (result.reason, plain.restarts()) == ("m1: its standby was lifted", NEVER)
