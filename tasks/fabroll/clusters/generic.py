@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from fabroll.clusters.grouping import independent_groups
 from fabroll.clusters.health import has_health_check, healthy_and_unreplaced, why_unhealthy
 from fabroll.clusters.kind import ClusterType
-from fabroll.clusters.peers import PeerCode, check_peers, unwell
+from fabroll.clusters.peers import PeerCode, check_peers, check_some_stay, unwell
 from fabroll.clusters.units import UnitRestart, check_units
 from fabroll.hosts.hooks import call_hook, hook_command
 from fabroll.hosts.host import Host
@@ -47,7 +47,8 @@ class Generic(ClusterType):
 
     def forecast(self, batches: Sequence[Sequence[str]]) -> Forecast:
         checked = each(self._check, (self._hosts[host] for batch in batches for host in batch))
-        return Forecast([*(finding for findings in checked for finding in findings), *self._check_alone()])
+        of_hosts = (finding for findings in checked for finding in findings)
+        return Forecast([*of_hosts, *self._check_alone(), *check_some_stay(self.members, batches)])
 
     def standing(self, hosts: Sequence[str]) -> Standing:
         asked = [self._hosts[host] for host in hosts]
@@ -55,8 +56,8 @@ class Generic(ClusterType):
         return Standing(unwell(asked, self._why_not_ready), leaders)
 
     def may_leave(self, hosts: Sequence[str]) -> Sequence[Finding]:
-        if len(hosts) == len(self.members) > 1:
-            return [PeerCode.NO_PEERS.finding(None, "the batch would take every host down at once")]
+        if nobody_stays := check_some_stay(self.members, [hosts]):
+            return nobody_stays
         first = self.members.index(hosts[0])
         nearest_first = [*reversed(self.members[:first]), *self.members[first:]]  # Those were restarted last.
         peers = [self._hosts[peer] for peer in nearest_first if peer not in hosts]

@@ -1,6 +1,6 @@
 """The check that every kind of cluster makes of the members that stay."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 
 from fabroll.hosts.host import Host
 from fabroll.hosts.parallel import each, side_by_side
@@ -23,6 +23,14 @@ class PeerCode(Code):
 def check_peers(peers: Iterable[Host], why_not_ready: Check = lambda host: None) -> list[Finding]:
     """Each peer must be ready, and must not be about to go down."""
     return [finding for finding in each(lambda peer: _check(peer, why_not_ready), peers) if finding]
+
+
+def check_some_stay(members: Collection[str], batches: Iterable[Collection[str]]) -> list[Finding]:
+    """For members that have no quorum or balancer to object."""
+    if not any(len(batch) == len(members) > 1 for batch in batches):
+        return []
+    message = f"one batch would take {min(members)} and all its known peers down at once"
+    return [PeerCode.NO_PEERS.finding(None, message, "Use a smaller --batch, or name the other members too.")]
 
 
 def unwell(hosts: Iterable[Host], why_not_ready: Check) -> dict[str, str]:

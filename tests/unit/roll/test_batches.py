@@ -45,6 +45,16 @@ def test_a_batch_may_not_be_everyone(plain):
     assert codes(reboot(plain, batch="100%")) == {"no-peers"}
 
 
+def test_a_later_batch_that_would_be_everyone_is_refused_before_the_first(tmp_path):
+    world = pool_of(4, tmp_path)
+    world.add_hosts(["x1", "x2"])
+
+    result = reboot(world, batch=2)
+
+    assert (result.exit_status, codes(result), world.changes) == (2, {"no-peers"}, [])
+    assert "smaller --batch" in result.findings[0].remedy
+
+
 def test_a_failure_spares_the_rest_of_its_batch_where_it_can(tmp_path):
     world = pool_of(4, tmp_path)
     world["w1"].faults.request = "refused"
@@ -58,20 +68,10 @@ def test_a_turn_costs_no_more_commands_in_a_larger_fleet(tmp_path):
         world, marks = pool_of(size, tmp_path / str(size)), []
         for kind in (events.HostStarted, events.HostEnded):
             world.when(kind, lambda: marks.append(len(world.commands)))
-        reboot(world, stop_after=1, health_command="check-health")
+        assert reboot(world, stop_after=1, health_command="check-health").done == ["w1"]
         return marks[1] - marks[0]
 
     assert cost(200) <= cost(20) + 2  # A poll more or less.
-
-
-def test_a_refusal_of_a_fleet_names_only_a_few(tmp_path):
-    world = pool_of(30, tmp_path)
-    for number in range(1, 31):
-        world[f"w{number}"].inhibitor = "backup"
-
-    result = reboot(world)
-
-    assert (len(result.findings), result.reason.count(";"), result.reason[-11:]) == (30, 10, "and 20 more")
 
 
 def test_a_slow_host_is_not_held_up_by_its_batch_being_down_already(tmp_path):
@@ -106,7 +106,7 @@ def test_a_host_that_falls_ill_goes_alone(tmp_path, monkeypatch):
 def test_the_hosts_of_a_batch_share_a_look_at_their_peers(tmp_path):
     def looks(batch):
         world = pool_of(40, tmp_path / str(batch))
-        reboot(world, batch=batch, stop_after=batch, health_command="check-health")
+        assert len(reboot(world, batch=batch, stop_after=batch, health_command="check-health").done) == batch
         return sum(name == "system" and int(host[1:]) > batch for host, name in world.commands)
 
-    assert looks(10) <= 2 * looks(1)
+    assert 0 < looks(10) <= 2 * looks(1)

@@ -8,7 +8,7 @@ from fabroll.clusters.openshift import api
 from fabroll.clusters.openshift.codes import OpenShiftCode
 from fabroll.clusters.openshift.components import Components
 from fabroll.clusters.openshift.facts import MasterFacts, check_master_units
-from fabroll.clusters.peers import PeerCode, check_peers, unwell
+from fabroll.clusters.peers import PeerCode, check_peers, check_some_stay, unwell
 from fabroll.hosts.host import Host
 from fabroll.hosts.one_look import once_per_look, one_look
 from fabroll.hosts.parallel import side_by_side
@@ -38,7 +38,8 @@ class NativeMasters(Cluster):
             self.address = api.ready_url(first, name)
 
     def forecast(self, batches: Sequence[Sequence[str]]) -> Forecast:
-        return Forecast([finding for batch in batches for host in batch for finding in self._check(host)])
+        of_hosts = (finding for batch in batches for host in batch for finding in self._check(host))
+        return Forecast([*of_hosts, *check_some_stay(self.members, batches)])
 
     def standing(self, hosts: Sequence[str]) -> Standing:
         return Standing(unwell((self._survey.hosts[host] for host in hosts), self._why_not_ready))
@@ -46,8 +47,8 @@ class NativeMasters(Cluster):
     def may_leave(self, hosts: Sequence[str]) -> Sequence[Finding]:
         if peers := [self._survey.hosts[host] for host in self.members if host not in hosts]:
             return [*check_peers(peers, self._why_not_dependable), *self._check_unsteady(peers)]
-        if len(hosts) > 1:
-            return [PeerCode.NO_PEERS.finding(None, "the batch would take every master down at once")]
+        if nobody_stays := check_some_stay(self.members, [hosts]):
+            return nobody_stays
         master = self._masters[hosts[0]]
         if master.master_count == 1 or (master.layout == "single" and master.master_count is None):
             return [PeerCode.OUTAGE.finding(hosts[0], "it is the only master, so its restart is an outage")]
