@@ -1,7 +1,6 @@
 """A restarted node's way back: as a member, then with its resources, then with replicas fit to lead."""
 
 from dataclasses import replace
-from itertools import count
 
 from fabroll.clusters.pacemaker import edits, placement
 from fabroll.clusters.pacemaker.fitness import Fitness
@@ -22,15 +21,17 @@ _MOST_STARTS = 2
 def await_membership(turn: Turn, tools: Tools, stack: tuple[str, ...]) -> None:
     """Many clusters leave the stack out of the boot on purpose, so start whatever the boot did not."""
     host, node = tools.hosts[turn.host], tools.nodes[turn.host]
-    starts = count(1)
+    starts = 0
 
     def start_what_is_idle() -> None:
+        nonlocal starts
         if idle := [unit for unit in read_units(host, stack) if unit.at_rest and not unit.active]:
-            if next(starts) > _MOST_STARTS:
+            if starts == _MOST_STARTS:
                 raise Failed(f"its cluster stack does not stay up: {'; '.join(map(str, idle))}")
             names = [unit.name for unit in idle]
             start = ("systemctl", "start", "--no-block", "--", *names)
             turn.apply(Change(f"start {', '.join(names)}", (turn.host,), start))
+            starts += 1
 
     def look() -> str | None:
         start_what_is_idle()

@@ -3,7 +3,7 @@
 import pytest
 
 from fabroll.model.commands import Output
-from fabroll.model.errors import Failed, Refused, WaitExpired
+from fabroll.model.errors import Failed, Refused, Unreachable, WaitExpired
 from tests.lab.rig.software.cib import clone
 from tests.unit.pacemaker.acting.file_cluster import codes, database, dummy, location, quorumtool, site
 from tests.unit.stand_ins import bring_back
@@ -213,6 +213,17 @@ def test_a_stack_that_does_not_stay_up_is_started_twice_and_then_named(cluster_o
     with pytest.raises(Failed, match="does not stay up: corosync is failed"):
         pacemaker.await_ready(turn)
     assert [change.summary for change in turn.applied].count("start corosync, pacemaker") == 2
+
+
+def test_a_start_that_could_not_be_sent_does_not_count(cluster_of, mocker):
+    cluster = cluster_of(site())
+    pacemaker, turn = drained(cluster, "B")
+    cluster.take_down("b")
+    cluster.environment["UNITS"] = "inactive"
+    mocker.patch.object(turn, "apply", side_effect=Unreachable("B", "nothing was sent"))
+
+    with pytest.raises(WaitExpired, match="nothing was sent"):
+        pacemaker.await_ready(turn)
 
 
 def test_the_gate_counts_votes_afresh_and_asks_a_peer_that_answers(cluster_of):
