@@ -52,4 +52,4 @@ class Shell(Protocol):
         """
 
     def kept_connected(self) -> AbstractContextManager[object]:
-        """Meanwhile, its connection does not count against any limit on how many stay open."""
+        """Meanwhile, one more connection may stay open, so that a batch does not crowd out its own."""

@@ -14,7 +14,8 @@ from fabroll.model.findings import Code, Finding, Rule
 from fabroll.roll.journal import is_live, journal_path
 
 _LONGEST_ID = 64  # It names a file.
-_ROOM = 64 * 1024  # It travels, quoted, as one argument of a command, which Linux limits to twice this.
+_ROOM = 112 * 1024  # It travels, escaped, as one argument of a command, which Linux limits to 128 KiB.
+_ESCAPED = re.compile(rb"""["'&<>%\x7f-\xff]""")
 
 
 class LockCode(Code):
@@ -80,4 +81,6 @@ class Claim:
 
 
 def _size(value: object) -> int:
-    return len(msgspec.json.encode(value))
+    """At the most, once XML and the shell have had their say."""
+    encoded = msgspec.json.encode(value)
+    return len(encoded) + len("quot;") * len(_ESCAPED.findall(encoded))

@@ -1,7 +1,8 @@
 """The one place where the cluster is changed: under the lock, and after the journal."""
 
 import threading
-from collections.abc import Mapping
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
 
 from fabroll.hosts.host import Host, first_answer
 from fabroll.model import events
@@ -16,15 +17,14 @@ class Ledger:
     def __init__(self, hosts: Mapping[str, Host], recorder: Recorder, lock: Lock) -> None:
         self._hosts, self._recorder, self._lock = hosts, recorder, lock
         self.away: set[str] = set()  # Hosts that are rebooting, and not worth asking about the lock.
-        self._mutex = threading.Lock()  # So that the lock lists the changes of a whole batch.
+        self.batch: Collection[str] = ()  # Those that may go away at any moment.
+        self._mutex = threading.Lock()  # Never held while a host is asked, or a batch's verdict would age.
+        self._coming: list[Outstanding] = []  # For the lock to list before the journal does.
 
     def apply(self, made: Outstanding, *, check: bool) -> Output:
         change = made.change
-        with self._mutex:
-            left = self._recorder.progress.outstanding
-            self._lock.confirm(
-                made.host, self.away, left if made in left or not change.undo else [*left, made]
-            )
+        with self._about_to_make(made):
+            self.note_in_lock(made.host)
             self._recorder.emit(events.Changing(made))
         # Only a change with an undo is safe to send again when its outcome is unknown.
         output = self._run(made, change.command, HostError if change.undo else Unreachable)
@@ -42,7 +42,19 @@ class Ledger:
     def note_in_lock(self, host: str) -> None:
         """Check that the lock is still ours, and bring its list of what is changed up to date."""
         with self._mutex:
-            self._lock.confirm(host, self.away, self._recorder.progress.outstanding)
+            left = list(self._recorder.progress.outstanding)
+            self._lock.list_changes(left + [it for it in self._coming if it.change.undo and it not in left])
+        self._lock.confirm(host, self.away, self.batch)
+
+    @contextmanager
+    def _about_to_make(self, made: Outstanding) -> Iterator[None]:
+        with self._mutex:
+            self._coming.append(made)
+        try:
+            yield
+        finally:
+            with self._mutex:
+                self._coming.remove(made)
 
     def _run(self, made: Outstanding, command: Command, despite: type[HostError]) -> Output:
         hosts = [self._hosts[name] for name in made.change.via if name in self._hosts]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 
@@ -17,26 +18,24 @@ _ONE_BY_ONE = 16
 
 
 class Lock:
-    """Not safe to share between threads: the ledger takes them in turn."""
+    """The hosts of a batch may `confirm` it at the same time."""
 
     def __init__(self, stores: Sequence[LockStore], claim: Claim) -> None:
         self._stores, self._claim = stores, claim
         self._noted: dict[str, object] = {}  # What each store lists as changed.
+        self._writing = {store.name: threading.Lock() for store in stores}  # So that no write overtakes one.
+        self._backing_out = False
 
     def acquire(self, *, resuming: bool = False) -> None:
         """Take every store, or stop at one that another run holds. A resumed run finds its own claim."""
 
         def take(store: LockStore) -> int:
-            try:
-                holder = Claim.decode(store.create(self._claim.encode()))
-            except HostError:
-                if resuming and self._has_twin(store):  # `confirm` asks both.
-                    return 0
-                raise
-            if holder.run_id != self._claim.run_id:
-                raise Refused.over([holder.as_obstacle()])
-            self._noted[store.name] = holder.changes
-            return holder.serial
+            with self._writing[store.name]:
+                try:
+                    return 0 if self._backing_out else self._take(store, resuming)
+                except FabrollError:
+                    self._backing_out = True
+                    raise
 
         first, rest = self._stores[:_ONE_BY_ONE], self._stores[_ONE_BY_ONE:]
         serials = [*map(take, first), *each(take, rest)]
@@ -50,10 +49,13 @@ class Lock:
             LockCode.LOCK_OUT_OF_REACH.finding(it, message) for it in locked_at_first if it not in guarded
         ]
 
-    def confirm(self, host: str, away: Collection[str], left: Sequence[Outstanding]) -> None:
-        """Check that the lock is still ours, and note in it what is changed. `away` hosts are down."""
+    def list_changes(self, left: Sequence[Outstanding]) -> None:
+        """Set what `confirm` writes from now on."""
         self._claim = self._claim.listing(left)
-        witnesses = self._witnesses(host, away)
+
+    def confirm(self, host: str, away: Collection[str], batch: Collection[str]) -> None:
+        """Check that the lock is still ours, and note in it what is changed. `away` hosts are down."""
+        witnesses = self._witnesses(host, away, batch)
         # A store that guards no host, such as a balancer's, can only object. It may be on one that is away.
         others = [] if away else [it for it in self._stores if not it.guards]
         answers = each(self._is_held, [*witnesses, *others])
@@ -66,37 +68,59 @@ class Lock:
 
     def release(self) -> list[Finding]:
         """Says where it could not be removed."""
+        self._backing_out = True  # A second Ctrl-C may have left `acquire` at work in other threads.
         return [finding for finding in each(self._remove_from, self._stores) if finding]
+
+    def _take(self, store: LockStore, resuming: bool) -> int:
+        """Returns the serial of the claim that is there."""
+        try:
+            holder = Claim.decode(store.create(self._claim.encode()))
+        except HostError:
+            if resuming and self._has_twin(store):  # `confirm` asks both.
+                return 0
+            raise
+        if holder.run_id != self._claim.run_id:
+            raise Refused.over([holder.as_obstacle()])
+        self._noted[store.name] = holder.changes
+        return holder.serial
 
     def _has_twin(self, store: LockStore) -> bool:
         alike = (other for other in self._stores if other is not store and other.guards == store.guards)
         return bool(store.guards) and any(alike)
 
-    def _witnesses(self, host: str, away: Collection[str]) -> list[LockStore]:
+    def _witnesses(self, host: str, away: Collection[str], batch: Collection[str]) -> list[LockStore]:
         """The store that guards the host, and if that goes down with the host, one that does not."""
         guarding = [store for store in self._stores if host in store.guards]
         if any(len(store.guards) > 1 for store in guarding):
             return guarding
         gone = {host, *away}
-        if not (second := next((it for it in self._stores if not gone.issuperset(it.guards)), None)):
+        best_first = (
+            it for down in (gone.union(batch), gone) for it in self._stores if not down.issuperset(it.guards)
+        )
+        if not (second := next(best_first, None)):
             return guarding
         return [second] if host in away else [*guarding, second]
 
     def _is_held(self, store: LockStore) -> bool | HostError:
-        claim = self._claim
         try:
-            if self._noted.get(store.name) == claim.changes:
-                return Claim.decode(store.read() or "").run_id == claim.run_id
-            self._noted.pop(store.name, None)  # A write that fails may have happened all the same.
-            if held := store.replace(claim.run_id, claim.encode()):
-                self._noted[store.name] = claim.changes
+            with self._writing[store.name]:
+                claim = self._claim  # The latest, so that one write serves all who have waited for it.
+                if self._noted.get(store.name) != claim.changes:
+                    return self._note(store, claim)
+            return Claim.decode(store.read() or "").run_id == claim.run_id
         except HostError as error:
             return error
+
+    def _note(self, store: LockStore, claim: Claim) -> bool:
+        self._noted.pop(store.name, None)  # A write that fails may have happened all the same.
+        if held := store.replace(claim.run_id, claim.encode()):
+            self._noted[store.name] = claim.changes
         return held
 
     def _remove_from(self, store: LockStore) -> Finding | None:
         try:
-            store.remove(self._claim.run_id)
+            with self._writing[store.name]:
+                store.remove(self._claim.run_id)
         except FabrollError as error:
             return LockCode.LOCK_LEFT.finding(None, f"the lock may remain at {store.name}: {error}")
         return None

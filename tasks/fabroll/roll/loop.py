@@ -92,6 +92,7 @@ class Loop:
             self._waiting.pop(host, None)
         later = [candidate.host for group in make_batches(self._waiting.values()) for candidate in group]
         done = self._progress.having("done", "skipped")
+        self._ledger.batch = frozenset(batch)
         sequences, verdict = [], BatchVerdict(self._site, batch)
         for host in batch:
             pending = [other for other in (*batch, *later) if other != host]

@@ -4,6 +4,7 @@ import pytest
 
 from tests.simulation import Killed
 
+LOCK_FILE = "/var/lib/fabroll.lock"
 ONCE_EACH = {"m1": 1, "m2": 1, "m3": 1}
 NEVER = {"m1": 0, "m2": 0, "m3": 0}
 

@@ -3,14 +3,11 @@
 import pytest
 
 from fabroll.model import events
-from fabroll.model.changes import Change, Outstanding
 from fabroll.model.commands import Output
 from fabroll.model.errors import OutcomeUnknown, Refused, Stopped
 from fabroll.roll.claim import Claim
 from fabroll.roll.rolling import roll
-from tests.unit.roll.helpers import NEVER, ONCE_EACH, codes, ending, killed_at, reboot
-
-PATH = "/var/lib/fabroll.lock"
+from tests.unit.roll.helpers import LOCK_FILE, NEVER, ONCE_EACH, codes, ending, killed_at, reboot
 
 
 @pytest.mark.parametrize(("keeps_lock", "places"), [(False, {"m1", "m2", "m3"}), (True, {"quorum"})])
@@ -26,11 +23,13 @@ def test_a_dry_run_takes_no_lock_and_writes_no_journal(world):
     assert (world.changes, list(world.state_home.iterdir())) == ([], [])
 
 
-@pytest.mark.parametrize("flags", [{}, {"resume": True}])
-def test_a_second_run_is_refused_while_the_first_is_live(world, flags):
+@pytest.mark.parametrize(
+    ("resume", "reason"), [(False, "locked by run .* started by .* UTC"), (True, "still live")]
+)
+def test_a_second_run_is_refused_while_the_first_is_live(world, resume, reason):
     def start_another():
-        with pytest.raises(Refused, match=r"locked by run .* started by .* UTC|still live"):
-            roll(world.request(mode="system", **flags))
+        with pytest.raises(Refused, match=reason):
+            roll(world.request(mode="system", resume=resume))
         with pytest.raises(Refused, match="still live"):
             world.unlock()
 
@@ -42,7 +41,7 @@ def test_a_second_run_is_refused_while_the_first_is_live(world, flags):
 
 @pytest.mark.parametrize("rival", ["m1", "m2", "m3"])
 def test_losing_a_race_for_it_backs_out(world, rival):
-    world.when(events.RunStarted, lambda: world[rival].files.update({PATH: "other {}"}))
+    world.when(events.RunStarted, lambda: world[rival].files.update({LOCK_FILE: "other {}"}))
 
     result = reboot(world)
 
@@ -60,7 +59,7 @@ def test_a_fleet_is_locked_whole_before_its_first_change(fleet):
 
 @pytest.mark.parametrize("rival", ["w00", "w15", "w16", "w39"])
 def test_losing_a_race_for_any_host_of_a_fleet_backs_out(fleet, rival):
-    fleet.when(events.RunStarted, lambda: fleet[rival].files.update({PATH: "other {}"}))
+    fleet.when(events.RunStarted, lambda: fleet[rival].files.update({LOCK_FILE: "other {}"}))
 
     assert (codes(reboot(fleet)), fleet.locks()) == ({"locked"}, {rival: "other {}"})
     assert not any(fleet.restarts().values())
@@ -68,7 +67,7 @@ def test_losing_a_race_for_any_host_of_a_fleet_backs_out(fleet, rival):
 
 @pytest.mark.parametrize("content", ["", "scribble", "x" * 5000])
 def test_one_that_cannot_be_understood_still_locks(world, content):
-    world["m2"].files[PATH] = content
+    world["m2"].files[LOCK_FILE] = content
     assert codes(reboot(world)) == {"locked"}
 
     world.unlock()
@@ -159,25 +158,8 @@ def test_the_next_run_mentions_one_that_was_given_up(world):
     assert "abandoned-run" in codes(reboot(world), "warning")
 
 
-@pytest.mark.parametrize(
-    ("count", "listed", "in_full"), [(20, 20, True), (200, 200, False), (900, 400, False)]
-)
-def test_the_lock_of_a_large_batch_still_fits_in_a_command(count, listed, in_full):
-    change = Change("a server is in maint", ("lb",), ("secret",), ("x" * 2000,), by_hand="enable it")
-
-    stored = Claim("run").listing([Outstanding("w1", "pool", change)] * count).encode()
-
-    claim = Claim.decode(stored)
-    assert (len(stored) < 70_000, "secret" in stored, bool(claim.left[0].change.undo)) == (
-        True,
-        False,
-        in_full,
-    )
-    assert (len(claim.left) >= listed, len(claim.left) + claim.unlisted) == (True, count)
-
-
 def test_unlock_says_how_many_changes_the_lock_had_no_room_for(plain):
-    plain["m1"].files[PATH] = Claim("run", unlisted=7).encode()
+    plain["m1"].files[LOCK_FILE] = Claim("run", unlisted=7).encode()
 
     (finding,) = plain.unlock().findings
 
@@ -186,7 +168,7 @@ def test_unlock_says_how_many_changes_the_lock_had_no_room_for(plain):
 
 def test_a_lock_file_counts_and_is_removed_on_a_host_whose_cluster_keeps_the_lock(world):
     world.quorums[0].keeps_lock = True
-    world["m2"].files[PATH] = Claim("run").encode()
+    world["m2"].files[LOCK_FILE] = Claim("run").encode()
 
     assert codes(reboot(world)) == {"locked"}
     assert (len(world.unlock().runs), world.locks()) == (1, {})

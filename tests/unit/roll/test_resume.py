@@ -9,7 +9,7 @@ import pytest
 from fabroll.model import events
 from fabroll.model.errors import UsageError
 from fabroll.roll.journal import Journal, read_journal
-from tests.unit.roll.helpers import NEVER, ONCE_EACH, codes, ending, journal_of, killed_at, reboot
+from tests.unit.roll.helpers import LOCK_FILE, NEVER, ONCE_EACH, codes, ending, journal_of, killed_at, reboot
 
 FORMAT_1 = Path(__file__).with_name("format-1")
 
@@ -158,7 +158,7 @@ def test_a_run_of_format_1_can_still_be_finished(world):
     """It was killed just after it had drained m1 from the pool."""
     world.pools[0].drain("m1")
     for name in world.hosts:
-        world[name].files["/var/lib/fabroll.lock"] = (FORMAT_1 / "lock").read_text().strip()
+        world[name].files[LOCK_FILE] = (FORMAT_1 / "lock").read_text().strip()
     assert [made.cluster for made in world.unlock(dry_run=True).left_changed] == ["pool"]
     shutil.copytree(FORMAT_1, world.state_home / "fabroll")
 

@@ -1,0 +1,39 @@
+"""How much of a large batch's changes the lock can list."""
+
+import shlex
+
+import pytest
+
+from fabroll.clusters.pacemaker.lock import CibLock
+from fabroll.model.changes import Change, Outstanding
+from fabroll.model.commands import Output
+from fabroll.roll.claim import Claim
+
+LONGEST_ARGUMENT = 128 * 1024 - 1
+
+
+def listing(count, undo, **fields):
+    change = Change("a server is in maint", ("lb",), ("secret",), (undo,), **fields)
+    return Claim("run").listing([Outstanding("w1", "pool", change)] * count).encode()
+
+
+@pytest.mark.parametrize(
+    ("count", "listed", "in_full"), [(20, 20, True), (200, 200, False), (900, 350, False)]
+)
+def test_it_shortens_changes_before_it_leaves_any_out(count, listed, in_full):
+    stored = listing(count, "x" * 2000, by_hand="enable it")
+
+    claim = Claim.decode(stored)
+    assert ("secret" in stored, bool(claim.left[0].change.undo)) == (False, in_full)
+    assert (len(claim.left) >= listed, len(claim.left) + claim.unlisted) == (True, count)
+
+
+@pytest.mark.parametrize("character", "x'\"&<>%\\\n\x7f\u00e9\U0001f600", ids=ascii)
+def test_it_fits_in_one_argument_however_the_operators_commands_are_escaped(character, mocker):
+    host = mocker.Mock(**{"change.return_value": Output(0)})
+    lock = CibLock("cluster", mocker.Mock(ask=lambda call: call(host)))
+
+    lock.replace("run", listing(1000, character * 100))
+
+    (command,) = host.change.call_args.args
+    assert LONGEST_ARGUMENT / 4 < len(shlex.join(command).encode()) < LONGEST_ARGUMENT - 8000  # The wrapper.

@@ -1,0 +1,125 @@
+"""The lock and the ledger under real threads, which the simulation never runs at the same time."""
+
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from fabroll.hosts.parallel import WIDTH, each
+from fabroll.model.changes import Change, Outstanding
+from fabroll.model.commands import Output
+from fabroll.model.errors import Refused
+from fabroll.roll.claim import Claim
+from fabroll.roll.ledger import Ledger
+from fabroll.roll.lock import Lock
+from fabroll.roll.recorder import Recorder
+from tests.unit.stand_ins import Machine, survey_of
+
+PATIENCE = 20
+
+
+class Store:
+    """`before` is called with the name of each operation."""
+
+    def __init__(self, name, guards=None):
+        self.name, self.guards, self.content, self.calls = name, guards or [name], None, []
+        self.before, self.removed = self.calls.append, threading.Event()
+
+    def read(self):
+        self.before("read")
+        return self.content
+
+    def create(self, content):
+        self.before("create")
+        self.content = self.content or content
+        return self.content
+
+    def replace(self, run_id, content):
+        self.before("replace")
+        self.content = content
+        return True
+
+    def remove(self, run_id):
+        self.content = None
+        self.removed.set()
+
+
+def names(count):
+    return [f"w{number:03}" for number in range(count)]
+
+
+def ledger_for(batch, stores, on_change=lambda command: None):
+    machines = [Machine(name, (), lambda command: on_change(command) or Output(0)) for name in batch]
+    lock = Lock(stores, Claim("run"))
+    lock.acquire()
+    ledger = Ledger(survey_of(machines).hosts, Recorder([]), lock)
+    ledger.batch = batch
+    return ledger
+
+
+def change_all(ledger, undo=()):
+    def change(host):
+        ledger.apply(Outstanding(host, "pool", Change(host, (host,), ("change", host), undo)), check=True)
+
+    each(change, ledger.batch, width=len(ledger.batch))
+
+
+@pytest.mark.parametrize("shared", [False, True], ids=["a file each", "one in the cluster"])
+def test_no_host_of_a_batch_queues_for_its_restart_while_another_reads_the_lock(shared):
+    batch, restarted, arrivals = names(20), [], []
+    stores = [Store("cluster", batch)] if shared else [Store(name) for name in names(21)]
+    ledger = ledger_for(batch, stores, lambda command: restarted.append(command[1]))
+    everyone = threading.Barrier(len(batch), timeout=PATIENCE)
+    stores[-1].before = lambda operation: arrivals.append(everyone.wait())
+
+    change_all(ledger)
+
+    assert (sorted(restarted), len(arrivals)) == (batch, len(batch))
+
+
+def test_the_second_witness_is_not_one_that_goes_down_with_the_batch():
+    stores = [Store(name) for name in names(4)]
+
+    change_all(ledger_for(names(3), stores))
+
+    assert [store.calls.count("read") for store in stores] == [1, 1, 1, 3]
+
+
+def test_the_lock_lists_each_change_of_a_batch_before_it_is_made_and_drops_none():
+    batch, made, missing = names(40), [], []
+    store = Store("cluster", batch)
+
+    def on_change(command):
+        made.append(command[1])
+        missing.extend(set(made) - {it.host for it in Claim.decode(store.content).left})
+
+    change_all(ledger_for(batch, [store], on_change), undo=("undo",))
+
+    assert (sorted(made), missing) == (batch, [])
+
+
+def test_taking_a_fleet_stops_soon_after_a_conflict(mocker):
+    mocker.patch("fabroll.roll.lock.each", lambda function, items: each(function, items, width=1))
+    stores = [Store(name) for name in names(200)]
+    stores[20].content = "other {}"
+
+    with pytest.raises(Refused, match="locked by run other"):
+        Lock(stores, Claim("run")).acquire()
+
+    assert [store.name for store in stores if store.calls] == names(21)
+
+
+def test_a_release_does_not_overtake_the_taking_that_a_second_ctrl_c_left_running():
+    stores = [Store(name) for name in names(100)]
+    under_way = threading.Semaphore(0)
+    for store in stores[16:]:
+        # Each gives the release every chance to get there first.
+        store.before = lambda operation, store=store: (under_way.release(), store.removed.wait(0.3))
+    lock = Lock(stores, Claim("run"))
+
+    with ThreadPoolExecutor(1) as abandoned:
+        abandoned.submit(lock.acquire)
+        assert all(under_way.acquire(timeout=PATIENCE) for _ in range(WIDTH))
+        assert lock.release() == []
+
+    assert [store.name for store in stores if store.content] == []
