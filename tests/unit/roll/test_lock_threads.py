@@ -57,7 +57,7 @@ def ledger_for(batch, stores, on_change=lambda command: None):
     return ledger
 
 
-def change_all(ledger, undo=()):
+def change_all(ledger, undo=None):
     def change(host):
         ledger.apply(Outstanding(host, "pool", Change(host, (host,), ("change", host), undo)), check=True)
 
