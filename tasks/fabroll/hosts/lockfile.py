@@ -21,10 +21,11 @@ sync "$1" "${1%/*}"
 cat "$1"\
 """
 
+# The holder is read after the sync, which can outlast the run's patience and so its hold on the lock.
 _REPLACE = """\
 umask 077
-case $(cat "$1" 2>/dev/null) in "$2"*) ;; *) exit 0 ;; esac
-printf '%s' "$3" >"$1.$$" && sync "$1.$$" && mv "$1.$$" "$1" && echo held"""
+printf '%s' "$3" >"$1.$$" && sync "$1.$$" || exit
+case $(cat "$1" 2>/dev/null) in "$2"*) mv "$1.$$" "$1" && echo held ;; *) rm -f "$1.$$" ;; esac"""
 
 _REMOVE = 'case $(cat "$1" 2>/dev/null) in "$2"*) rm -f "$1" ;; esac'
 

@@ -1,7 +1,7 @@
 """One host's absence from all its clusters: taking it out, keeping it out, and bringing it back."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
@@ -17,8 +17,9 @@ _HOLD_EVERY = 1.0
 class Absence:
     def __init__(self, clusters: Sequence[Cluster], turn: ClusterTurn) -> None:
         self._turn = turn
-        self._parts = [(cluster, replace(turn, cluster=cluster.name)) for cluster in clusters]
-        self._holds = [partial(cluster.hold, turn) for cluster, turn in self._parts]
+        watched = replace(turn, while_waiting=self._while_waiting)
+        self._parts = [(cluster, replace(watched, cluster=cluster.name)) for cluster in clusters]
+        self._has_waited = False
         self._held_at: float | None = None  # None unless the host is to be kept out.
 
     def drain(self, heed_stop: Callable[[], None]) -> None:
@@ -33,20 +34,19 @@ class Absence:
         """From now until the restore, `hold_if_due` looks after the drain."""
         self._held_at = now()
 
-    def hold(self) -> None:
-        """Ends with every cluster's answer fresh."""
-        began = now()
-        with self._holding():
-            side_by_side(*self._holds)
-            if len(self._holds) > 1 and now() - began > _HOLD_EVERY:  # As when a balancer drained again.
-                for hold in self._holds:
-                    hold()
+    def hold(self) -> bool:
+        """Says whether a cluster had to wait, as to drain again. Every other answer is then out of date."""
+        self._held_at, self._has_waited = None, False  # A hold that waits must not start another.
+        try:
+            side_by_side(*(partial(cluster.hold, turn) for cluster, turn in self._parts))
+        finally:
+            self.keep_out()
+        return self._has_waited
 
     def hold_if_due(self) -> None:
         if self._held_at is not None and now() - self._held_at > _HOLD_EVERY:
-            # Giving up now would help nobody, and the restore looks again.
-            with suppress(FabrollError), self._holding():
-                side_by_side(*self._holds)
+            with suppress(FabrollError):  # Giving up now would help nobody, and the restore looks again.
+                self.hold()
 
     def await_ready(self) -> None:
         self.keep_out()
@@ -69,10 +69,6 @@ class Absence:
         for cluster, turn in reversed(self._parts):
             cluster.settle(turn)
 
-    @contextmanager
-    def _holding(self) -> Iterator[None]:
-        self._held_at = None  # A hold may itself wait, and must not start another.
-        try:
-            yield
-        finally:
-            self.keep_out()
+    def _while_waiting(self) -> None:
+        self._has_waited = True
+        self._turn.while_waiting()

@@ -43,11 +43,11 @@ class Claim:
     format: int = 1
 
     @property
-    def changes(self) -> tuple[tuple[Outstanding, ...], int]:
-        return self.left, self.unlisted
+    def version(self) -> tuple[int, tuple[Outstanding, ...], int]:
+        return self.serial, self.left, self.unlisted
 
     def listing(self, left: Sequence[Outstanding]) -> Claim:
-        """The next version of the claim, with as much about these changes as it has room for."""
+        """The claim with as much about these changes as fits. If that is news, its serial rises."""
         # The undo is all that another machine needs, and the operator's own commands may hold secrets.
         listed = [replace(made, change=replace(made.change, command=())) for made in left]
         if _size(listed) > _ROOM:
@@ -56,7 +56,8 @@ class Claim:
             ]
         sizes = accumulate(map(_size, listed))
         fitting = tuple(made for made, size in zip(listed, sizes, strict=True) if size <= _ROOM)
-        return replace(self, left=fitting, unlisted=len(left) - len(fitting), serial=self.serial + 1)
+        updated = replace(self, left=fitting, unlisted=len(left) - len(fitting))
+        return self if updated == self else replace(updated, serial=self.serial + 1)
 
     def encode(self) -> str:
         return f"{self.run_id} {msgspec.json.encode(self).decode()}"

@@ -18,6 +18,7 @@ from fabroll.steps.reboot import check_inhibitors
 
 _GRACE = 5.0  # Any finding gets this long to clear, since a peer can stumble over an election.
 _FRESH_FOR = 1.0
+_OUTDATED_AFTER = 5.0  # The few commands between the gate and the restart never take this long when well.
 
 
 class BatchVerdict:
@@ -47,6 +48,10 @@ class Gate:
     def __init__(self, site: Site, turn: ClusterTurn, verdict: BatchVerdict) -> None:
         self._site, self._turn, self._verdict = site, turn, verdict
         self._passed_at = -inf
+
+    @property
+    def is_outdated(self) -> bool:
+        return now() - self._passed_at > _OUTDATED_AFTER
 
     def pass_unless_fresh(self) -> bool:
         """Says whether it had to look."""

@@ -1,7 +1,7 @@
 """The one place where the cluster is changed: under the lock, and after the journal."""
 
 import threading
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 
 from fabroll.hosts.host import Host, first_answer
@@ -21,10 +21,11 @@ class Ledger:
         self._mutex = threading.Lock()  # Never held while a host is asked, or a batch's verdict would age.
         self._coming: list[Outstanding] = []  # For the lock to list before the journal does.
 
-    def apply(self, made: Outstanding, *, check: bool) -> Output:
+    def apply(self, made: Outstanding, before_sending: Callable[[], None], *, check: bool) -> Output:
         change = made.change
         with self._about_to_make(made):
             self.note_in_lock(made.host)
+            before_sending()
             self._recorder.emit(events.Changing(made))
         # Only a change with an undo is safe to send again when its outcome is unknown.
         output = self._run(made, change.command, HostError if change.undo else Unreachable)

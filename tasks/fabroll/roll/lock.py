@@ -22,24 +22,25 @@ class Lock:
 
     def __init__(self, stores: Sequence[LockStore], claim: Claim) -> None:
         self._stores, self._claim = stores, claim
-        self._noted: dict[str, object] = {}  # What each store lists as changed.
+        self._noted: dict[str, object] = {}  # The version of the claim that each store has.
+        self._failed_writes: dict[str, HostError] = {}
         self._writing = {store.name: threading.Lock() for store in stores}  # So that no write overtakes one.
         self._backing_out = False
 
     def acquire(self, *, resuming: bool = False) -> None:
         """Take every store, or stop at one that another run holds. A resumed run finds its own claim."""
 
-        def take(store: LockStore) -> int:
+        def take(store: LockStore) -> Claim:
             with self._writing[store.name]:
                 try:
-                    return 0 if self._backing_out else self._take(store, resuming)
+                    return self._claim if self._backing_out else self._take(store, resuming)
                 except FabrollError:
                     self._backing_out = True
                     raise
 
         first, rest = self._stores[:_ONE_BY_ONE], self._stores[_ONE_BY_ONE:]
-        serials = [*map(take, first), *each(take, rest)]
-        self._claim = replace(self._claim, serial=max([self._claim.serial, *serials]))
+        latest = max([self._claim, *map(take, first), *each(take, rest)], key=lambda claim: claim.serial)
+        self._claim = replace(self._claim, serial=latest.serial, left=latest.left, unlisted=latest.unlisted)
 
     def check_reach(self, locked_at_first: Iterable[str]) -> list[Finding]:
         """For a run that is resumed without one of its hosts."""
@@ -71,18 +72,17 @@ class Lock:
         self._backing_out = True  # A second Ctrl-C may have left `acquire` at work in other threads.
         return [finding for finding in each(self._remove_from, self._stores) if finding]
 
-    def _take(self, store: LockStore, resuming: bool) -> int:
-        """Returns the serial of the claim that is there."""
+    def _take(self, store: LockStore, resuming: bool) -> Claim:
         try:
             holder = Claim.decode(store.create(self._claim.encode()))
         except HostError:
             if resuming and self._has_twin(store):  # `confirm` asks both.
-                return 0
+                return self._claim
             raise
         if holder.run_id != self._claim.run_id:
             raise Refused.over([holder.as_obstacle()])
-        self._noted[store.name] = holder.changes
-        return holder.serial
+        self._noted[store.name] = holder.version
+        return holder
 
     def _has_twin(self, store: LockStore) -> bool:
         alike = (other for other in self._stores if other is not store and other.guards == store.guards)
@@ -102,10 +102,13 @@ class Lock:
         return [second] if host in away else [*guarding, second]
 
     def _is_held(self, store: LockStore) -> bool | HostError:
+        failed_before = self._failed_writes.get(store.name)
         try:
             with self._writing[store.name]:
+                if (failed := self._failed_writes.get(store.name)) and failed is not failed_before:
+                    return failed  # Or each host of a batch would wait out a dead store in turn.
                 claim = self._claim  # The latest, so that one write serves all who have waited for it.
-                if self._noted.get(store.name) != claim.changes:
+                if self._noted.get(store.name) != claim.version:
                     return self._note(store, claim)
             return Claim.decode(store.read() or "").run_id == claim.run_id
         except HostError as error:
@@ -113,8 +116,13 @@ class Lock:
 
     def _note(self, store: LockStore, claim: Claim) -> bool:
         self._noted.pop(store.name, None)  # A write that fails may have happened all the same.
-        if held := store.replace(claim.run_id, claim.encode()):
-            self._noted[store.name] = claim.changes
+        try:
+            held = store.replace(claim.run_id, claim.encode())
+        except HostError as error:
+            self._failed_writes[store.name] = error
+            raise
+        if held:
+            self._noted[store.name] = claim.version
         return held
 
     def _remove_from(self, store: LockStore) -> Finding | None:

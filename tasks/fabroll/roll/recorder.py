@@ -4,6 +4,7 @@ import threading
 from collections.abc import Sequence
 
 from fabroll.model import events
+from fabroll.model.errors import Interrupted
 from fabroll.model.events import Event, Listener
 from fabroll.roll.journal import Journal, JournalError
 from fabroll.roll.progress import Progress
@@ -17,12 +18,15 @@ class Recorder:
     def __init__(self, listeners: Sequence[Listener]) -> None:
         self.progress = Progress()
         self.journal: Journal | None = None
+        self.is_sealed = False
         self._listeners = listeners
         self._broken: JournalError | None = None
         self._mutex = threading.RLock()
 
     def emit(self, event: Event) -> None:
         with self._mutex:
+            if self.is_sealed and isinstance(event, _ANNOUNCEMENTS):
+                raise Interrupted("stopped on request")
             self.write(event)
             self.progress.record(event)
             for listener in self._listeners:
@@ -37,6 +41,11 @@ class Recorder:
                 self._broken = error
         if self._broken and isinstance(event, _ANNOUNCEMENTS):
             raise self._broken
+
+    def seal(self) -> None:
+        """Allow no more changes, though a second Ctrl-C may have left threads at work."""
+        with self._mutex:
+            self.is_sealed = True
 
     def close(self) -> None:
         with self._mutex:

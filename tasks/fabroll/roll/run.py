@@ -98,6 +98,7 @@ class Run:
 
     def _end(self, ended: events.RunEnded) -> RollResult:
         """A run can be resumed for as long as any part of its lock may remain."""
+        self.recorder.seal()
         resumable = bool(self._lock) or self.recorder.progress.resumed
         if self._lock and self._is_over(ended.outcome):
             self._report(remnants := self._lock.release())

@@ -3,15 +3,16 @@
 Each step first consults the run's progress, so the same code finishes a turn that a dead run began.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from functools import partial
 from typing import Literal
 
 from fabroll.hosts.boot import read_boot
 from fabroll.model import events
 from fabroll.model.cluster import Service
-from fabroll.model.errors import FabrollError, Interrupted, Refused, WaitExpired
+from fabroll.model.errors import FabrollError, Failed, Interrupted, Refused, WaitExpired
 from fabroll.roll.absence import Absence
 from fabroll.roll.gate import BatchVerdict, Gate
 from fabroll.roll.local_hooks import run_local_hook
@@ -24,6 +25,7 @@ from fabroll.steps.reboot import Reboot
 from fabroll.steps.reboot_needed import needs_reboot
 
 _SECONDS_TO_RECOVER = 10.0  # A failed host that was mended just now may still be warming up.
+_MOST_DRAINS = 5
 
 
 class OwnRebootScheduled(Exception):
@@ -41,10 +43,15 @@ class HostSequence:
         self._failed_before = self._name in self._progress.having("failed")
         # What this process has done, as against what the journal knows of the whole turn.
         self._announced = self._drained = self._restarted = self._returning = False
+        self._held_back = False  # Its restart is in the journal, but was never sent.
 
     @property
     def _past(self) -> HostProgress:
         return self._progress.hosts[self._name]
+
+    @property
+    def _is_intact(self) -> bool:
+        return self._held_back or (not self._past.sent and (self._past.patched or not self._past.committed))
 
     def run(self) -> None:
         self._emit(events.HostStarted(self._name, self._site.survey.facts[self._name].kernel))
@@ -100,24 +107,32 @@ class HostSequence:
             self._absence.drain(self._heed_stop)
             self._drained = True
         self._absence.hold()
-        if self._gate.pass_unless_fresh():  # That can take long enough for a drain to be undone.
-            self._absence.hold()
-            self._gate.pass_unless_fresh()  # And draining again can take long enough for a peer to fail.
+        # The gate can take long enough for a drain to be undone, and draining again for a peer to fail.
+        _until_undisturbed(lambda: self._gate.pass_unless_fresh() and self._absence.hold())
         self._heed_stop()
 
     def _restart(self, service: Service) -> str:
         if self._restarted:  # With its first service the host has left, so there is no more to gate.
-            self._absence.hold()
+            _until_undisturbed(self._absence.hold)
         else:
             self._take_out()
         before = service.instance()
         self._turn.step("restart")
         if self._name == self._site.own_host and self._progress.started:
             self._turn.note(f"when this machine is back, run: {self._progress.started.resume_command}")
+        last_look = partial(self._look_again_if_held_up, was_intact=self._is_intact)
         self._emit(events.Restarting(self._name, service.name, before))
+        service.restart(replace(self._turn, before_sending=last_look))
         self._restarted = True
-        service.restart(self._turn)
         return before
+
+    def _look_again_if_held_up(self, *, was_intact: bool) -> None:
+        """As by a peer that has just died, and so does not answer about the lock."""
+        if not self._restarted and self._gate.is_outdated:
+            self._held_back = was_intact
+            self._absence.hold_if_due()
+            self._gate.pass_now()
+        self._restarted, self._held_back = True, False
 
     def _prove(self, service: Service, before: str) -> None:
         self._absence.keep_out()
@@ -151,11 +166,10 @@ class HostSequence:
         except OwnRebootScheduled:
             raise
         except Exception as error:
-            if self._progress.ended:  # By a second Ctrl-C, which allows no more changes.
+            if self._turn.recorder.is_sealed:  # By a second Ctrl-C, which allows no more changes.
                 raise
             reason = (str(error) or repr(error)).removeprefix(f"{self._name}: ")
-            is_intact = not self._past.sent and (self._past.patched or not self._past.committed)
-            if is_intact and not self._returning:
+            if self._is_intact and not self._returning:
                 self._give_up(reason, at_fault=not isinstance(error, Refused | Interrupted))
             else:
                 self._emit(events.HostEnded(self._name, "failed", reason))
@@ -194,7 +208,12 @@ class HostSequence:
     def _heed_stop(self) -> None:
         """A safe point is one at which the host can simply be put back."""
         is_safe = not (self._past.committed or self._returning)
-        if self._progress.ended or (is_safe and self._stop.pressed):
+        if self._turn.recorder.is_sealed or (is_safe and self._stop.pressed):
             raise Interrupted("stopped on request")
         if is_safe and (failed := self._progress.setbacks("failed")):
             raise Refused(f"{failed[0].host}, in the same batch, has failed")
+
+
+def _until_undisturbed(had_to_wait: Callable[[], bool]) -> None:
+    if all(had_to_wait() for _ in range(_MOST_DRAINS)):
+        raise Failed(f"its drain was undone {_MOST_DRAINS} times running; is a balancer being reloaded?")

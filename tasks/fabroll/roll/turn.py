@@ -25,13 +25,16 @@ class ClusterTurn:
     pending: Sequence[str] = ()
     done: Sequence[str] = ()
     while_waiting: Callable[[], None] = field(default=lambda: None)
+    before_sending: Callable[[], None] = field(default=lambda: None)  # Once the lock is confirmed.
 
     @property
     def host(self) -> str:
         return self.target.name
 
     def apply(self, change: Change, *, check: bool = True) -> Output:
-        return self.ledger.apply(Outstanding(self.host, self.cluster, change), check=check)
+        return self.ledger.apply(
+            Outstanding(self.host, self.cluster, change), self.before_sending, check=check
+        )
 
     def undo(self, change: Change) -> None:
         self.ledger.undo(Outstanding(self.host, self.cluster, change))

@@ -1,10 +1,15 @@
 """When the gate looks, and how much it asks."""
 
+from functools import partial
+
+import pytest
+
 from fabroll.clusters.kind import ClusterType
 from fabroll.model import events
 from fabroll.model.cluster import BALANCER
 from fabroll.model.errors import Failed
-from tests.unit.roll.helpers import NEVER, codes, reboot
+from tests.simulation.cluster_types import PoolType
+from tests.unit.roll.helpers import NEVER, ONCE_EACH, codes, reboot
 
 
 def test_clusters_that_share_a_peer_ask_it_once_in_a_gate(world):
@@ -81,3 +86,51 @@ def test_another_clusters_hold_is_asked_again_after_the_balancer_has_waited(plai
     result = reboot(plain, health_command="check-health", listeners=[reloading], cluster_types=[Early])
 
     assert (result.reason, plain.restarts()) == ("m1: its standby was lifted", NEVER)
+
+
+def test_the_drain_is_checked_last_however_slow_the_checks_are(plain, mocker):
+    pool, calls = plain.add_pool(plain.hosts), []
+    pool.seconds_to_drain = 2
+    hold = PoolType.hold
+
+    def slow_hold(cluster, turn):
+        calls.append("hold")
+        plain.clock.advance(1.5)
+        hold(cluster, turn)
+
+    mocker.patch.object(PoolType, "hold", slow_hold)
+    mocker.patch.object(PoolType, "may_leave", side_effect=lambda hosts: calls.append("gate") or [])
+    plain.when(events.Restarting, lambda: calls.append("restart"))
+
+    assert reboot(plain, health_command="check-health", stop_after=1).done == ["m1"]
+    assert calls[: calls.index("restart")][-3:] == ["hold", "gate", "hold"]
+
+
+def test_a_drain_that_is_undone_again_and_again_ends_the_turn(plain):
+    pool = plain.add_pool(plain.hosts)
+    pool.seconds_to_drain = 2
+
+    def reload_in_each_gate(event):
+        if isinstance(event, events.StepStarted) and event.step == "gate":
+            pool.idle_at.pop("m1", None)
+
+    result = reboot(plain, listeners=[reload_in_each_gate])
+
+    assert ("undone 5 times" in result.reason, plain.restarts(), plain.out_of_service()) == (True, NEVER, [])
+
+
+@pytest.mark.parametrize("flags", [{"mode": "system"}, {"mode": "services", "units": "app"}], ids=str)
+def test_a_peer_that_dies_after_the_gate_and_holds_up_the_lock_keeps_the_host_in_service(plain, flags):
+    plain.add_pool(plain.hosts)
+
+    def die():
+        plain["m2"].fall_sick()
+        plain.clock.advance(30)  # As long as it might take to give up on its copy of the lock.
+
+    plain.when(events.Restarting, die)
+    result = reboot(plain, health_command="check-health", **flags)
+    restarts = partial(plain.restarts, flags.get("units", "system"))
+
+    assert (codes(result), restarts(), plain.out_of_service()) == ({"peer-not-ready"}, NEVER, [])
+    plain["m2"].mend()
+    assert (plain.roll(resume=True).outcome, restarts()) == ("done", ONCE_EACH)

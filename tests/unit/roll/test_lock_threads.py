@@ -8,11 +8,12 @@ import pytest
 from fabroll.hosts.parallel import WIDTH, each
 from fabroll.model.changes import Change, Outstanding
 from fabroll.model.commands import Output
-from fabroll.model.errors import Refused
+from fabroll.model.errors import Interrupted, OutcomeUnknown, Refused
 from fabroll.roll.claim import Claim
 from fabroll.roll.ledger import Ledger
 from fabroll.roll.lock import Lock
 from fabroll.roll.recorder import Recorder
+from fabroll.roll.run import Run
 from tests.unit.stand_ins import Machine, survey_of
 
 PATIENCE = 20
@@ -48,20 +49,23 @@ def names(count):
     return [f"w{number:03}" for number in range(count)]
 
 
-def ledger_for(batch, stores, on_change=lambda command: None):
+def ledger_for(batch, stores, on_change=lambda command: None, recorder=None):
     machines = [Machine(name, (), lambda command: on_change(command) or Output(0)) for name in batch]
     lock = Lock(stores, Claim("run"))
     lock.acquire()
-    ledger = Ledger(survey_of(machines).hosts, Recorder([]), lock)
+    ledger = Ledger(survey_of(machines).hosts, recorder or Recorder([]), lock)
     ledger.batch = batch
     return ledger
 
 
-def change_all(ledger, undo=None):
-    def change(host):
-        ledger.apply(Outstanding(host, "pool", Change(host, (host,), ("change", host), undo)), check=True)
+def change(ledger, host, undo=None):
+    made = Outstanding(host, "pool", Change(host, (host,), ("change", host), undo))
+    ledger.apply(made, lambda: None, check=True)
+    return made
 
-    each(change, ledger.batch, width=len(ledger.batch))
+
+def change_all(ledger, undo=None):
+    each(lambda host: change(ledger, host, undo), ledger.batch, width=len(ledger.batch))
 
 
 @pytest.mark.parametrize("shared", [False, True], ids=["a file each", "one in the cluster"])
@@ -123,3 +127,47 @@ def test_a_release_does_not_overtake_the_taking_that_a_second_ctrl_c_left_runnin
         assert lock.release() == []
 
     assert [store.name for store in stores if store.content] == []
+
+
+def test_a_batch_waits_out_a_dead_witness_together():
+    batch, stores, attempts = names(8), [Store(name) for name in names(9)], []
+    ledger = ledger_for(batch, stores)
+
+    def hang(operation):
+        attempts.append(operation)
+        threading.Event().wait(0.3)
+        raise OutcomeUnknown(stores[-1].name, "it timed out")
+
+    stores[-1].before = hang
+    change_all(ledger, undo=("undo",))
+
+    assert 0 < len(attempts) < len(batch)
+
+
+def test_threads_that_a_second_ctrl_c_left_behind_change_nothing_while_the_lock_is_given_back(mocker):
+    run, sent, store = Run(mocker.Mock(listeners=[])), [], Store("w000")
+    ledger = ledger_for(["w000"], [store], sent.append, run.recorder)
+
+    def release():
+        with pytest.raises(Interrupted):
+            change(ledger, "w000", undo=("undo",))
+        return []
+
+    run._lock = mocker.Mock(release=release)
+    with pytest.raises(Interrupted, match="stopped at once") as stopped:
+        run.perform(mocker.Mock(side_effect=KeyboardInterrupt))
+
+    assert (sent, stopped.value.result.left_changed) == ([], [])
+
+
+def test_the_copy_with_the_highest_serial_is_right_when_a_change_is_made_again():
+    ours, *_ = stores = [Store(name) for name in names(3)]
+    lock, made = Lock(stores, Claim("run")), Outstanding("w000", "pool", Change("out", (), (), ("undo",)))
+    lock.acquire()
+
+    for left, host, away in (([made], "w000", ()), ([], "w001", ("w000", "w002")), ([made], "w000", ())):
+        lock.list_changes(left)
+        lock.confirm(host, away, names(2))
+
+    latest = max((Claim.decode(store.content) for store in stores), key=lambda claim: claim.serial)
+    assert latest.left == Claim.decode(ours.content).left == (made,)
