@@ -214,3 +214,18 @@ def test_a_peer_that_dies_mid_run_stops_it_before_the_next_host(lab):
         lab.on(W1, "touch /run/go-on")
         stopped = answer(finished(run), 3)
     assert (codes(stopped), stopped["done"], list(seen.replaced)) == ({("peer-not-ready", W3)}, [W1], [W1])
+
+
+@pytest.mark.dirty
+@pytest.mark.slow
+def test_a_peer_that_fails_between_the_gate_and_the_restart_is_seen_if_it_holds_up_the_lock(lab):
+    """Its copy of the lock is read once when it is taken, and next just before the first restart."""
+    stalling_cat = """#!/bin/sh
+        if [ "$1" = /var/lib/fabroll.lock ] && ! mkdir /run/taken && mkdir /run/failed; then
+            systemctl stop nginx; sleep 6
+        fi 2>/dev/null
+        exec /bin/cat "$@"
+    """
+    lab.write(W2, "/usr/local/bin/cat", stalling_cat, 0o755)
+    seen = lab.observe(roll([W1, W2], "--units", "nginx", "--health-port", "80"))
+    assert (codes(answer(seen, 3)), seen.replaced, seen.went_down) == ({("peer-not-ready", W2)}, {}, [W2])

@@ -6,7 +6,7 @@ import pytest
 
 from fabroll.hosts.parallel import WIDTH
 from fabroll.hosts.ssh.pool import MOST_OPEN
-from tests.lab.common import answer, codes, fab, roll, traces
+from tests.lab.common import BALANCED, answer, codes, fab, roll, traces
 
 pytestmark = pytest.mark.slow
 
@@ -52,6 +52,41 @@ def test_five_pacemaker_nodes_go_two_at_a_time_but_never_three(lab):
     assert [entry["batch"] for entry in answer(seen)["plan"]] == [0, 0, 1, 1, 2]
     assert (sorted(seen.booted), seen.booted[-1], seen.failovers) == (lab.masters, active, 1)
     assert (seen.most_powered_down <= 2, seen.fewest_ready, traces(lab)) == (True, 3, {})
+
+
+@pytest.mark.cluster("web", servers=20)
+class TestTwentyServers:
+    def test_they_go_a_quarter_at_a_time_under_one_lock_with_no_failed_request(self, lab):
+        flags = (
+            "--mode",
+            "system",
+            "--batch",
+            "25%",
+            "--health-url",
+            "http://{host}/healthz/ready",
+            *BALANCED,
+        )
+
+        with lab.watch() as seen:
+            paused = answer(lab.run(roll(lab.masters, *flags, "--stop-after", "10")), 4)
+            locked = set(traces(lab))
+            resumed = answer(lab.run(roll(lab.masters, "--resume")))
+
+        assert (paused["untouched"], locked) == (lab.masters[10:], set(lab.hosts))
+        assert sorted(resumed["done"]) == sorted(seen.booted) == sorted(lab.masters)
+        assert (2 < seen.most_powered_down <= 5, seen.failed_requests, traces(lab)) == (True, 0, {})
+
+    def test_a_run_that_loses_the_race_for_one_of_them_gives_the_rest_back(self, lab):
+        """The rival's lock appears once the preflight is over, on the host that is locked last."""
+        last = max(lab.masters, key=lambda host: lab.on(host, "cat /etc/machine-id"))
+        rival = '#!/bin/sh\necho rival >/var/lib/fabroll.lock\nexec /bin/ln "$@"\n'
+        lab.write(last, "/usr/local/bin/ln", rival, 0o755)
+
+        seen = lab.observe(roll(lab.masters, "--units", "nginx", *BALANCED))
+        left = traces(lab)
+        lab.on(last, "rm /usr/local/bin/ln /var/lib/fabroll.lock")
+
+        assert (codes(answer(seen, 2)), seen.replaced, list(left)) == ({("locked", None)}, {}, [last])
 
 
 @pytest.mark.dirty

@@ -1,4 +1,4 @@
-"""Three hosts that all serve, behind HAProxy on a fourth."""
+"""Hosts that all serve, behind HAProxy on a further one."""
 
 from dataclasses import dataclass
 
@@ -50,11 +50,17 @@ class Native(Balanced):
         return writer.writing(etcd.Store(self.masters, tls=self.etcd_tls))
 
 
+@dataclass(frozen=True)
 class Web(Balanced):
     """nginx, with nothing of OpenShift."""
 
-    masters = ("w1", "w2", "w3")
+    servers: int = 3  # Up to twenty.
+
     service = nginx.SERVICE
+
+    @property
+    def masters(self):
+        return tuple(f"w{number}" for number in range(1, self.servers + 1))
 
     def install(self, disks):
         for master in self.masters:
