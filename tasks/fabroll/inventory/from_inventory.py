@@ -5,8 +5,7 @@ from dataclasses import replace
 
 from fabroll.inventory import layers, openshift, values
 from fabroll.inventory.addresses import name_logins, parse_hosts
-from fabroll.inventory.ansible.inventory import Inventory
-from fabroll.inventory.ansible.variables import first_set, readable
+from fabroll.inventory.ansible import Inventory, first_set, readable
 from fabroll.inventory.layers import Choice, Layer
 from fabroll.inventory.logins import login_of
 from fabroll.inventory.lookup import HostLookup

@@ -5,8 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from fabroll.inventory import values
-from fabroll.inventory.ansible.statements import Variables
-from fabroll.inventory.ansible.variables import first_set, readable
+from fabroll.inventory.ansible import Variables, first_set, readable
 from fabroll.inventory.given import Given
 from fabroll.inventory.settings import SPECS, Settings, flag_for
 from fabroll.inventory.spelling import suggest

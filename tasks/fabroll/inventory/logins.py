@@ -7,8 +7,7 @@ from typing import TypeVar
 
 from fabroll.inventory import values
 from fabroll.inventory.addresses import word
-from fabroll.inventory.ansible.statements import Variables
-from fabroll.inventory.ansible.variables import first_set, if_plain, readable
+from fabroll.inventory.ansible import Variables, first_set, if_plain, readable
 from fabroll.inventory.given import Given
 from fabroll.inventory.roster import Login
 

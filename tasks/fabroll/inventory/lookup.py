@@ -4,7 +4,7 @@ from collections import defaultdict
 from functools import cached_property
 
 from fabroll.inventory.addresses import with_port
-from fabroll.inventory.ansible.inventory import Inventory
+from fabroll.inventory.ansible import Inventory
 from fabroll.inventory.logins import endpoint_of
 from fabroll.inventory.roster import Login
 from fabroll.inventory.spelling import listed, suggest

@@ -3,9 +3,7 @@
 from collections.abc import Sequence
 
 from fabroll.inventory import values
-from fabroll.inventory.ansible.inventory import Inventory
-from fabroll.inventory.ansible.statements import Variables
-from fabroll.inventory.ansible.variables import first_set, if_plain, readable
+from fabroll.inventory.ansible import Inventory, Variables, first_set, if_plain, readable
 from fabroll.inventory.targets import masters
 
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from fabroll.inventory import from_hosts, from_inventory, layers
 from fabroll.inventory.addresses import parse_hosts
-from fabroll.inventory.ansible.inventory import load
+from fabroll.inventory.ansible import load
 from fabroll.inventory.description import describe_roster
 from fabroll.inventory.roster import Login, Roster
 from fabroll.inventory.settings import Settings, flag_for

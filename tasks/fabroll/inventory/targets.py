@@ -3,8 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from fabroll.inventory.ansible import patterns
-from fabroll.inventory.ansible.inventory import Inventory
+from fabroll.inventory.ansible import Inventory, matching
 from fabroll.inventory.layers import Choice
 from fabroll.inventory.spelling import listed, suggest
 from fabroll.model.errors import UsageError
@@ -91,7 +90,7 @@ def _cluster_around(named: Sequence[str], group: Choice | None, inventory: Inven
 
 
 def _limited(candidates: Sequence[str], pattern: str, inventory: Inventory) -> Sequence[str]:
-    matched = patterns.matching(pattern, inventory)
+    matched = matching(pattern, inventory)
     if matched.isdisjoint(candidates):
         raise UsageError(f"--limit {pattern!r} matches none of the targets: {listed(candidates)}")
     return [host for host in candidates if host in matched]

@@ -2,7 +2,7 @@ from textwrap import dedent
 
 import pytest
 
-from fabroll.inventory.ansible.inventory import load
+from fabroll.inventory.ansible import load
 from fabroll.inventory.selection import parse_hosts, select
 
 

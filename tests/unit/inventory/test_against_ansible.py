@@ -16,8 +16,7 @@ from random import Random
 import pytest
 import yaml
 
-from fabroll.inventory.ansible import patterns
-from fabroll.inventory.ansible.inventory import load
+from fabroll.inventory.ansible import load, matching
 
 ANSIBLE_INVENTORY = shutil.which("ansible-inventory", path=Path(sys.executable).parent)
 SEEDS = range(int(os.environ.get("FABROLL_INVENTORY_SEEDS", "2")))
@@ -154,4 +153,4 @@ def test_patterns(write, seed):
     united, spared = random.sample(terms, 3), random.choice(terms)
     pattern = ",".join([f"!{spared}", *united, random.choice(["&all", "&g*", "&~[^a]"])])
     expected = members(json.loads(ask_ansible(source, "--limit", pattern)), "all")
-    assert patterns.matching(pattern, load(source)) == expected
+    assert matching(pattern, load(source)) == expected

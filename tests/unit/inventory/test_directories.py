@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from fabroll.inventory.ansible.inventory import load
+from fabroll.inventory.ansible import load
 from fabroll.model.errors import UsageError
 
 

@@ -3,8 +3,7 @@ import pstats
 
 import pytest
 
-from fabroll.inventory.ansible import limits
-from fabroll.inventory.ansible.inventory import load
+from fabroll.inventory.ansible import files, formats, groups, load
 from fabroll.inventory.selection import describe
 from fabroll.model.errors import UsageError
 
@@ -18,8 +17,8 @@ def doubling(template):
 
 
 RUNAWAYS = {
-    "a large file": (b"#" * (limits.FILE_BYTES + 1), "larger than 16 MiB"),
-    "a long line": ("a b=" + "c" * limits.LINE_LENGTH, "hosts:1: the line is longer"),
+    "a large file": (b"#" * (files.FILE_BYTES + 1), "larger than 16 MiB"),
+    "a long line": ("a b=" + "c" * formats.LINE_LENGTH, "hosts:1: the line is longer"),
     "a long name": ("a" * 2000 + "[1:99999]", "hosts:1: a host's name is longer"),
     "a huge range": ("m[1:999999999999]", "hosts:1: .* more than 100,000 hosts"),
     "multiplied ranges": ("m[1:999][1:999][1:999]", "hosts:1: .* more than 100,000 hosts"),
@@ -48,13 +47,13 @@ def test_runaways_are_refused(read, runaway):
 
 @pytest.mark.parametrize("content", ["m[1:40]\n" * 3, chain(3) + "[g3]\nm[1:40]"])
 def test_too_many_memberships(read, content, monkeypatch):
-    monkeypatch.setattr(limits, "MEMBERSHIPS", 100)
+    monkeypatch.setattr(groups, "MEMBERSHIPS", 100)
     with pytest.raises(UsageError, match="more than 100 "):
         read(content)
 
 
 def test_deep_directories(write):
-    write("d/" * (limits.DEPTH + 1) + "hosts", "m1")
+    write("d/" * (files.DEPTH + 1) + "hosts", "m1")
     with pytest.raises(UsageError, match="directories are nested"):
         load("d")
 

@@ -1,7 +1,6 @@
 import pytest
 
-from fabroll.inventory.ansible import limits
-from fabroll.inventory.ansible.inventory import load
+from fabroll.inventory.ansible import files, load
 from fabroll.model.errors import UsageError
 
 
@@ -40,7 +39,7 @@ def test_a_failing_script(run, body, message):
 
 @pytest.mark.parametrize("body", ["exec sleep 60", "exec sleep 60 >&-"])
 def test_a_script_that_hangs(run, body, monkeypatch):
-    monkeypatch.setattr(limits, "SCRIPT_SECONDS", 0.1)
+    monkeypatch.setattr(files, "SCRIPT_SECONDS", 0.1)
     with pytest.raises(UsageError, match="did not finish"):
         run(body)
 

@@ -1,9 +1,28 @@
-"""What a YAML or JSON document may hold besides plain data."""
+"""YAML and JSON text to data. No error quotes the text, which may hold a password."""
 
+import json
+import re
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
-from fabroll.inventory.ansible.statements import Variables, variable
+import yaml
+from yaml.constructor import ConstructorError
+
+from fabroll.inventory.ansible.files import DEPTH
+from fabroll.inventory.given import Given
 from fabroll.model.errors import UsageError
+
+if TYPE_CHECKING or not yaml.__with_libyaml__:
+    from yaml import SafeLoader
+else:
+    from yaml import CSafeLoader as SafeLoader
+
+Variables = Mapping[str, Given]
+
+YAML_SUFFIXES = (".yml", ".yaml")
+ALIASED_VALUES = 1_000_000
 
 
 class Verbatim(str):
@@ -30,5 +49,137 @@ def entries(mapping: object, what: str, place: str, file: str) -> Iterator[tuple
         yield key, value, f"{file}:{mapping.lines[key]}" if isinstance(mapping, LinedMapping) else place
 
 
+def variable(name: str, value: object, place: str) -> Given:
+    return Given(value, f"{name} at {place}")
+
+
 def variables_in(mapping: object, what: str, place: str, file: str) -> Variables:
     return {name: variable(name, value, at) for name, value, at in entries(mapping, what, place, file)}
+
+
+def parse_document(text: str, path: Path) -> object:
+    looks_like_json = path.suffix not in YAML_SUFFIXES and re.match(r'\s*\{\s*["}]', text)
+    if looks_like_json or (path.suffix == ".json" and text.strip()):
+        return parse_json(text, str(path))
+    return _parse_yaml(text, str(path))
+
+
+def parse_json(text: str, file: str) -> object:
+    try:
+        return json.loads(text, object_hook=_unwrap)
+    except json.JSONDecodeError as error:
+        raise UsageError(f"{file}:{error.lineno}: not valid JSON: {error.msg}") from None
+    except RecursionError:
+        raise UsageError(f"{file}: it is nested too deeply") from None
+    except ValueError:
+        raise UsageError(f"{file}: it holds a number that is too long") from None
+
+
+def _unwrap(mapping: dict[str, object]) -> object:
+    """JSON has no tags, so Ansible marks vault and unsafe values with these keys."""
+    if "__ansible_vault" in mapping:
+        return Encrypted()
+    if "__ansible_unsafe" in mapping:
+        return Verbatim(mapping["__ansible_unsafe"])
+    return mapping
+
+
+def _parse_yaml(text: str, file: str) -> object:
+    try:
+        _refuse_runaway(text)
+        return yaml.load(text, _Loader)
+    except yaml.MarkedYAMLError as error:
+        raise UsageError(_explain(error, text, file)) from None
+    except yaml.reader.ReaderError as error:
+        line = text.count("\n", 0, text.find(chr(error.character))) + 1
+        raise UsageError(f"{file}:{line}: not valid YAML: it holds a control character") from None
+
+
+def _explain(error: yaml.MarkedYAMLError, text: str, file: str) -> str:
+    line = error.problem_mark.line + 1 if error.problem_mark else 1
+    cause = error.problem
+    if "".join(text.splitlines()[line - 1 : line]).lstrip(" ").startswith("\t"):
+        cause = "indent with spaces, not tabs"
+    elif error.context_mark and error.context_mark.line + 1 != line:
+        cause = f"{error.context} from line {error.context_mark.line + 1}, {cause}"
+    return f"{file}:{line}: not valid YAML: {cause}"
+
+
+@dataclass
+class _Extent:
+    """How large a value is once its aliases are written out."""
+
+    anchor: str | None = None
+    size: int = 1
+    depth: int = 0
+
+
+def _refuse_runaway(text: str) -> None:
+    """Measures the stream of events, because building too deep a tree crashes libyaml's binding."""
+    unfinished = [_Extent()]
+    anchored: dict[str | None, _Extent] = {}
+    aliased = 0
+    for event in yaml.parse(text, _Loader):
+        if isinstance(event, yaml.CollectionStartEvent):
+            unfinished.append(_Extent(event.anchor))
+            value = _Extent(size=0)
+        elif isinstance(event, yaml.CollectionEndEvent):
+            value = unfinished.pop()
+            anchored[value.anchor] = value
+        elif isinstance(event, yaml.ScalarEvent):
+            value = anchored[event.anchor] = _Extent()
+        elif isinstance(event, yaml.AliasEvent):
+            if event.anchor not in anchored:
+                raise _problem("an alias must come after the whole of its anchor's value", event)
+            value = anchored[event.anchor]
+            aliased += value.size
+        else:
+            continue
+        unfinished[-1].size += value.size
+        unfinished[-1].depth = max(unfinished[-1].depth, value.depth + 1)
+        if aliased > ALIASED_VALUES:
+            raise _problem(f"its aliases expand to more than {ALIASED_VALUES:,} values", event)
+        if len(unfinished) + value.depth > DEPTH:
+            raise _problem(f"it is nested more than {DEPTH} deep", event)
+
+
+def _problem(cause: str, at: Any) -> ConstructorError:
+    return ConstructorError(problem=cause, problem_mark=at.start_mark)
+
+
+class _Loader(SafeLoader):
+    def construct_object(self, node: yaml.Node, deep: bool = False) -> object:
+        try:
+            return super().construct_object(node, deep)
+        except (ValueError, LookupError, OverflowError):  # From the likes of `!!int x`.
+            raise _problem("this value is not of the type that it looks to be; quote it", node) from None
+
+    def lined_mapping(self, node: yaml.Node, *, verbatim: bool = False) -> LinedMapping:
+        if not isinstance(node, yaml.MappingNode):
+            raise _problem("this is tagged as a mapping, but is not one", node)
+        self.flatten_mapping(node)
+        if not all(isinstance(key, yaml.ScalarNode) for key, _ in node.value):
+            raise _problem("a key must be plain text; quote anything that starts with { or [", node)
+        construct = self.verbatim if verbatim else self.construct_object
+        # Keys stay as written, so that a host called 010 or "no" keeps its name.
+        mapping = LinedMapping((key.value, construct(value)) for key, value in node.value)
+        mapping.lines = {key.value: key.start_mark.line + 1 for key, _ in node.value}
+        return mapping
+
+    def verbatim(self, node: yaml.Node) -> object:
+        if isinstance(node, yaml.ScalarNode):
+            return Verbatim(node.value)
+        if isinstance(node, yaml.SequenceNode):
+            return [self.verbatim(item) for item in node.value]
+        return self.lined_mapping(node, verbatim=True)
+
+    def unknown_tag(self, _tag: str, node: yaml.Node) -> object:
+        raise _problem("this tag is unknown; quote a value that starts with !", node)
+
+
+_Loader.add_constructor("tag:yaml.org,2002:map", _Loader.lined_mapping)
+_Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda _loader, node: node.value)
+_Loader.add_constructor("!unsafe", _Loader.verbatim)
+_Loader.add_constructor("!vault", lambda _loader, _node: Encrypted())
+_Loader.add_constructor("!vault-encrypted", lambda _loader, _node: Encrypted())
+_Loader.add_multi_constructor("", _Loader.unknown_tag)
