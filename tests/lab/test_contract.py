@@ -23,7 +23,8 @@ class LabShell:
     def __init__(self, lab, name):
         self._lab, self._name = lab, name
 
-    def run(self, command, *, timeout, root=True, manner="alone"):
+    def run(self, command, *, timeout, root=True, manner="alone", stdin=None):
+        assert stdin is None
         said = self._lab.on(self._name, _CAPTURE.format(command=shlex.join(command)), check=False)
         if not said.endswith(":end"):
             raise OutcomeUnknown(self._name, "it is down")

@@ -50,7 +50,7 @@ class Shell:
     def __init__(self, world, name):
         self._world, self._machine = world, world[name]
 
-    def run(self, command, *, timeout, root=True, manner="alone"):
+    def run(self, command, *, timeout, root=True, manner="alone", stdin=None):
         world, machine = self._world, self._machine
         name, arguments = _parse(command)
         world.clock.advance(_SECONDS_PER_COMMAND if machine.answers else _SECONDS_TO_FAIL)

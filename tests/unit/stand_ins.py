@@ -28,7 +28,7 @@ class Machine:
     reachable: bool = True
     commands: list = field(default_factory=list)
 
-    def run(self, command, *, timeout, root=True, manner="alone"):
+    def run(self, command, *, timeout, root=True, manner="alone", stdin=None):
         if not self.reachable:
             raise Unreachable(self.name, "no route to host")
         self.commands.append(command)

@@ -4,6 +4,8 @@ Login scripts chatter, sudo lectures and prompts, and a terminal merges the two 
 frames each part with a random mark. The first mark also proves that sudo let the command start.
 """
 
+import base64
+import os
 import secrets
 import shlex
 from typing import Literal
@@ -20,9 +22,14 @@ _ENVIRONMENT = 'export LC_ALL=C PATH="$PATH:/usr/sbin:/sbin:/usr/local/sbin:/usr
 
 # The scripts put the brackets round the token, so a mark is in no command line that sudo or ps might quote.
 _OPENING = """printf '<%s>' "$token"; printf '<%s>' "$token" >&2"""
-_REST = """(exec "$@") </dev/null; printf '<%s>%d<%s>' "$token" $? "$token"; printf '<%s>' "$token" >&2"""
+_CLOSING = """printf '<%s>%d<%s>' "$token" $? "$token"; printf '<%s>' "$token" >&2"""
+_WITHOUT_INPUT = '(exec "$@") </dev/null'
+# Input comes as counted lines of base64, because a terminal cuts long lines and acts on control characters.
+# Nothing runs without the final dot and a working base64. `unset` drops any export; printf is no process.
+_WITH_INPUT = """unset input; input=$(head -n {lines}); case $input in *.) ;; *) exit 0 ;; esac
+base64 -d </dev/null && printf %s "${{input%.}}" | base64 -d 2>/dev/null | (exec "$@")"""
 # Neither the operator's Ctrl-C nor a lost terminal may cut a change short.
-_FRAME = f"token=$1; shift; trap '' INT HUP\nframe() {{ {_OPENING}; {_REST}; }}"
+_PREAMBLE = "token=$1; shift; trap '' INT HUP"
 _ON_PIPES = 'frame "$@"'
 # Stderr is held back until stdout has ended. `cat` hides the terminal, which invites colours and pagers.
 _ON_TERMINAL = f"""{{ held=$({{ frame "$@" 3>&- | cat >&3; }} 2>&1 | head -c {OUTPUT_LIMIT}); }} 3>&1
@@ -47,12 +54,16 @@ class Envelope:
         *,
         terminal: bool = False,
         manner: Manner = "alone",
+        stdin: str | None = None,
     ) -> None:
         self.host = host
         self.terminal = terminal
         self.is_harmless = manner == "harmless"
-        # A terminal would cut a long line short, and sudo's log is to have every change.
-        self.shares_shell = not terminal and (self.is_harmless or (manner == "tidy" and sudo == "never"))
+        self.input = base64.encodebytes(os.fsencode(stdin)) + b".\n" if stdin else b""
+        # A terminal would cut a long line short, a shared shell's input is its commands,
+        # and sudo's log is to have every change.
+        may_share = self.is_harmless or (manner == "tidy" and sudo == "never")
+        self.shares_shell = may_share and not terminal and not stdin
         self.sudo = sudo
         self._command = command
         self._token = secrets.token_hex(8)
@@ -62,7 +73,9 @@ class Envelope:
 
     @property
     def argv(self) -> Command:
-        framing = [_ENVIRONMENT, _FRAME, _ON_TERMINAL if self.terminal else _ON_PIPES]
+        run = _WITH_INPUT.format(lines=self.input.count(b"\n")) if self.input else _WITHOUT_INPUT
+        frame = f"frame() {{ {_OPENING}; {run}; {_CLOSING}; }}"
+        framing = [_ENVIRONMENT, _PREAMBLE, frame, _ON_TERMINAL if self.terminal else _ON_PIPES]
         if self.shares_shell:
             framing.append(_THEN_LISTEN)
         framed = script("run", "\n".join(framing), self._token, *self._command)
@@ -80,7 +93,7 @@ class Envelope:
     @property
     def order(self) -> str:
         """What follows the greeting. Unless all of it arrives, none of it runs."""
-        return f"{{ set -- {shlex.join(self._command)}; {_REST}; }}\n"
+        return f"{{ set -- {shlex.join(self._command)}; {_WITHOUT_INPUT}; {_CLOSING}; }}\n"
 
     def receive(self, stream: Stream, data: bytes) -> None:
         buffer = self._received[stream]

@@ -26,36 +26,51 @@ class Host:
         self._shell = shell
 
     def ask(
-        self, command: Command, *, limit: float = _READ_LIMIT, root: bool = True, once: bool = False
+        self,
+        command: Command,
+        *,
+        limit: float = _READ_LIMIT,
+        root: bool = True,
+        once: bool = False,
+        stdin: str | None = None,
     ) -> Output:
         """Run a command that changes nothing, whatever its exit status.
 
         It may be sent twice, to a shell that others use. `once` is for one that could not bear either.
+        `stdin` is the way to give it a secret: it is in no process list and no log.
         """
-        return self._run(command, limit, "alone" if once else "harmless", root=root)
+        return self._run(command, limit, "alone" if once else "harmless", stdin, root=root)
 
     def read(
-        self, command: Command, *, limit: float = _READ_LIMIT, root: bool = True, once: bool = False
+        self,
+        command: Command,
+        *,
+        limit: float = _READ_LIMIT,
+        root: bool = True,
+        once: bool = False,
+        stdin: str | None = None,
     ) -> str:
         """The output of a command that changes nothing, and has to succeed."""
-        output = self.ask(command, limit=limit, root=root, once=once)
+        output = self.ask(command, limit=limit, root=root, once=once, stdin=stdin)
         if not output.ok:
             raise HostError(self.name, f"{command_name(command)} failed: {output.complaint}")
         return output.stdout
 
-    def change(self, command: Command) -> Output:
+    def change(self, command: Command, *, stdin: str | None = None) -> Output:
         """For the ledger and the lock alone, which is how a dry run comes to change nothing."""
         is_tidy = is_script(command) or command[0] == "systemctl"  # Others may be the operator's.
-        return self._run(command, inf, "tidy" if is_tidy else "alone")
+        return self._run(command, inf, "tidy" if is_tidy else "alone", stdin)
 
     def kept_connected(self) -> AbstractContextManager[object]:
         """For a host in hand, which is asked so often that a login each time would be too dear."""
         return self._shell.kept_connected()
 
-    def _run(self, command: Command, limit: float, manner: Manner, *, root: bool = True) -> Output:
+    def _run(
+        self, command: Command, limit: float, manner: Manner, stdin: str | None, *, root: bool = True
+    ) -> Output:
         start, timeout = now(), min(limit, max(self.settings.timeout, _SHORTEST_LIMIT))
         try:
-            return self._shell.run(command, timeout=timeout, root=root, manner=manner)
+            return self._shell.run(command, timeout=timeout, root=root, manner=manner, stdin=stdin)
         finally:
             _log.debug("%s: %s took %.0f ms", self.name, command_name(command), 1000 * (now() - start))
 

@@ -45,10 +45,19 @@ class Output:
 class Shell(Protocol):
     """A way to run commands on one machine. Safe to share between threads."""
 
-    def run(self, command: Command, *, timeout: float, root: bool = True, manner: Manner = "alone") -> Output:
+    def run(
+        self,
+        command: Command,
+        *,
+        timeout: float,
+        root: bool = True,
+        manner: Manner = "alone",
+        stdin: str | None = None,
+    ) -> Output:
         """Run to the end, connecting first if need be, and never take much longer than `timeout`.
 
-        Raises a `HostError` where there is no exit status to report.
+        The command reads `stdin` and then the end of its input. That text is in no argument list or
+        environment, so it may be a secret. Raises a `HostError` where there is no exit status to report.
         """
 
     def kept_connected(self) -> AbstractContextManager[object]:

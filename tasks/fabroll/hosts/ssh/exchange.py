@@ -62,14 +62,20 @@ class Exchange:
         except WIRE_ERRORS:
             raise self._envelope.unknown("was sent, but the host did not acknowledge it") from None
 
-    def finish(self, sudo_password: Password | None) -> Output:
+    def wait_for_start(self, sudo_password: Password | None) -> None:
         envelope = self._envelope
-        if sudo_password:
-            self._read_until(lambda: envelope.started or envelope.password_prompts > 0)
-            if not envelope.started:
-                self._answer_sudo(sudo_password)
-        self._read_until(lambda: envelope.finished)
-        return envelope.output()
+        self._read_until(lambda: envelope.started or bool(sudo_password and envelope.password_prompts))
+        if sudo_password and not envelope.started:
+            self._answer_sudo(sudo_password)
+
+    def send_input(self) -> None:
+        """May block until the channel is closed, which `finish` then reports."""
+        with suppress(*WIRE_ERRORS):
+            self.channel.sendall(self._envelope.input)
+
+    def finish(self) -> Output:
+        self._read_until(lambda: self._envelope.finished)
+        return self._envelope.output()
 
     def close(self) -> None:
         with suppress(*WIRE_ERRORS):

@@ -37,24 +37,34 @@ class SshShell:
         self._sessions = threading.Semaphore(MOST_AT_WORK)
         self._keeps_shells, self._kept_shell_has_worked = True, False
 
-    def run(self, command: Command, *, timeout: float, root: bool = True, manner: Manner = "alone") -> Output:
+    def run(
+        self,
+        command: Command,
+        *,
+        timeout: float,
+        root: bool = True,
+        manner: Manner = "alone",
+        stdin: str | None = None,
+    ) -> Output:
         deadline = Deadline(timeout)
         if not self._sessions.acquire(timeout=deadline.remaining):
             raise Unreachable(self._name, f"earlier commands left it no session within {deadline}")
         try:
-            return self._run(command, deadline, root, manner if self._keeps_shells else "alone")
+            return self._run(command, deadline, root, manner if self._keeps_shells else "alone", stdin)
         finally:
             self._sessions.release()
 
     def kept_connected(self) -> AbstractContextManager[object]:
         return self._switchboard.pool.widened()
 
-    def _run(self, command: Command, deadline: Deadline, root: bool, manner: Manner) -> Output:
+    def _run(
+        self, command: Command, deadline: Deadline, root: bool, manner: Manner, stdin: str | None
+    ) -> Output:
         endpoint, _ = self._resolve(deadline)
         if not root or endpoint.user == _SUPERUSER or self._hop.login.become is False:
-            return self._send(Envelope(self._name, command, manner=manner), None, deadline)
+            return self._send(Envelope(self._name, command, manner=manner, stdin=stdin), None, deadline)
         try:
-            output = self._run_with_sudo(command, deadline, manner)
+            output = self._run_with_sudo(command, deadline, manner, stdin)
         except NoRoot as refusal:
             # A booting host may take logins before the directory that holds its sudo rules is up.
             refusal.worth_retrying = self._sudo_has_worked and not isinstance(refusal, PasswordRefused)
@@ -73,17 +83,21 @@ class SshShell:
         finally:
             self._resolving.release()
 
-    def _run_with_sudo(self, command: Command, deadline: Deadline, manner: Manner) -> Output:
+    def _run_with_sudo(
+        self, command: Command, deadline: Deadline, manner: Manner, stdin: str | None
+    ) -> Output:
         password = self._sudo_password
         sudo: Sudo = "may-prompt" if password else "without-password"
         if not self._sudo_needs_terminal:
             try:
-                return self._send(Envelope(self._name, command, sudo, manner=manner), password, deadline)
+                return self._send(
+                    Envelope(self._name, command, sudo, manner=manner, stdin=stdin), password, deadline
+                )
             except NoRoot as refusal:  # So the command has not run.
                 if not _REQUIRETTY.search(str(refusal)):
                     raise
             self._sudo_needs_terminal = True
-        return self._send(Envelope(self._name, command, sudo, terminal=True), password, deadline)
+        return self._send(Envelope(self._name, command, sudo, terminal=True, stdin=stdin), password, deadline)
 
     def _send(self, envelope: Envelope, sudo_password: Password | None, deadline: Deadline) -> Output:
         endpoint, line = self._resolve(deadline)
@@ -106,7 +120,11 @@ class SshShell:
             if not exchange.is_sent:
                 with deadline.within(endpoint.patience).enforced_by(partial(_give_up, line, link, exchange)):
                     exchange.send()
-            output = exchange.finish(sudo_password)
+            exchange.wait_for_start(sudo_password)
+            if envelope.input:  # Only now, or sudo might take it for the password.
+                with deadline.enforced_by(partial(_give_up, line, link, exchange)):
+                    exchange.send_input()
+            output = exchange.finish()
             if envelope.shares_shell and link.listeners.keep(envelope.sudo, exchange.channel):
                 cleanup.pop_all()
             return output
