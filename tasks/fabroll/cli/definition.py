@@ -15,8 +15,7 @@ from fabroll.hosts.ssh import Connector
 from fabroll.inventory.selection import resolve_settings
 from fabroll.inventory.spelling import suggest
 from fabroll.model.errors import FabrollError, Interrupted, UsageError
-from fabroll.output.document import write_json
-from fabroll.output.terminal import Terminal
+from fabroll.output.terminal import Terminal, write_json
 
 R = TypeVar("R")
 

@@ -1,7 +1,9 @@
 """The screen for a terminal, drawn by Rich: what is over scrolls up, and live rows stay below."""
 
+import textwrap
 import time
 from collections.abc import Iterable
+from itertools import islice
 from typing import IO, cast
 
 from rich.console import Console
@@ -9,19 +11,37 @@ from rich.live import Live
 from rich.text import Text
 
 from fabroll.model import events
-from fabroll.model.events import Event
-from fabroll.output.board import Board
-from fabroll.output.outlet import Outlet
-from fabroll.output.plan import finding_lines
-from fabroll.output.rows import Rows
-from fabroll.output.spans import QUIET, Line, Span
+from fabroll.output import wording
+from fabroll.output.screen import HostInHand, SafeStream, Screen
+from fabroll.output.summary import finding_lines
+from fabroll.output.text import (
+    BLANK,
+    BUSY,
+    QUIET,
+    STRONG,
+    STYLES,
+    Line,
+    Span,
+    length,
+    paragraph,
+    spaces,
+    word,
+)
+
+_UNICODE = {"done": "✓", "failed": "✗", "busy": "▸", "idle": "·", "behind": "━", "ahead": "─"}
+_ASCII = {"done": "+", "failed": "x", "busy": ">", "idle": "-", "behind": "=", "ahead": "."}
+_CLOCK = len("03:00:00 ")
+_NAME = _CLOCK + len("+ ")  # The column at which a host's name starts.
+_WIDEST_NAME_COLUMN = 24
+_MOST_TO_COME = 5
+_LONGEST_NOTE = 12
 
 
-class LiveScreen:
-    def __init__(self, outlet: Outlet, board: Board) -> None:
-        self._console = Console(file=cast(IO[str], outlet), force_terminal=True)
-        self._board = board
-        self._rows = Rows(board, ascii_only=self._console.options.ascii_only)
+class LiveScreen(Screen):
+    def __init__(self, stream: SafeStream) -> None:
+        super().__init__(stream)
+        self._console = Console(file=cast(IO[str], stream), force_terminal=True)
+        self._marks = _ASCII if self._console.options.ascii_only else _UNICODE
         self._live: Live | None = None
         self._drawn = Text()
 
@@ -29,15 +49,22 @@ class LiveScreen:
     def width(self) -> int:
         return self._console.width
 
-    def narrate(self, event: Event) -> list[Line]:
+    def narrate(self, event: events.Event) -> list[Line]:
         match event:
-            case events.HostEnded():
-                return self._rows.ended(event, self.stamp(event.at), self.width)
             case events.Found():
                 return finding_lines([event.finding], self.width)
+            case events.HostEnded():
+                mark = event.outcome if event.outcome in self._marks else "idle"
+                lead = self._name(event.host, mark, STYLES[event.outcome])
+                body = Span(self.hosts.ending(event))
             case events.Noted():
-                return self._rows.noted(event, self.stamp(event.at), self.width)
-        return []
+                lead = [spaces(2), word(self._padded(event.host) if event.host else "", QUIET)]
+                body = Span(_end_of(event.text), QUIET)
+            case events.Changing() | events.Undone() if not event.made.host:  # No row stands for the run.
+                lead, body = [spaces(2)], Span(wording.change(event))
+            case _:
+                return []
+        return paragraph([self.stamp(event.at), *lead], body, self.width, under=_NAME)
 
     def stamp(self, at: float) -> Span:
         return Span(time.strftime("%H:%M:%S ", time.localtime(at)), QUIET)
@@ -52,7 +79,7 @@ class LiveScreen:
         self._console.print(_styled(line), soft_wrap=True, end="")
 
     def redraw(self) -> None:
-        if self._board.since is None:
+        if self.hosts.since is None:
             self.clear()
             return
         if self._live is None:
@@ -64,7 +91,8 @@ class LiveScreen:
                 redirect_stderr=False,
             )
             self._live.start()
-        rows = _text(self._rows.live(time.time(), *self._console.size))
+        now = time.time()
+        rows = _text([*self._rows(now), BLANK, [_elapsed(now - self.hosts.since), self._count()]])
         if rows != self._drawn:
             self._live.update(rows, refresh=True)
             self._drawn = rows
@@ -74,6 +102,54 @@ class LiveScreen:
             self._live.update(Text())
             self._live.stop()
         self._live, self._drawn = None, Text()
+
+    def _rows(self, now: float) -> list[Line]:
+        """As many hosts in hand as fit, then the next few."""
+        room = self._console.height - 4  # For the blank line, the count and the cursor.
+        lines: list[Line] = []
+        for shown, (name, host) in enumerate(self.hosts.in_hand.items()):
+            more = self._row(name, host, now)
+            if shown and len(lines) + len(more) > room:
+                hidden = len(self.hosts.in_hand) - shown
+                return [*lines, [spaces(_CLOCK), Span(f"and {hidden:,} more in hand", BUSY)]]
+            lines += more
+        to_come = islice(self.hosts.to_come, max(0, min(_MOST_TO_COME, room - len(lines))))
+        return [*lines, *([spaces(_CLOCK), word(f"{self._marks['idle']} {name}", QUIET)] for name in to_come)]
+
+    def _row(self, name: str, host: HostInHand, now: float) -> list[Line]:
+        lead, under = [_elapsed(now - host.since), *self._name(name, "busy", BUSY)], spaces(_NAME)
+        step = [
+            Span(self._marks["behind"] * (host.furthest + 1), BUSY),
+            Span(self._marks["ahead"] * (len(wording.STEPS) - host.furthest - 1), QUIET),
+            Span(f" {wording.STEPS[host.step]}"),
+        ]
+        lines = [lead + step] if length(lead + step) <= self.width else [lead, [under, *step]]
+        room, wait = max(self.width - _NAME, 20), word(host.wait).text
+        parts = textwrap.wrap(wait, room, max_lines=2, break_long_words=False, break_on_hyphens=False)
+        return [*lines, *([under, Span(part, QUIET)] for part in parts)]
+
+    def _name(self, host: str, mark: str, style: str) -> list[Span]:
+        return [Span(f"{self._marks[mark]} ", style), word(self._padded(host), STRONG)]
+
+    def _padded(self, host: str) -> str:
+        return host.ljust(min(self.hosts.longest_name, _WIDEST_NAME_COLUMN)) + "  "
+
+    def _count(self) -> Span:
+        ended, total = self.hosts.ended, self.hosts.total
+        done = f"{ended['done']:,} of {total:,} done" if total else f"{ended['done']:,} done"
+        return Span(f"{done}, {ended['skipped']:,} skipped" if ended["skipped"] else done, QUIET)
+
+
+def _end_of(note: str) -> str:
+    lines = Span(note).text.rstrip().split("\n")
+    if (left_out := len(lines) - _LONGEST_NOTE) > 1:
+        lines[:left_out] = [f"({left_out:,} earlier lines kept for the report)"]
+    return "\n".join(lines)
+
+
+def _elapsed(seconds: float) -> Span:
+    """In whole seconds, so that an idle display changes once a second."""
+    return Span(f"{wording.whole_duration(int(seconds))} ".rjust(_CLOCK), QUIET)
 
 
 def _styled(line: Line) -> Text:

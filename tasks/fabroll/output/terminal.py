@@ -1,58 +1,37 @@
-"""Everything that the operator sees, on a terminal or in a log."""
+"""Everything that the operator sees: on a terminal, in a log or as JSON."""
 
 from __future__ import annotations
 
+import json
 import os
 import sys
 import threading
 from collections.abc import Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, Protocol, TextIO
+from typing import TextIO
+
+import msgspec
 
 from fabroll.model import events
 from fabroll.model.changes import Outstanding
-from fabroll.model.events import Event
 from fabroll.model.findings import Finding
-from fabroll.output import layout, wording
-from fabroll.output.board import Board
-from fabroll.output.layout import Width, paragraph
-from fabroll.output.log import LogScreen
-from fabroll.output.outlet import Outlet
-from fabroll.output.plan import finding_lines, plan_lines
-from fabroll.output.spans import BAD, BLANK, QUIET, STRONG, Line, Span, word
-from fabroll.output.summary import left_changed_lines, summary_lines
-
-if TYPE_CHECKING:
-    from fabroll.roll.result import RollResult
+from fabroll.output.screen import SafeStream, Screen
+from fabroll.output.summary import finding_lines, left_changed_lines, plan_lines, summary_lines
+from fabroll.output.text import BAD, BLANK, QUIET, STRONG, Line, Span, paragraph, table, word
+from fabroll.roll.result import RollResult
 
 _SECONDS_BETWEEN_REDRAWS = 0.1
 
 
-class Screen(Protocol):
-    @property
-    def width(self) -> Width: ...
-
-    def narrate(self, event: Event) -> list[Line]:
-        """The lasting lines for an event, which the board has yet to record."""
-
-    def stamp(self, at: float) -> Span: ...
-
-    def show(self, lines: Iterable[Line]) -> None: ...
-
-    def prompt(self, line: Line) -> None: ...
-
-    def redraw(self) -> None:
-        """Bring the live rows up to date."""
-
-    def clear(self) -> None:
-        """Take the live rows away, until the next redraw."""
+def write_json(data: object, stream: TextIO) -> None:
+    """Dataclasses may appear anywhere in `data`. The text is pure ASCII, and so safe on a terminal."""
+    SafeStream(stream).write(json.dumps(data, indent=2, default=msgspec.to_builtins) + "\n")
 
 
 class Terminal:
     """A listener that any thread may call. The live rows move while it is entered as a context manager."""
 
     def __init__(self, stream: TextIO) -> None:
-        self._board = Board()
-        self._screen = _screen_for(Outlet(stream), self._board)
+        self._screen = _screen_for(SafeStream(stream))
         self._shown: set[Finding] = set()
         self._after_blank = True
         self._held: list[Line] | None = None  # Lines that wait while a question is open.
@@ -60,7 +39,7 @@ class Terminal:
         self._closed = threading.Event()
 
     def __enter__(self) -> Terminal:
-        if not isinstance(self._screen, LogScreen):
+        if self._screen.width is not None:  # A log has no live rows.
             threading.Thread(target=self._keep_redrawing, name="fabroll-display", daemon=True).start()
         return self
 
@@ -69,19 +48,19 @@ class Terminal:
             self._closed.set()
             self._screen.clear()
 
-    def __call__(self, event: Event) -> None:
+    def __call__(self, event: events.Event) -> None:
         with self._lock:
             lines = self._lines_for(event)
-            self._board.record(event)
+            self._screen.hosts.record(event)
             if isinstance(event, events.RunEnded):
                 self._screen.clear()
             self._show(lines)
 
-    def recall(self, past: Iterable[Event]) -> None:
+    def recall(self, past: Iterable[events.Event]) -> None:
         """Silently take in the journal of a run that is to be resumed, so that the rows are complete."""
         with self._lock:
             for event in (*past, events.RunResumed()):
-                self._board.record(event)
+                self._screen.hosts.record(event)
 
     def ask(self, question: str) -> bool:
         """Anything but a plain yes, the end of input included, is no."""
@@ -118,16 +97,17 @@ class Terminal:
 
     def table(self, headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
         cells = [[Span("" if cell is None else str(cell)) for cell in row] for row in rows]
-        self._show(layout.table(headers, cells, self._screen.width))
+        self._show(table(headers, cells, self._screen.width))
 
     def error(self, text: str) -> None:
         self._show(paragraph([Span("error: ", BAD)], Span(text), self._screen.width))
 
-    def _lines_for(self, event: Event) -> list[Line]:
+    def _lines_for(self, event: events.Event) -> list[Line]:
         stamp = self._screen.stamp(event.at)
         match event:
             case events.Planned():
-                return [*self._plan(event), BLANK, *self._finding_lines(event.findings), BLANK]
+                plan = plan_lines(event, self._screen.width)
+                return [*plan, BLANK, *self._finding_lines(event.findings), BLANK]
             case events.RunStarted():
                 return [BLANK, [stamp, word(f"Started run {event.run_id}")]]
             case events.RunResumed():
@@ -137,12 +117,6 @@ class Terminal:
                     return []
                 self._shown.add(event.finding)
         return self._screen.narrate(event)
-
-    def _plan(self, planned: events.Planned) -> list[Line]:
-        if not planned.plan:
-            return []
-        title = [Span(f"Plan: {wording.intent(planned.mode, planned.plan)}", STRONG)]
-        return [BLANK, title, BLANK, *plan_lines(planned, self._screen.width)]
 
     def _finding_lines(self, findings: Iterable[Finding]) -> list[Line]:
         findings = list(findings)
@@ -169,12 +143,12 @@ class Terminal:
                     self._screen.redraw()
 
 
-def _screen_for(outlet: Outlet, board: Board) -> Screen:
-    if not outlet.isatty() or os.environ.get("TERM", "").lower() in ("dumb", "unknown"):
-        return LogScreen(outlet, board)
+def _screen_for(stream: SafeStream) -> Screen:
+    if not stream.isatty() or os.environ.get("TERM", "").lower() in ("dumb", "unknown"):
+        return Screen(stream)
     from fabroll.output.live import LiveScreen  # Rich is slow to import, and a log has no use for it.
 
-    return LiveScreen(outlet, board)
+    return LiveScreen(stream)
 
 
 def _read_answer() -> str:

@@ -1,19 +1,15 @@
-"""The phrases that the terminal and the report share."""
-
-from __future__ import annotations
+"""The phrases that the terminal, the log and the report share."""
 
 import shlex
 from collections import Counter
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
-from fabroll.model.changes import Change
+from fabroll.model import events
+from fabroll.model.changes import Change, Outstanding
 from fabroll.model.errors import Refused
-from fabroll.model.events import ClientsSaw, HostEnded, Outcome, PlanEntry, Step, Waiting
+from fabroll.model.events import Outcome, PlanEntry, Step
 from fabroll.model.findings import errors_in
-
-if TYPE_CHECKING:
-    from fabroll.roll.result import RollResult
+from fabroll.roll.result import RollResult
 
 STEPS: dict[Step, str] = {
     "gate": "checking that it can be spared",
@@ -33,6 +29,7 @@ OUTCOMES: dict[Outcome, str] = {
     "failed": "Failed",
     "interrupted": "Interrupted",
 }
+TAKE_OUT = "take out of service"  # The action planned for a host on which fabroll restarts nothing.
 _MOST_HOSTS_OFFERED = 3
 
 
@@ -59,11 +56,35 @@ def kernel_change(before: str, after: str) -> str:
     return before or after
 
 
-def waiting(event: Waiting) -> str:
+def happening(event: events.Event) -> str:
+    """What a log says of an event that needs nothing from those before it."""
+    match event:
+        case events.HostStarted():
+            return f"started, on kernel {event.kernel}" if event.kernel else "started"
+        case events.StepStarted():
+            return STEPS[event.step]
+        case events.Noted():
+            return event.text
+        case events.Patched():
+            return "patched"
+        case events.Restarted():
+            return f"restart proven: {event.service}"
+        case events.RunEnded():
+            return f"Run ended: {event.outcome}"
+    return ""
+
+
+def change(event: events.Changing | events.Undone) -> str:
+    verb = "undone" if isinstance(event, events.Undone) else "change"
+    label = verb if event.made.host else f"{verb.capitalize()} for the whole run"
+    return f"{label}: {event.made.change.summary}"
+
+
+def waiting(event: events.Waiting) -> str:
     return " ".join(f"waiting for {event.what}; last saw: {event.saw}".split())
 
 
-def ending(event: HostEnded, seconds: float) -> str:
+def ending(event: events.HostEnded, seconds: float) -> str:
     took = {"done": f" in {duration(seconds)}", "failed": f" after {duration(seconds)}"}
     return event.outcome + took.get(event.outcome, "") + (f": {event.reason}" if event.reason else "")
 
@@ -73,11 +94,17 @@ def intent(mode: str, plan: Sequence[PlanEntry]) -> str:
     batches = Counter(entry.batch for entry in plan if entry.action)
     hosts = counted(batches.total(), "host")
     action = f"reboot {hosts}" if mode == "system" else f"restart services on {hosts}"
+    if only_taken_out(plan):
+        action = f"take {hosts} out of service"
     if batches.total() <= 1:
         return action
     if len(batches) == batches.total():
         return f"{action}, one at a time"
     return f"{action}, in {counted(len(batches), 'batch', 'batches')} of up to {max(batches.values())}"
+
+
+def only_taken_out(plan: Sequence[PlanEntry]) -> set[str]:
+    return {entry.host for entry in plan if entry.action == TAKE_OUT}
 
 
 def reason(result: RollResult) -> str:
@@ -94,22 +121,38 @@ def tally(result: RollResult) -> dict[str, list[str]]:
         "done": result.done,
         "failed": result.failed,
         "skipped": result.skipped,
-        "rebooting": result.rebooting,
+        _paused_as(result): result.rebooting,
         "untouched": [host for host in result.untouched if host not in result.rebooting],
     }
-    return {fate: hosts for fate, hosts in fates.items() if hosts}
+    return {name: hosts for name, hosts in fates.items() if hosts}
 
 
-def clients_view(saw: ClientsSaw) -> str:
+def fate(result: RollResult, host: str) -> str:
+    return _paused_as(result) if host in result.rebooting else result.hosts[host].outcome
+
+
+def _paused_as(result: RollResult) -> str:
+    """`result.rebooting` holds whichever host was in hand when the run paused."""
+    return "out of service" if only_taken_out(result.plan) else "rebooting"
+
+
+def clients_view(saw: events.ClientsSaw) -> str:
     if not saw.failed:
         return f"{counted(saw.probes, 'probe')}, none failed"
     longest = max((end - start for start, end in saw.gaps), default=0)
     return f"{saw.failed:,} of {counted(saw.probes, 'probe')} failed, longest gap {duration(longest)}"
 
 
-def where_to_run(change: Change) -> str:
+def left_changed(made: Outstanding) -> str:
+    return made.change.summary if made.host else f"{made.change.summary} (for the whole run)"
+
+
+def undo_advice(change: Change) -> str:
+    if not change.via:
+        return "To undo it by hand, on the machine that ran fabroll:"
     *others, last = change.via[:_MOST_HOSTS_OFFERED]
-    return f"{', '.join(others)} or {last}" if others else last
+    hosts = f"{', '.join(others)} or {last}" if others else last
+    return f"To undo it by hand, as root on {hosts}:"
 
 
 def undo_command(change: Change) -> str:

@@ -6,9 +6,8 @@ import time
 import pytest
 
 from fabroll.model import events
-from fabroll.output.board import Board
 from fabroll.output.live import LiveScreen
-from fabroll.output.outlet import Outlet
+from fabroll.output.screen import SafeStream
 from fabroll.output.terminal import Terminal
 from tests.unit.output import runs
 from tests.unit.output.runs import at
@@ -166,11 +165,10 @@ def test_no_color(tty, monkeypatch, no_color, coloured):
 
 
 def test_an_idle_display_writes_nothing(tty):
-    board = Board()
-    screen = LiveScreen(Outlet(tty), board)
+    screen = LiveScreen(SafeStream(tty))
     screen.redraw()
     assert not tty.sent
-    board.record(events.HostStarted("m1", "", at=at(0)))
+    screen.hosts.record(events.HostStarted("m1", "", at=at(0)))
     screen.redraw()
     drawn = tty.sent
     screen.redraw()

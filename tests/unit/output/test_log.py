@@ -88,7 +88,7 @@ def test_a_dumb_terminal_gets_the_log(tty, monkeypatch):
 
 def test_neither_rich_nor_jinja_is_imported():
     program = (
-        "import sys, fabroll.output.document, fabroll.output.report, fabroll.output.terminal as t;"
+        "import sys, fabroll.output.report, fabroll.output.terminal as t;"
         "t.Terminal(sys.stdout).table(['Imported'], [[{'rich', 'jinja2'} & set(sys.modules) or 'neither']])"
     )
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "Imported\nneither\n"

@@ -6,8 +6,7 @@ import pytest
 from fabroll.model import events
 from fabroll.model.changes import Change, Outstanding
 from fabroll.model.commands import script
-from fabroll.output.report import render_report
-from fabroll.output.report.timeline import Part, parts_of
+from fabroll.output.report import Part, parts_of, render_report
 from tests.unit.output import runs
 
 

@@ -9,9 +9,8 @@ import sys
 
 import pytest
 
-from fabroll.output.document import write_json
-from fabroll.output.outlet import Outlet
-from fabroll.output.terminal import Terminal
+from fabroll.output.screen import SafeStream
+from fabroll.output.terminal import Terminal, write_json
 from tests.unit.output import runs
 
 SPELT_OUT = r"\x1b]0;title\x07\x9b31m\u202eabc\x00[bold red]x[/] :smile:"
@@ -70,24 +69,24 @@ def test_after_a_broken_pipe_the_stream_closes_cleanly():
     reader, writer = os.pipe()
     os.close(reader)
     with os.fdopen(writer, "w") as stream:
-        Outlet(stream).write("lost")
+        SafeStream(stream).write("lost")
         assert os.path.samestat(os.fstat(writer), os.stat(os.devnull))  # noqa: PTH116
 
 
 def test_a_closed_stream_is_no_terminal_and_takes_writes(pipe):
     pipe.close()
     runs.show(Terminal(pipe), runs.failed())
-    assert not Outlet(pipe).isatty()
+    assert not SafeStream(pipe).isatty()
 
 
 def test_a_reader_that_was_only_slow_gets_what_follows():
     reader, writer = os.pipe()
     os.set_blocking(writer, False)
     with os.fdopen(reader, "rb", 0) as source, os.fdopen(writer, "w") as stream:
-        outlet = Outlet(stream)
-        outlet.write("x" * 10_000_000)
+        safe = SafeStream(stream)
+        safe.write("x" * 10_000_000)
         source.read(10_000_000)
-        outlet.write("the end")
+        safe.write("the end")
         assert source.read(10_000_000).endswith(b"the end")
 
 

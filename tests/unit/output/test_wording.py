@@ -40,4 +40,4 @@ def test_clients_that_saw_no_failure():
 
 @pytest.mark.parametrize(("via", "text"), [("a", "a"), ("ab", "a or b"), ("abcdef", "a, b or c")])
 def test_a_few_hosts_are_offered_for_undoing_by_hand(via, text):
-    assert wording.where_to_run(Change("", tuple(via), ())) == text
+    assert wording.undo_advice(Change("", tuple(via), ())) == f"To undo it by hand, as root on {text}:"

@@ -1,15 +1,60 @@
-"""Where each step and each gap in service falls on a time axis."""
+"""A run as one self-contained HTML page, for the change ticket."""
 
+import shlex
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
 
 from fabroll.model import events
+from fabroll.model.commands import command_name
 from fabroll.model.events import Event
+from fabroll.output import wording
+from fabroll.output.text import printable
+from fabroll.roll.progress import Progress
 
 _MOST_TICKS = 8
 _LAST_TICK = 0.92  # Further along the axis, its label would not fit.
 _ROUND_INTERVALS = (1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 21600, 43200, 86400)
+
+
+def render_report(run: Sequence[Event]) -> str:
+    """Any run will do: refused, dry, killed, resumed or still going. Times are in this machine's zone."""
+    import jinja2  # Slow to import, and most runs make no report.
+
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("fabroll.output"),
+        autoescape=True,
+        finalize=_sanitised,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.globals["wording"] = wording
+    environment.filters.update(
+        clock=lambda at: time.strftime("%H:%M:%S", time.localtime(at)),
+        moment=lambda at: time.strftime("%Y-%m-%d %H:%M:%S %Z", time.localtime(at)),
+        duration=wording.duration,
+        shell=shlex.join,
+        command_name=command_name,
+    )
+    environment.tests["undone"] = lambda event: isinstance(event, events.Undone)
+    progress = Progress(run)
+    return environment.get_template("page.html").render(
+        result=progress.result(),
+        mode=progress.mode,
+        started=progress.started,
+        ended=progress.ended,
+        began_at=min((event.at for event in run), default=None),
+        parts=parts_of(run),
+        changes=[event for event in run if isinstance(event, events.Changing | events.Undone)],
+        notes=[event for event in run if isinstance(event, events.Noted)],
+    )
+
+
+def _sanitised(value: object) -> object:
+    """Applied to all that the template prints. Markup comes from a macro, and so has been through here."""
+    return value if hasattr(value, "__html__") else printable(str(value))
 
 
 @dataclass
@@ -64,16 +109,6 @@ def parts_of(run: Sequence[Event]) -> list[Part]:
 
 def _part(told: Sequence[Event]) -> Part:
     end = max(event.at for event in told)
-    return Part(
-        start=told[0].at,
-        end=end,
-        lanes=_lanes(told, end),
-        clients=[event for event in told if isinstance(event, events.ClientsSaw)],
-        ended=next((event for event in told if isinstance(event, events.RunEnded)), None),
-    )
-
-
-def _lanes(told: Sequence[Event], end: float) -> dict[str, Lane]:
     lanes: dict[str, Lane] = {}
     for event in told:
         if isinstance(event, events.StepStarted | events.HostEnded):
@@ -85,4 +120,6 @@ def _lanes(told: Sequence[Event], end: float) -> dict[str, Lane]:
                 lane.outcome = None
             else:
                 lane.outcome = event.outcome
-    return lanes
+    clients = [event for event in told if isinstance(event, events.ClientsSaw)]
+    ended = next((event for event in told if isinstance(event, events.RunEnded)), None)
+    return Part(told[0].at, end, lanes, clients, ended)

@@ -1,26 +1,70 @@
-"""Paragraphs and tables, for a terminal of some width or for a pipe, which has none.
+"""Lines of styled text, laid out for a terminal of some width or for a pipe, which has none.
 
 Lines break only at spaces, so a host name is never split or cropped.
 """
 
+import re
 import textwrap
 from collections.abc import Sequence
 from itertools import zip_longest
 
-from fabroll.output.spans import QUIET, Line, Span, length, spaces, word
-
-Width = int | None
+GOOD, BAD, CAUTION, BUSY, STRONG, QUIET = "green", "bold red", "yellow", "cyan", "bold", "dim"
+STYLES = {"done": GOOD, "dry-run": GOOD, "failed": BAD, "refused": BAD, "skipped": QUIET, "untouched": QUIET}
 
 _GAP = 2
 _NARROWEST = 20  # Text wrapped any tighter is harder to read than text that overflows.
+_COLOUR_OR_CURSOR_CODE = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]")
+_LINE_END = re.compile(r"\r+\n?")
+
+
+class Span:
+    """Text in one style. Screens show nothing but spans, so nothing reaches them unsanitised."""
+
+    __slots__ = ("style", "text")
+
+    def __init__(self, text: str, style: str = "") -> None:
+        self.text = printable(text)
+        self.style = style
+
+
+Line = Sequence[Span]
+Width = int | None
+BLANK: Line = ()
+
+
+def word(text: str, style: str = "") -> Span:
+    """A span that is sure to stay on its line."""
+    return Span(printable(text).replace("\n", " "), style)
+
+
+def spaces(count: int) -> Span:
+    return Span(" " * count)
+
+
+def length(line: Line) -> int:
+    return sum(len(span.text) for span in line)
+
+
+def printable(text: str) -> str:
+    """Leave only visible characters, spaces and newlines, so that a host's text is shown and never obeyed.
+
+    Colour codes, which commands print in good faith, are dropped. Every other control, direction
+    override or invisible character is spelt out, so that the operator sees that it was there.
+    """
+    if text.isprintable():
+        return text
+    text = _LINE_END.sub("\n", _COLOUR_OR_CURSOR_CODE.sub("", text)).expandtabs()
+    return "".join(char if char.isprintable() or char == "\n" else ascii(char)[1:-1] for char in text)
 
 
 def paragraph(lead: Line, body: Span, width: Width, *, under: int = 2) -> list[Line]:
     """`body` after `lead`, or, where that leaves it too little room, below it and indented by `under`."""
     indent = length(lead)
+    above: list[Line] = []
     if width is not None and indent > width / 2 and indent + len(body.text) > width:
-        return [lead, *_hanging([spaces(under)], body, width)]
-    return _hanging(lead, body, width)
+        above, lead, indent = [lead], [spaces(under)], under
+    first, *rest = _wrapped(body, None if width is None else width - indent)
+    return [*above, [*lead, first], *([spaces(indent), part] for part in rest)]
 
 
 def table(headers: Sequence[str], rows: Sequence[Sequence[Span]], width: Width) -> list[Line]:
@@ -42,12 +86,6 @@ def table(headers: Sequence[str], rows: Sequence[Sequence[Span]], width: Width) 
                 label = Span(f"{header.text}: " if header.text else "", QUIET)
                 lines += paragraph([spaces(5), label], cell, width)
     return lines
-
-
-def _hanging(lead: Line, body: Span, width: Width) -> list[Line]:
-    indent = length(lead)
-    first, *rest = _wrapped(body, None if width is None else width - indent)
-    return [[*lead, first], *([spaces(indent), part] for part in rest)]
 
 
 def _column_widths(columns: Sequence[Sequence[Span]], width: Width) -> list[int]:

@@ -1,0 +1,164 @@
+"""The plain screen, for a pipe, a file or cron: a timestamped line for everything that happens."""
+
+import os
+import time
+from collections import Counter
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TextIO
+
+from fabroll.model import events
+from fabroll.model.events import Event, Step
+from fabroll.output import wording
+from fabroll.output.text import Line, Span, Width, word
+
+
+class Screen:
+    """`LiveScreen` extends this for a terminal."""
+
+    def __init__(self, stream: "SafeStream") -> None:
+        self._stream = stream
+        self.hosts = HostTracker()
+
+    @property
+    def width(self) -> Width:
+        return None
+
+    def narrate(self, event: Event) -> list[Line]:
+        """The lasting lines for an event, which `hosts` has yet to record."""
+        host, text = self._account(event)
+        # The bar keeps a host's output from passing for a line of fabroll's.
+        bar = Span("| " if isinstance(event, events.Noted) else "")
+        prefix = [self.stamp(event.at), word(f"{host}: " if host else ""), bar]
+        return [[*prefix, Span(line)] for line in Span(text).text.splitlines()]
+
+    def stamp(self, at: float) -> Span:
+        return Span(time.strftime("%Y-%m-%d %H:%M:%S ", time.localtime(at)))
+
+    def show(self, lines: Iterable[Line]) -> None:
+        self._stream.write("".join("".join(span.text for span in line).rstrip() + "\n" for line in lines))
+
+    def prompt(self, line: Line) -> None:
+        self._stream.write("".join(span.text for span in line))
+
+    def redraw(self) -> None:
+        """Bring the live rows up to date, where there are any."""
+
+    def clear(self) -> None:
+        """Take the live rows away, until the next redraw."""
+
+    def _account(self, event: Event) -> tuple[str | None, str]:
+        match event:
+            case events.Changing() | events.Undone():
+                return event.made.host, wording.change(event)
+            case events.Found(finding=found):
+                return found.host, f"{found.severity} [{found.code}] {found.message}\n{found.remedy}"
+            case events.HostEnded():
+                return event.host, self.hosts.ending(event)
+            case events.Waiting() if self.hosts.is_news(event):
+                return event.host, wording.waiting(event)
+        return getattr(event, "host", None), wording.happening(event)
+
+
+@dataclass
+class HostInHand:
+    since: float
+    step: Step = "gate"
+    furthest: int = 0  # In `wording.STEPS`. It may be past `step`, as the gate comes again after the drain.
+    wait: str = ""
+
+    def begin(self, step: Step) -> None:
+        self.step, self.wait = step, ""
+        self.furthest = max(self.furthest, list(wording.STEPS).index(step))
+
+
+class HostTracker:
+    """Who is in hand, to come and over. No event but the plan costs more on a large fleet."""
+
+    def __init__(self) -> None:
+        self.in_hand: dict[str, HostInHand] = {}
+        self.to_come: dict[str, None] = {}
+        self.ended: Counter[str] = Counter()
+        self.total = 0  # Stays 0 where the plan was never seen.
+        self.longest_name = 0
+        self.since: float | None = None  # When this process began its first host; None while it is idle.
+        self.only_taken_out: set[str] = set()
+
+    def record(self, event: Event) -> None:
+        match event:
+            case events.Planned():
+                self.to_come = dict.fromkeys(entry.host for entry in event.plan)
+                self.total = len(self.to_come)
+                self.longest_name = max(map(len, self.to_come), default=0)
+                self.only_taken_out = wording.only_taken_out(event.plan)
+            case events.RunResumed():
+                self.to_come = dict.fromkeys(self.in_hand) | self.to_come
+                self.in_hand, self.since = {}, None
+            case events.RunEnded():
+                self.since = None
+            case events.HostStarted():
+                self._start(event.host, event.at)
+            case events.HostEnded():
+                self._end(event)
+            case events.StepStarted() if host := self.in_hand.get(event.host):
+                host.begin(event.step)
+            case events.Waiting() if event.host:
+                self._note_wait(event)
+            case events.Changing() | events.Undone() if host := self.in_hand.get(event.made.host):
+                host.wait = ""
+
+    def is_news(self, event: events.Waiting) -> bool:
+        return event.host not in self.in_hand or self.in_hand[event.host].wait != wording.waiting(event)
+
+    def ending(self, event: events.HostEnded) -> str:
+        host = self.in_hand.get(event.host)
+        return wording.ending(event, event.at - host.since if host else 0)
+
+    def _start(self, host: str, at: float) -> HostInHand:
+        self.to_come.pop(host, None)
+        self.in_hand[host] = HostInHand(at)
+        self.longest_name = max(self.longest_name, len(host))
+        self.since = at if self.since is None else self.since
+        return self.in_hand[host]
+
+    def _note_wait(self, event: events.Waiting) -> None:
+        if event.host not in self.in_hand:  # A resumed run first waits for a host that is still booting.
+            self._start(event.host, event.at).begin("ready" if event.host in self.only_taken_out else "prove")
+        self.in_hand[event.host].wait = wording.waiting(event)
+
+    def _end(self, event: events.HostEnded) -> None:
+        self.in_hand.pop(event.host, None)
+        self.to_come.pop(event.host, None)
+        if event.outcome in ("done", "skipped"):
+            self.ended[event.outcome] += 1
+        else:
+            self.to_come = {event.host: None} | self.to_come  # A resumed run starts with it.
+
+
+class SafeStream:
+    """A stream that cannot fail, because losing the display is no reason to leave a host drained."""
+
+    def __init__(self, stream: TextIO) -> None:
+        self._stream = stream
+        self.encoding: str = getattr(stream, "encoding", None) or "utf-8"
+
+    def isatty(self) -> bool:
+        with suppress(ValueError):  # Closed.
+            return self._stream.isatty()
+        return False
+
+    def write(self, text: str) -> None:
+        try:
+            self._stream.write(text.encode(self.encoding, "backslashreplace").decode(self.encoding))
+            self._stream.flush()
+        except BlockingIOError:
+            pass  # A slow reader, which may yet catch up.
+        except (OSError, ValueError):
+            # Otherwise Python fails on the same bytes as it exits, and replaces our exit status with 120.
+            with suppress(OSError, ValueError), Path(os.devnull).open("wb") as nowhere:
+                os.dup2(nowhere.fileno(), self._stream.fileno())
+
+    def flush(self) -> None:
+        """Every write is already flushed."""
