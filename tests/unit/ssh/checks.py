@@ -1,8 +1,26 @@
 """Shorthand for trying a shell."""
 
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
 
 import pytest
+
+from fabroll.hosts.host import Host
+from fabroll.inventory.roster import Entry, Login
+from fabroll.inventory.settings import Settings
+
+
+def host_behind(shell):
+    return Host(Entry("web1", Login("web1"), Settings()), shell)
+
+
+def every_command_line_and_environment():
+    seen = b""
+    for path in (*Path("/proc").glob("[0-9]*/cmdline"), *Path("/proc").glob("[0-9]*/environ")):
+        with suppress(OSError):
+            seen += path.read_bytes()
+    return seen
 
 
 def works(shell):

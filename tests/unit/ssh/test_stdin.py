@@ -6,26 +6,18 @@ import os
 import secrets
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
-from pathlib import Path
 
 import pytest
 
 from fabroll.hosts.envelope import Envelope
-from fabroll.hosts.host import Host
 from fabroll.hosts.local import LocalShell
-from fabroll.inventory.roster import Entry, Login
-from fabroll.inventory.settings import Settings
 from fabroll.model.commands import Output
 from fabroll.model.errors import NoRoot, OutcomeUnknown
+from tests.unit.ssh.checks import every_command_line_and_environment, host_behind
 from tests.unit.ssh.sshd import wait_until
 
 PASSWORD = "for sudo alone"
 WAYS = ["local", "local sudo", "ssh", "sudo", "sudo password", "sudo requiretty", "sudo password requiretty"]
-
-
-def host_behind(shell):
-    return Host(Entry("web1", Login("web1"), Settings()), shell)
 
 
 @pytest.fixture(params=WAYS)
@@ -39,14 +31,6 @@ def host(request, operator, sshd, sudo, monkeypatch):
     monkeypatch.setenv("PATH", f"{sshd.home}/bin:{os.environ['PATH']}")
     monkeypatch.setattr(os, "geteuid", lambda: 1000)
     return host_behind(LocalShell("web1", become="sudo" in way))
-
-
-def every_command_line_and_environment():
-    seen = b""
-    for path in (*Path("/proc").glob("[0-9]*/cmdline"), *Path("/proc").glob("[0-9]*/environ")):
-        with suppress(OSError):
-            seen += path.read_bytes()
-    return seen
 
 
 def test_the_command_reads_exactly_the_text(host):
