@@ -55,6 +55,7 @@ class Envelope:
         terminal: bool = False,
         manner: Manner = "alone",
         stdin: str | None = None,
+        launcher: Command = (),
     ) -> None:
         self.host = host
         self.terminal = terminal
@@ -66,6 +67,7 @@ class Envelope:
         self.shares_shell = may_share and not terminal and not stdin
         self.sudo = sudo
         self._command = command
+        self._launcher = launcher
         self._token = secrets.token_hex(8)
         self._mark = f"<{self._token}>".encode()
         self._marks_seen = 0
@@ -78,7 +80,7 @@ class Envelope:
         framing = [_ENVIRONMENT, _PREAMBLE, frame, _ON_TERMINAL if self.terminal else _ON_PIPES]
         if self.shares_shell:
             framing.append(_THEN_LISTEN)
-        framed = script("run", "\n".join(framing), self._token, *self._command)
+        framed = script("run", "\n".join(framing), self._token, *self._launcher, *self._command)
         if self.sudo == "never":
             return framed
         preparation = (_ENVIRONMENT, _VERBATIM_TERMINAL) if self.terminal else (_ENVIRONMENT,)

@@ -6,6 +6,8 @@ from contextlib import AbstractContextManager
 from math import inf
 from typing import TypeVar
 
+from invoke.context import Context
+
 from fabroll.hosts.waiting import now
 from fabroll.inventory.roster import Entry
 from fabroll.model.commands import Command, Manner, Output, Shell, command_name, is_script
@@ -64,6 +66,10 @@ class Host:
     def kept_connected(self) -> AbstractContextManager[object]:
         """For a host in hand, which is asked so often that a login each time would be too dear."""
         return self._shell.kept_connected()
+
+    def fabric_connection(self) -> AbstractContextManager[Context]:
+        """For the operator's hooks and checks. Nothing stops it from changing the host in a dry run."""
+        return self._shell.fabric_connection()
 
     def _run(
         self, command: Command, limit: float, manner: Manner, stdin: str | None, *, root: bool = True

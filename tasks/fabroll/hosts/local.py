@@ -3,17 +3,36 @@
 import os
 import select
 import selectors
+import signal
 import subprocess
 import time
 from contextlib import AbstractContextManager, nullcontext, suppress
 
+from invoke.config import Config
+from invoke.context import Context
+
 from fabroll.hosts.envelope import Envelope
+from fabroll.hosts.hook_config import hook_config
 from fabroll.model.commands import Command, Manner, Output
 from fabroll.model.errors import Unreachable
 
+_SECONDS_TO_END = 1  # Between SIGTERM and SIGKILL.
+
 
 class LocalShell:
-    def __init__(self, name: str, *, become: bool = True) -> None:
+    """Its commands are out of reach of the operator's Ctrl-C, and are ended at their timeout."""
+
+    def __init__(
+        self,
+        name: str,
+        *,
+        become: bool = True,
+        config: Config | None = None,
+        sudo_password: str | None = None,
+    ) -> None:
+        """`config` and `sudo_password` are for `fabric_connection` alone."""
+        self._config = config
+        self._sudo_password = sudo_password
         self._name = name
         self._become = become
 
@@ -27,7 +46,12 @@ class LocalShell:
         stdin: str | None = None,
     ) -> Output:
         needs_sudo = root and self._become and os.geteuid() != 0
-        envelope = Envelope(self._name, command, "without-password" if needs_sudo else "never", stdin=stdin)
+        if needs_sudo:  # Only root can end root's processes.
+            launcher = ("timeout", "-k", str(_SECONDS_TO_END), f"{timeout + 0.1:.2f}")
+            envelope = Envelope(self._name, command, "without-password", stdin=stdin, launcher=launcher)
+        else:
+            envelope = Envelope(self._name, command, stdin=stdin)
+        deadline = time.monotonic() + timeout
         try:
             process = subprocess.Popen(
                 envelope.argv,
@@ -36,18 +60,25 @@ class LocalShell:
                 bufsize=0,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.PIPE,
+                # Sudo remembers a password for one terminal session, so it gets only a group of its own.
+                start_new_session=not needs_sudo,
+                preexec_fn=os.setpgrp if needs_sudo else None,
             )
         except (OSError, ValueError) as error:
             raise Unreachable(self._name, f"cannot start a shell: {error}") from None
         try:
-            return _collect(process, envelope, time.monotonic() + timeout)
+            return _collect(process, envelope, deadline)
         except subprocess.TimeoutExpired:
-            raise envelope.unknown(f"did not end within {timeout:.3g}s, and may still be running") from None
+            _end_group(process)
+            raise envelope.unknown(f"did not end within {timeout:.3g}s, and was stopped") from None
         finally:
             _dismiss(process)
 
     def kept_connected(self) -> AbstractContextManager[object]:
         return nullcontext()
+
+    def fabric_connection(self) -> AbstractContextManager[Context]:
+        return nullcontext(Context(hook_config(self._config, self._sudo_password)))
 
 
 def _collect(process: subprocess.Popen[bytes], envelope: Envelope, deadline: float) -> Output:
@@ -79,8 +110,21 @@ def _collect(process: subprocess.Popen[bytes], envelope: Envelope, deadline: flo
     return envelope.output()
 
 
+def _end_group(process: subprocess.Popen[bytes]) -> None:
+    deadline = time.monotonic() + _SECONDS_TO_END
+    with suppress(ProcessLookupError, PermissionError):
+        os.killpg(process.pid, signal.SIGTERM)
+        while time.monotonic() < deadline:
+            time.sleep(0.01)
+            process.poll()
+            os.killpg(process.pid, 0)  # Raises once all have gone.
+        os.killpg(process.pid, signal.SIGKILL)
+    with suppress(subprocess.TimeoutExpired):
+        process.wait(2 * _SECONDS_TO_END)  # Under sudo, `timeout` does the ending.
+
+
 def _dismiss(process: subprocess.Popen[bytes]) -> None:
-    """End the wrapper. As over SSH, a command that is still running is left to finish."""
+    """End the wrapper alone, so that an interruption does not cut a change short."""
     for pipe in filter(None, (process.stdin, process.stdout, process.stderr)):
         pipe.close()
     with suppress(PermissionError):  # Sudo belongs to root.

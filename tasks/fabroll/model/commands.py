@@ -4,6 +4,8 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Literal, Protocol
 
+from invoke.context import Context
+
 Command = tuple[str, ...]
 
 # How a command may be sent. "alone": once, in a session of its own, as it might leave a process behind.
@@ -62,3 +64,9 @@ class Shell(Protocol):
 
     def kept_connected(self) -> AbstractContextManager[object]:
         """Meanwhile, one more connection may stay open, so that a batch does not crowd out its own."""
+
+    def fabric_connection(self) -> AbstractContextManager[Context]:
+        """For the operator's own code: a `fabric.Connection` with this login, or a local Invoke `Context`.
+
+        It connects at its first use, and again after a reboot. It never reads this process's input.
+        """

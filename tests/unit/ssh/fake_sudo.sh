@@ -8,6 +8,7 @@ case $1 in
 -n) shift; prompt= ;;
 -S) prompt=$3; shift 3 ;;
 esac
+case $1 in --preserve-env=*) shift ;; esac
 if [ -e "$rules/requiretty" ] && ! [ -t 0 ]; then refuse "sudo: sorry, you must have a tty to run sudo"; fi
 if [ -e "$rules/password" ]; then
     [ -n "$prompt" ] || refuse "sudo: a password is required"

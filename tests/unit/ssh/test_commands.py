@@ -2,6 +2,8 @@
 
 import os
 import signal
+import subprocess
+import sys
 import threading
 
 import pytest
@@ -10,6 +12,7 @@ from fabroll.hosts.local import LocalShell
 from fabroll.inventory.roster import Login
 from fabroll.model.commands import Output, script
 from fabroll.model.errors import NoRoot, OutcomeUnknown, Unreachable
+from tests.unit.ssh.sshd import wait_until
 
 
 @pytest.fixture(params=["local", "ssh", "sudo", "sudo on a terminal", "a kept shell", "a kept sudo"])
@@ -122,6 +125,45 @@ def test_a_local_shell_uses_sudo_unless_it_is_root_or_told_not_to(sshd, sudo, mo
     (sudo / "password").write_text("secret")
     with pytest.raises(NoRoot, match="here: cannot become root: sudo: a password is required"):
         LocalShell("here").run(raised, timeout=10)
+
+
+@pytest.fixture(params=[False, True], ids=["plain", "sudo"])
+def become(request, sshd, sudo, monkeypatch):
+    monkeypatch.setenv("HOME", str(sshd.home))
+    monkeypatch.setenv("PATH", f"{sshd.home}/bin:{os.environ['PATH']}")
+    monkeypatch.setattr(os, "geteuid", lambda: 1000)
+    return request.param
+
+
+def test_ctrl_c_at_the_terminal_does_not_reach_a_local_command(become):
+    command = (
+        "import signal, time; signal.signal(2, signal.SIG_DFL); import os; os.killpg({}, 2); time.sleep(0.2)"
+    )
+    operator = f"""
+import os, signal, sys
+from fabroll.hosts.local import LocalShell
+os.geteuid = lambda: 1000
+signal.signal(signal.SIGINT, lambda *_: print("interrupted"))
+command = (sys.executable, "-c", {command!r}.format(os.getpid()))
+print(LocalShell("here", become={become}).run(command, timeout=20).status)
+"""
+    environment = {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)}
+
+    done = subprocess.run(
+        (sys.executable, "-c", operator), env=environment, start_new_session=True, capture_output=True
+    )
+
+    assert done.stdout == b"interrupted\n0\n"
+
+
+def test_a_local_command_and_its_children_are_ended_at_the_timeout(become, tmp_path):
+    stubborn = script("stubborn", """trap '' TERM; sleep 60 & echo $! >"$1"; wait""", str(tmp_path / "pid"))
+
+    with pytest.raises(OutcomeUnknown, match="`stubborn` did not end within 1s, and was stopped"):
+        LocalShell("here", become=become).run(stubborn, timeout=1)
+
+    state = ("ps", "-o", "stat=", "-p", (tmp_path / "pid").read_text().strip())
+    wait_until(lambda: subprocess.run(state, capture_output=True).stdout.strip()[:1] in (b"", b"Z"))
 
 
 def test_a_local_command_that_cannot_be_started_did_not_run():

@@ -1,7 +1,5 @@
 """From logins to shells, for one run."""
 
-from typing import Any
-
 import fabric
 from invoke.config import Config
 
@@ -23,7 +21,7 @@ class Connector:
             config.merge()
         self._config = config
         self._options = options_of(config)
-        self._options_by_config: dict[int, tuple[Any, Options]] = {id(config): (config, self._options)}
+        self._options_by_config: dict[int, Options] = {id(config): self._options}
         self._adopted: dict[Login | str, Options] = {}
         self._shells: dict[tuple[str, Login], Shell] = {}
         self._switchboard = Switchboard()
@@ -33,19 +31,20 @@ class Connector:
         """The login that a caller's connection stands for. The connection is only read, never used."""
         config = connection.config
         if id(config) not in self._options_by_config:  # Reading one takes time, and a fleet shares it.
-            self._options_by_config[id(config)] = config, options_of(config)
-        hop = hop_of(connection, self._options_by_config[id(config)][1])
+            self._options_by_config[id(config)] = options_of(config)
+        hop = hop_of(connection, self._options_by_config[id(config)])
         self._adopted[hop.login] = self._adopted[hop.login.address] = hop.options
         return hop.login
 
     def shell(self, name: str, login: Login) -> Shell:
         """Nothing is looked up or opened until the shell's first command."""
-        if login.local:
-            return LocalShell(name, become=login.become is not False)
         # An inventory may have added to an adopted login, or given its alias an address.
         candidates = (self._adopted.get(key) for key in (login, login.address, name))
         options = next(filter(None, candidates), self._options)
         secret = login.become_password or options.sudo_password or self._options.sudo_password
+        if login.local:
+            become = login.become is not False
+            return LocalShell(name, become=become, config=options.config, sudo_password=secret)
         shell = SshShell(name, Hop(login, options), self._switchboard, self._sudo_passwords.guard(secret))
         return self._shells.setdefault((name, login), shell)
 

@@ -39,6 +39,13 @@ class Line:
         """Lend a borrowed link no more. Returns whether anyone else is still using it."""
         return self._pool.retire(link)
 
+    def separate(self) -> "Line":
+        """Another to the same host, with the same pinned key, that shares no connection with this one."""
+        return Line(self._host, self._dial, Pool(), self._patience)
+
+    def close(self) -> None:
+        self._pool.close()
+
     def _hold(self, begin: Callable[[Link, Deadline], T], deadline: Deadline) -> tuple[Link, T]:
         while True:
             earlier_failure = self._last_failure

@@ -43,6 +43,7 @@ Gateway = Hop | str | Literal[False]  # A jump host, a proxy command, or express
 class Options:
     """The `default_` fields give way to ssh_config, as they do in Fabric. The others override it."""
 
+    config: Any = field(default=None, repr=False)  # What they were read from.
     runtime_ssh_config: str | None = None
     user_ssh_config: str | None = None
     system_ssh_config: str | None = None
@@ -64,6 +65,7 @@ def options_of(config: Any) -> Options:
     connect_kwargs = dict(config.get("connect_kwargs") or {})
     user, port = config.get("user"), config.get("port")
     options = Options(
+        config=config,
         runtime_ssh_config=_runtime_ssh_config(config),
         user_ssh_config=getattr(config, "_user_ssh_path", "~/.ssh/config") if loads_files else None,
         system_ssh_config=getattr(config, "_system_ssh_path", "/etc/ssh/ssh_config") if loads_files else None,

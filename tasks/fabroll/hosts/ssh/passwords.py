@@ -15,7 +15,7 @@ class Password:
     """One host tries it first. After any refusal it goes only to hosts that have accepted it."""
 
     def __init__(self, secret: str) -> None:
-        self._secret = secret
+        self.secret = secret
         self._changed = threading.Condition()
         self._on_trial: set[str] = set()
         self._accepted_by: set[str] = set()
@@ -31,7 +31,7 @@ class Password:
                 raise Withheld(f"was not accepted by {self._failed_on}, so it is not tried again")
             self._on_trial.add(host)
         try:
-            yield self._secret
+            yield self.secret
         finally:
             with self._changed:
                 self._on_trial.discard(host)

@@ -6,11 +6,14 @@ from contextlib import AbstractContextManager, ExitStack
 from functools import partial
 
 import paramiko
+from invoke.context import Context
 
 from fabroll.hosts.envelope import Envelope, Sudo
+from fabroll.hosts.hook_config import hook_config
 from fabroll.hosts.ssh.deadline import Deadline
 from fabroll.hosts.ssh.endpoint import Endpoint, resolve
 from fabroll.hosts.ssh.exchange import Exchange, PasswordRefused
+from fabroll.hosts.ssh.hook_connection import HookConnection
 from fabroll.hosts.ssh.line import Line
 from fabroll.hosts.ssh.link import Link
 from fabroll.hosts.ssh.listeners import MOST_AT_WORK
@@ -21,6 +24,7 @@ from fabroll.model.commands import Command, Manner, Output
 from fabroll.model.errors import NoRoot, Unreachable
 
 _SUPERUSER = "root"
+_PREPARATION_LIMIT = 30.0
 _REQUIRETTY = re.compile("must have a (tty|terminal)")
 
 
@@ -56,6 +60,19 @@ class SshShell:
 
     def kept_connected(self) -> AbstractContextManager[object]:
         return self._switchboard.pool.widened()
+
+    def fabric_connection(self) -> AbstractContextManager[Context]:
+        endpoint, line = self._resolve(Deadline(_PREPARATION_LIMIT))
+        config = hook_config(
+            self._hop.options.config, self._sudo_password.secret if self._sudo_password else None
+        )
+        return HookConnection(endpoint, config, line.separate(), self._try_sudo)
+
+    def _try_sudo(self) -> bool:
+        """Whether it needs a terminal. Fabric alone would try a wrong password on every host."""
+        if not self._sudo_has_worked:
+            self.run(("true",), timeout=_PREPARATION_LIMIT, manner="harmless")
+        return self._sudo_needs_terminal
 
     def _run(
         self, command: Command, deadline: Deadline, root: bool, manner: Manner, stdin: str | None
