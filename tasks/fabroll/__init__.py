@@ -4,10 +4,10 @@ from fabroll.cli.collection import ns
 from fabroll.cli.looking import facts, probe_local_host, show_inventory, wait_for_api
 from fabroll.cli.pacemaker import detect_active, pcs_move, pcs_simulate, validate_pcs
 from fabroll.cli.reporting import report
-from fabroll.cli.rolling import reboot, restart_services, rolling_restart, validate
-from fabroll.cli.unlocking import unlock
-from fabroll.clusters.kind import ClusterType
+from fabroll.cli.rolling import reboot, restart_services, rolling_restart, unlock, validate
+from fabroll.extension.cluster_type import ClusterType
 from fabroll.hosts.survey import Survey
+from fabroll.inventory.settings import Setting
 from fabroll.model.changes import Change
 from fabroll.model.cluster import Forecast, Standing, Turn
 from fabroll.model.errors import FabrollError, Interrupted, Refused, Stopped, UsageError
@@ -26,6 +26,7 @@ __all__ = [
     "Refused",
     "RollResult",
     "Rule",
+    "Setting",
     "Standing",
     "Stopped",
     "Survey",

@@ -4,8 +4,8 @@ import json
 from dataclasses import dataclass
 from typing import ClassVar
 
-from fabroll.clusters.kind import ClusterType
-from fabroll.clusters.peers import check_peers
+from fabroll.extension.cluster_type import ClusterType
+from fabroll.extension.peers import check_peers
 from fabroll.hosts.host import first_answer
 from fabroll.model.changes import Change
 from fabroll.model.cluster import BALANCER, MEMBERSHIP, Forecast, Standing

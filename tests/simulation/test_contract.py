@@ -2,7 +2,7 @@
 
 import pytest
 
-from fabroll.clusters.units import UnitRestart
+from fabroll.extension.units import UnitRestart
 from fabroll.hosts.boot import read_boot
 from fabroll.hosts.facts import gather_facts
 from fabroll.hosts.host import Host

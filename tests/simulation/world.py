@@ -5,14 +5,14 @@ import os
 from contextlib import contextmanager
 from unittest.mock import patch
 
-from fabroll.clusters.generic import Generic
+from fabroll.clusters.registry import Registry
 from fabroll.hosts.boot import parse_boot
 from fabroll.inventory.roster import Login
 from fabroll.model import events
 from fabroll.model.errors import FabrollError
 from fabroll.roll.request import Request
 from fabroll.roll.rolling import roll
-from fabroll.roll.site import Site
+from fabroll.roll.topology import Topology
 from fabroll.roll.unlock import remove_lock
 
 from .clock import Clock, InlineExecutor
@@ -87,7 +87,7 @@ class World:
     def unlock(self, hosts=None, **flags):
         with self.command():
             request = self.request(hosts, **flags)
-            unlocked = remove_lock(Site.survey_for(request, request.roster()))
+            unlocked = remove_lock(Topology.survey_for(request, request.roster()))
         if unlocked.removed:
             self.observer.run_given_up()
         return unlocked
@@ -101,7 +101,7 @@ class World:
             named=[Login(name) for name in (self.hosts if hosts is None else hosts)],
             flags=options,
             connect=lambda name, login: Shell(self, login.address),
-            cluster_types=[PoolType, QuorumType, *cluster_types, Generic],
+            registry=Registry({kind: kind.__name__ for kind in (PoolType, QuorumType, *cluster_types)}),
             listeners=[self._hear, *listeners],
             **fields,
         )

@@ -1,15 +1,19 @@
 """A survey and a turn for testing one cluster type without the roll."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
+from fabroll.clusters.registry import Registry
 from fabroll.hosts.facts import Facts
 from fabroll.hosts.host import Host
 from fabroll.hosts.survey import Survey
 from fabroll.hosts.waiting import glance
+from fabroll.inventory import description
 from fabroll.inventory.roster import Entry, Login, Roster
-from fabroll.inventory.settings import Settings
+from fabroll.inventory.settings import CORE_SETTINGS, Settings
 from fabroll.model.commands import Output
 from fabroll.model.errors import Failed, Unreachable, WaitExpired
+
+REGISTRY = Registry.with_types()
 
 _LOOKS_PER_WAIT = 5
 
@@ -43,11 +47,23 @@ def unit(name, state="active", enabled="enabled", **properties):
     return "".join(f"{key}={value}\n" for key, value in (shown | properties).items())
 
 
+def settings_of(**given):
+    """Taken as they are, unparsed. Those of the built-in types may be among them."""
+    known = REGISTRY.reader.known
+    of_types = {it: given.pop(name, it.default) for name, it in known.items() if name not in CORE_SETTINGS}
+    return Settings(**given, of_types=of_types)
+
+
+def describe(flags, config, named=()):
+    return description.describe(lambda: REGISTRY.roster(named, flags, config), REGISTRY.reader)
+
+
 def survey_of(targets, *, peers=(), balancers=(), **settings):
-    common = Settings(**settings)
+    common = settings_of(**settings)
     machines = {machine.name: machine for machine in (*targets, *peers, *balancers)}
     entries = {
-        name: Entry(name, Login(name), replace(common, **one.settings)) for name, one in machines.items()
+        name: Entry(name, Login(name), settings_of(**settings | one.settings))
+        for name, one in machines.items()
     }
     groups = (tuple(entries[machine.name] for machine in group) for group in (targets, peers, balancers))
     facts = {

@@ -5,9 +5,9 @@ import re
 import pytest
 
 import fabroll
-from fabroll.inventory.settings import SPECS
 from fabroll.model.findings import Code
 from tests.unit.places import CHECKOUT
+from tests.unit.stand_ins import REGISTRY
 
 PAGES = [CHECKOUT / "README.md", *sorted((CHECKOUT / "docs").glob("*.md"))]
 LINK = re.compile(r"\]\(([^)#:]*)(?:#([^)]*))?\)")
@@ -41,9 +41,9 @@ def test_the_reference_has_every_task():
     assert [name for name in fabroll.ns.task_names if f"`{name}`" not in page("reference.md")] == []
 
 
-@pytest.mark.parametrize("name", SPECS)
+@pytest.mark.parametrize("name", REGISTRY.reader.known)
 def test_every_setting_is_in_the_manual(name):
-    spec, reference = SPECS[name], page("reference.md")
+    spec, reference = REGISTRY.reader.known[name], page("reference.md")
     as_flag = f"| `--{name.replace('_', '-')}` |" in reference and spec.help in reference
     assert as_flag or (spec.aliases and f"`{name}`" in page("openshift.md"))
     assert [alias for alias in spec.aliases if f"`{alias}`" not in page("openshift.md")] == []

@@ -2,7 +2,7 @@
 
 from invoke.collection import Collection
 
-from fabroll.cli import looking, pacemaker, reporting, rolling, unlocking
+from fabroll.cli import looking, pacemaker, reporting, rolling
 
 ns = Collection(
     rolling.rolling_restart,
@@ -17,6 +17,6 @@ ns = Collection(
     looking.probe_local_host,
     looking.wait_for_api,
     looking.show_inventory,
-    unlocking.unlock,
+    rolling.unlock,
     reporting.report,
 )

@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 from typing import Protocol, TypeVar
 
-from fabroll.cli import flags
-from fabroll.cli.definition import Definition
-from fabroll.cli.invocation import Invocation
+from fabroll.cli.definition import LOOKING, READINESS, WHO, Definition
 from fabroll.cli.task import ClusterTask
-from fabroll.inventory.selection import describe
+from fabroll.inventory.description import describe
 from fabroll.model.errors import Refused
 from fabroll.model.findings import Finding, errors_in
 from fabroll.output import answers
+from fabroll.roll.request import Request
+from fabroll.roll.topology import Topology
 from fabroll.steps.facts import PROBES, HostFacts, describe_hosts
 from fabroll.steps.probe_local_host import LocalHost, probe
 from fabroll.steps.wait_for_api import Readiness, await_readiness
@@ -30,36 +30,34 @@ def _unless_errors(result: R) -> R:
     return result
 
 
-def _facts(call: Invocation) -> HostFacts:
+def _facts(request: Request) -> HostFacts:
     """Show each host's names, addresses, boot id, and OpenShift and Pacemaker facts."""
-    return _unless_errors(describe_hosts(call.survey(PROBES)))
+    return _unless_errors(describe_hosts(request.survey(PROBES)))
 
 
-def _probe_local_host(call: Invocation) -> LocalHost:
+def _probe_local_host(request: Request) -> LocalHost:
     """Say whether one of the hosts is the machine that fabroll runs on."""
-    return _unless_errors(probe(call.survey({})))
+    return _unless_errors(probe(request.survey({})))
 
 
-def _wait_for_api(call: Invocation) -> Readiness:
+def _wait_for_api(request: Request) -> Readiness:
     """Wait until each host's API, or the health check that is given, says that it is ready."""
-    site = call.site(mode="services", only_if_needed=False)
-    return _unless_errors(await_readiness(site.survey, site.clusters))
+    topology = Topology.survey_for(request.with_flags(mode="services", only_if_needed=False))
+    return _unless_errors(await_readiness(topology.survey, topology.clusters))
 
 
-def _show_inventory(call: Invocation) -> dict[str, object]:
+def _show_inventory(request: Request) -> dict[str, object]:
     """Show the groups, targets and settings as understood, and where each came from. Connects to nothing."""
-    return describe(call.flags, call.config, call.named)
+    return describe(request.roster, request.registry.reader)
 
 
-facts = ClusterTask(Definition("facts", _facts, answers.show_facts, flags.LOOKING))
+facts = ClusterTask(Definition("facts", _facts, answers.show_facts, LOOKING))
 probe_local_host = ClusterTask(
-    Definition("probe-local-host", _probe_local_host, answers.show_local_host, (*flags.WHO, "mode"))
+    Definition("probe-local-host", _probe_local_host, answers.show_local_host, (*WHO, "mode"))
 )
 wait_for_api = ClusterTask(
-    Definition("wait-for-api", _wait_for_api, answers.show_readiness, (*flags.WHO, *flags.READINESS))
+    Definition("wait-for-api", _wait_for_api, answers.show_readiness, (*WHO, *READINESS))
 )
 show_inventory = ClusterTask(
-    Definition(
-        "show-inventory", _show_inventory, answers.show_inventory, (*flags.LOOKING, "mode", "load_balancer")
-    )
+    Definition("show-inventory", _show_inventory, answers.show_inventory, (*LOOKING, "mode", "load_balancer"))
 )

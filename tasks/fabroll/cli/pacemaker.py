@@ -1,53 +1,51 @@
 """The tasks that are about Pacemaker alone."""
 
-from fabroll.cli import flags
-from fabroll.cli.definition import Definition
-from fabroll.cli.invocation import Invocation
+from fabroll.cli.definition import CHANGING, LOOKING, READINESS, WHO, Definition
 from fabroll.cli.task import ClusterTask
 from fabroll.clusters.pacemaker.health import Verdict
 from fabroll.clusters.pacemaker.membership import PROBES
 from fabroll.clusters.pacemaker.reading import read_file, read_simulation
-from fabroll.inventory.selection import resolve_settings
 from fabroll.model.errors import Refused, UsageError
 from fabroll.output import answers
 from fabroll.roll.moving import MoveResult, move
+from fabroll.roll.request import Request
 from fabroll.steps.detect_active import Placement, find_active
 from fabroll.steps.pcs_simulate import Prediction, simulate_departure
 from fabroll.steps.validate_pcs import judge_file, judge_hosts, judge_this_machine
 
 
-def _validate_pcs(call: Invocation) -> Verdict:
+def _validate_pcs(request: Request) -> Verdict:
     """Judge a Pacemaker cluster: on the hosts, from a saved status, or else on this machine."""
-    if (file := call.arguments["file"]) is not None:
-        roster = call.request().roster() if call.has_hosts else None
+    if (file := request.arguments["file"]) is not None:
+        roster = request.roster() if request.has_hosts else None
         verdict = judge_file(str(file), [entry.name for entry in roster.targets] if roster else [])
-    elif call.has_hosts:
-        verdict = judge_hosts(call.survey(PROBES))
+    elif request.has_hosts:
+        verdict = judge_hosts(request.survey(PROBES))
     else:
-        verdict = judge_this_machine(resolve_settings(call.flags, call.config))
+        verdict = judge_this_machine(request.settings())
     if not verdict.healthy:
         raise Refused.over(verdict.findings, verdict)
     return verdict
 
 
-def _pcs_simulate(call: Invocation) -> Prediction:
+def _pcs_simulate(request: Request) -> Prediction:
     """Show what Pacemaker would do if a node left, or what a saved crm_simulate output says."""
-    file, node = call.arguments["file"], call.arguments["node"]
+    file, node = request.arguments["file"], request.arguments["node"]
     if (file is None) == (node is None):
         raise UsageError("give either --file, or hosts and --node")
     if file is not None:
         return Prediction(read_simulation(read_file(str(file))))
-    return simulate_departure(call.complete_survey(PROBES), node)
+    return simulate_departure(request.complete_survey(PROBES), node)
 
 
-def _detect_active(call: Invocation) -> Placement:
+def _detect_active(request: Request) -> Placement:
     """Ask Pacemaker which host runs a resource. Running nowhere or twice is a refusal."""
-    return find_active(call.complete_survey(PROBES))
+    return find_active(request.complete_survey(PROBES))
 
 
-def _pcs_move(call: Invocation) -> MoveResult:
+def _pcs_move(request: Request) -> MoveResult:
     """Hand a resource to another node, wait until it answers there, and leave no constraint behind."""
-    return move(call.request(mode="services", only_if_needed=False), call.arguments["to"])
+    return move(request.with_flags(mode="services", only_if_needed=False), request.arguments["to"])
 
 
 validate_pcs = ClusterTask(
@@ -55,7 +53,7 @@ validate_pcs = ClusterTask(
         "validate-pcs",
         _validate_pcs,
         answers.show_verdict,
-        flags.WHO,
+        WHO,
         {"file": "Output of pcs status, crm status or crm_mon, as text or XML; - is standard input."},
         {"healthy": False, "quorum": None, "nodes": {}, "resources": []},
     )
@@ -65,19 +63,17 @@ pcs_simulate = ClusterTask(
         "pcs-simulate",
         _pcs_simulate,
         answers.show_prediction,
-        flags.WHO,
+        WHO,
         {"file": "Output of crm_simulate; - is standard input.", "node": "The node that would leave."},
     )
 )
-detect_active = ClusterTask(
-    Definition("detect-active", _detect_active, answers.show_placement, (*flags.WHO, "resource"))
-)
+detect_active = ClusterTask(Definition("detect-active", _detect_active, answers.show_placement, WHO))
 pcs_move = ClusterTask(
     Definition(
         "pcs-move",
         _pcs_move,
         answers.show_move,
-        (*flags.LOOKING, *flags.READINESS, *flags.CHANGING, "resource"),
+        (*LOOKING, *READINESS, *CHANGING),
         {"to": "The node to move it to (default: whichever healthy node the cluster picks)."},
     )
 )

@@ -4,11 +4,10 @@ import os
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from fabroll.cli.definition import Definition
-from fabroll.cli.invocation import Invocation
 from fabroll.cli.task import ClusterTask
 from fabroll.model.errors import UsageError
 from fabroll.model.events import Event, Waiting
@@ -16,6 +15,7 @@ from fabroll.output.report import render_report
 from fabroll.output.terminal import Terminal
 from fabroll.roll.journal import journal_path, past_runs, read_journal
 from fabroll.roll.progress import Progress
+from fabroll.roll.request import Request
 from fabroll.roll.result import RollResult
 
 _LONGEST_NAME = 255
@@ -29,17 +29,15 @@ class Report:
 
 
 @contextmanager
-def reporting(call: Invocation, file: str | os.PathLike[str]) -> Iterator[None]:
-    path, events, recall = _writable(file), list[Event](), call.recall
+def reporting(request: Request, file: str | os.PathLike[str]) -> Iterator[Request]:
+    path, events = _writable(file), list[Event]()
 
     def recall_too(past: Sequence[Event]) -> None:
         events.extend(past)
-        recall(past)
+        request.recall(past)
 
-    call.listeners.append(events.append)
-    call.recall = recall_too
     try:
-        yield
+        yield replace(request, listeners=[*request.listeners, events.append], recall=recall_too)
     finally:
         try:
             if events:
@@ -48,21 +46,21 @@ def reporting(call: Invocation, file: str | os.PathLike[str]) -> Iterator[None]:
             Terminal(sys.stderr).error(f"{error}; the report task can write it from the journal")
 
 
-def _report(call: Invocation) -> Report:
+def _report(request: Request) -> Report:
     """Write a run's journal as one HTML page. Without --run, the latest run (of these hosts, if named)."""
-    journal = _find_journal(call)
+    journal = _find_journal(request)
     events = read_journal(journal)
-    path = _writable(call.arguments["report"] or f"fabroll-{journal.stem}.html")
+    path = _writable(request.arguments["report"] or f"fabroll-{journal.stem}.html")
     if path.exists() and path.samefile(journal):
         raise UsageError(f"{path} is the journal itself; give --report another file")
     _write(path, events)
     return Report(str(path), str(journal), Progress(events).result())
 
 
-def _find_journal(call: Invocation) -> Path:
-    if run := call.arguments["run"]:
+def _find_journal(request: Request) -> Path:
+    if run := request.arguments["run"]:
         return Path(run) if os.path.exists(run) or os.sep in str(run) else journal_path(run)
-    names = {entry.name for entry in call.request().roster().targets} if call.has_hosts else None
+    names = {entry.name for entry in request.roster().targets} if request.has_hosts else None
     for path, started in past_runs():
         if names is None or not names.isdisjoint(started.hosts):
             return path

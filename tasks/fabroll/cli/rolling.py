@@ -1,19 +1,28 @@
-"""The tasks that roll hosts, and the one that rehearses it."""
+"""The tasks that roll hosts, the one that rehearses it, and the one that removes a dead run's lock."""
 
 from contextlib import nullcontext
 from dataclasses import dataclass
 
-from fabroll.cli import flags
-from fabroll.cli.definition import Definition
-from fabroll.cli.invocation import Invocation
+from fabroll.cli.definition import CHANGING, LOOKING, READINESS, Definition
 from fabroll.cli.reporting import reporting
 from fabroll.cli.task import ClusterTask
 from fabroll.model.errors import FabrollError, UsageError
 from fabroll.model.events import PlanEntry
 from fabroll.model.findings import Finding
+from fabroll.output import answers
 from fabroll.output.terminal import Terminal
+from fabroll.roll.request import Request
 from fabroll.roll.result import RollResult
 from fabroll.roll.rolling import roll
+from fabroll.roll.topology import Topology
+from fabroll.roll.unlock import Unlocked, remove_lock
+
+_AROUND_A_HOST = (
+    *("load_balancer", "leader_command", "drain_command", "restore_command", "drain_timeout"),
+    *("while_drained", "while_drained_timeout", "before_host", "after_host"),
+)
+_ONE_HOST = (*LOOKING, *READINESS, *_AROUND_A_HOST, *CHANGING, "units")
+_MANY_HOSTS = (*_ONE_HOST, "mode", "only_if_needed", "batch", "batch_by", "stop_after", "pause", "until")
 
 _REPORT = {"report": "Write a self-contained HTML page about the run to this file, however it ends."}
 _NOTHING_DONE = {"outcome": "refused", "done": [], "failed": [], "skipped": [], "untouched": []}
@@ -26,34 +35,35 @@ class Validation:
     plan: list[PlanEntry]
 
 
-def _rolling_restart(call: Invocation, **fixed_flags: object) -> RollResult:
+def _rolling_restart(request: Request) -> RollResult:
     """Restart or reboot the hosts one at a time, without taking the service down."""
-    page = call.arguments["report"]
-    with nullcontext() if page is None else reporting(call, page):
-        return roll(call.request(**fixed_flags))
+    page = request.arguments["report"]
+    with nullcontext(request) if page is None else reporting(request, page) as request:
+        return roll(request)
 
 
-def _reboot(call: Invocation) -> RollResult:
+def _reboot(request: Request) -> RollResult:
     """Reboot exactly one host, with the lock, the gate, the drain and the proof of a whole roll."""
-    return _one_host(call, "system")
+    return _rolling_restart(_for_one_host(request, "system"))
 
 
-def _restart_services(call: Invocation) -> RollResult:
+def _restart_services(request: Request) -> RollResult:
     """Restart the services on exactly one host, with the lock, the gate and the drain of a whole roll."""
-    return _one_host(call, "services")
+    return _rolling_restart(_for_one_host(request, "services"))
 
 
-def _one_host(call: Invocation, mode: str) -> RollResult:
-    if (count := len(call.request(mode=mode).roster().targets)) != 1:
+def _for_one_host(request: Request, mode: str) -> Request:
+    request = request.with_flags(mode=mode)
+    if (count := len(request.roster().targets)) != 1:
         advice = "name the others with --peers, or use rolling-restart"
-        raise UsageError(f"{call.task} takes exactly one host, not {count}; {advice}")
-    return _rolling_restart(call, mode=mode)
+        raise UsageError(f"{request.task} takes exactly one host, not {count}; {advice}")
+    return request
 
 
-def _validate(call: Invocation) -> Validation:
+def _validate(request: Request) -> Validation:
     """Make every check of a rolling restart and show its plan. Changes nothing."""
     try:
-        result = roll(call.request(dry_run=True))
+        result = roll(request.with_flags(dry_run=True))
     except FabrollError as error:
         if isinstance(error.result, RollResult):
             error.result = Validation(False, error.result.findings, error.result.plan)
@@ -65,20 +75,39 @@ def _show_validation(terminal: Terminal, validation: Validation) -> None:
     terminal.line("Ready to roll." if validation.healthy else "Not ready to roll.")
 
 
-rolling_restart = ClusterTask(
-    Definition("rolling-restart", _rolling_restart, Terminal.summary, flags.ROLL, _REPORT, _NOTHING_DONE)
+def _unlock(request: Request) -> Unlocked:
+    """Remove the lock of a run that is dead, and list what that run left changed."""
+    return remove_lock(Topology.survey_for(request.with_flags(mode="system")))
+
+
+unlock = ClusterTask(
+    Definition("unlock", _unlock, answers.show_unlocked, (*LOOKING, "load_balancer", "dry_run", "yes"))
 )
-reboot = ClusterTask(Definition("reboot", _reboot, Terminal.summary, flags.REBOOT, _REPORT, _NOTHING_DONE))
+rolling_restart = ClusterTask(
+    Definition(
+        "rolling-restart",
+        _rolling_restart,
+        Terminal.summary,
+        (*_MANY_HOSTS, "resume"),
+        _REPORT,
+        _NOTHING_DONE,
+    )
+)
+reboot = ClusterTask(
+    Definition(
+        "reboot", _reboot, Terminal.summary, (*_ONE_HOST, "only_if_needed", "resume"), _REPORT, _NOTHING_DONE
+    )
+)
 restart_services = ClusterTask(
     Definition(
         "restart-services",
         _restart_services,
         Terminal.summary,
-        flags.RESTART_SERVICES,
+        (*_ONE_HOST, "resume"),
         _REPORT,
         _NOTHING_DONE,
     )
 )
 validate = ClusterTask(
-    Definition("validate", _validate, _show_validation, flags.VALIDATE, json_on_error={"healthy": False})
+    Definition("validate", _validate, _show_validation, _MANY_HOSTS, json_on_error={"healthy": False})
 )

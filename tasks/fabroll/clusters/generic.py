@@ -2,25 +2,39 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
-from fabroll.clusters.grouping import independent_groups
-from fabroll.clusters.health import has_health_check, healthy_and_unreplaced, why_unhealthy
-from fabroll.clusters.kind import ClusterType
-from fabroll.clusters.peers import PeerCode, check_peers, check_some_stay, unwell
-from fabroll.clusters.units import UnitRestart, check_units
-from fabroll.hosts.hooks import call_hook, hook_command
-from fabroll.hosts.host import Host
-from fabroll.hosts.one_look import once_per_look
-from fabroll.hosts.parallel import each
-from fabroll.hosts.survey import Survey
-from fabroll.hosts.systemd import read_units
-from fabroll.hosts.tools import check_client
-from fabroll.hosts.waiting import steadily
-from fabroll.inventory.settings import Settings
-from fabroll.model.changes import Change
-from fabroll.model.cluster import BALANCER, Cluster, Forecast, Service, Standing, Turn
-from fabroll.model.commands import Command
-from fabroll.model.errors import HostError
-from fabroll.model.findings import Finding
+from fabroll.extension import (
+    BALANCER,
+    Change,
+    Cluster,
+    ClusterType,
+    Command,
+    Finding,
+    Forecast,
+    Host,
+    HostError,
+    PeerCode,
+    Service,
+    Settings,
+    Standing,
+    Survey,
+    Turn,
+    UnitRestart,
+    call_hook,
+    check_client,
+    check_peers,
+    check_some_stay,
+    check_units,
+    each,
+    has_health_check,
+    healthy_and_unreplaced,
+    hook_command,
+    independent_groups,
+    once_per_look,
+    read_units,
+    steadily,
+    unwell,
+    why_unhealthy,
+)
 
 # How many peers the gate asks where asking all would tell no more: a balancer vouches for the pool,
 # or there is no check to make of them.

@@ -6,9 +6,10 @@ from dataclasses import dataclass, field
 
 from fabroll.hosts.boot import BOOT_PROBE, Boot, parse_boot
 from fabroll.hosts.host import Host
-from fabroll.hosts.sections import answers, ask_all
 from fabroll.hosts.systemd import IS_INIT
+from fabroll.model.commands import Command, script
 from fabroll.model.errors import HostError
+from fabroll.model.findings import Code, Finding, Rule
 
 _TOOLS = "curl python3 systemd-run timeout"
 _PROBES = {
@@ -72,3 +73,33 @@ def parse_facts(found: Mapping[str, str]) -> Facts:
         tools=frozenset(found.get("tools", "").split()),
         probed=found,
     )
+
+
+_HEADING = "==fabroll== "
+_AT_ONCE = 'printf %s "$(ask "$@")"'  # Or each heading and answer would be a packet of its own.
+
+
+def ask_all(name: str, fragments: Mapping[str, str], *arguments: str) -> Command:
+    """One script that prints each fragment's output under its key. One that fails prints nothing."""
+    parts = (f"printf '\\n{_HEADING}{key}\\n'\n({code}\n) 2>/dev/null" for key, code in fragments.items())
+    return script(name, "\n".join(("ask() {", *parts, "}", _AT_ONCE)), *arguments)
+
+
+def answers(output: str) -> dict[str, str]:
+    _, *parts = re.split(rf"^{_HEADING}(\S+)$", output, flags=re.MULTILINE)
+    return {key: text.strip() for key, text in zip(parts[::2], parts[1::2], strict=True)}
+
+
+class ToolCode(Code):
+    TOOL_MISSING = Rule("Install it on the host.", waivable=False)
+
+
+def check_client(host: str, facts: Facts) -> list[Finding]:
+    if facts.tools & {"curl", "python3"}:
+        return []
+    return [ToolCode.TOOL_MISSING.finding(host, "it has neither curl nor python3 to probe with")]
+
+
+def check_job_tools(host: str, facts: Facts) -> list[Finding]:
+    missing = sorted({"systemd-run", "timeout"} - facts.tools)
+    return [ToolCode.TOOL_MISSING.finding(host, f"it has no {tool}") for tool in missing]

@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 
 from fabroll.hosts.facts import Facts
 from fabroll.hosts.host import Host
-from fabroll.inventory.given import without_credentials
+from fabroll.inventory.values import without_credentials
 from fabroll.model.commands import Command, script
 from fabroll.model.errors import HostError, UsageError
 

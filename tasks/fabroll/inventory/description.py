@@ -1,31 +1,39 @@
 """A roster as plain data for `show-inventory`, without secrets."""
 
 import re
+from collections.abc import Callable
 from datetime import datetime
 
-from fabroll.inventory.given import HIDDEN, without_credentials
-from fabroll.inventory.layers import may_hold_secret
+from fabroll.inventory.layers import SettingsReader
 from fabroll.inventory.roster import Entry, Login, Roster
+from fabroll.inventory.settings import Settings
+from fabroll.inventory.targets import NoDefaultGroup
+from fabroll.inventory.values import HIDDEN, without_credentials
 
 # These ssh options take a command line or an environment, where a password can be anywhere.
 _FREE_TEXT_OPTION = re.compile(r"(command|setenv)[=\s].*", re.IGNORECASE | re.DOTALL)
 
 
-def describe_roster(roster: Roster) -> dict[str, object]:
+def describe(select: Callable[[], Roster], reader: SettingsReader) -> dict[str, object]:
+    try:
+        roster = select()
+    except NoDefaultGroup as undecided:
+        groups, warnings = undecided.inventory.groups, (*undecided.inventory.warnings, str(undecided))
+        roster = Roster(Settings(), targets=(), groups=groups, warnings=warnings)
     return {
         "groups": {group: list(hosts) for group, hosts in roster.groups.items()},
         "targets": [entry.name for entry in roster.targets],
         "peers": [entry.name for entry in roster.peers],
         "balancers": [entry.name for entry in roster.balancers],
         "warnings": list(roster.warnings),
-        "hosts": {entry.name: _host(entry) for entry in roster.entries},
+        "hosts": {entry.name: _host(entry, reader) for entry in roster.entries},
     }
 
 
-def _host(entry: Entry) -> dict[str, object]:
+def _host(entry: Entry, reader: SettingsReader) -> dict[str, object]:
     settings = {
         name: {
-            "value": HIDDEN if may_hold_secret(name) else _plain(getattr(entry.settings, name)),
+            "value": HIDDEN if reader.known[name].is_hidden else _plain(getattr(entry.settings, name)),
             "origin": origin,
         }
         for name, origin in sorted(entry.origins.items())

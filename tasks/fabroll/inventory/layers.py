@@ -4,12 +4,12 @@ from collections.abc import Container, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from fabroll.inventory import values
 from fabroll.inventory.ansible import Variables, first_set, readable
-from fabroll.inventory.given import Given
-from fabroll.inventory.settings import SPECS, Settings, flag_for
-from fabroll.inventory.spelling import suggest
+from fabroll.inventory.settings import CORE_SETTINGS, Setting, Settings, flag_for
+from fabroll.inventory.values import Given, suggest
 from fabroll.model.errors import UsageError
+
+_PREFIX = "fabroll_"
 
 
 @dataclass(frozen=True)
@@ -18,96 +18,89 @@ class Choice:
 
     value: Any
     origin: str
+    given: object = None  # Before it was parsed.
 
 
 # What one place says, by setting. Layers merge with `|`, the strongest last.
 Layer = dict[str, Choice]
 
-_ALIASES = {alias: name for name, spec in SPECS.items() for alias in spec.aliases}
-_PREFIX = "fabroll_"
-_DEFAULTS = Settings()
 
+class SettingsReader:
+    """Reads the settings that are `known`: fabroll's own, and those of a run's cluster types."""
 
-def may_hold_secret(name: str) -> bool:
-    """A command line often carries a token, and nothing marks where."""
-    return SPECS[name].parse is values.hook
+    def __init__(self, known: Mapping[str, Setting[Any]]) -> None:
+        self.known = known
+        self._aliases = {alias: name for name, setting in known.items() for alias in setting.aliases}
 
+    def resolve(self, flags: Mapping[str, object], config: Mapping[str, object]) -> Settings:
+        """For a task that needs no hosts."""
+        return self.settings_of(self.from_config(config) | self.from_flags(flags))
 
-def choose(name: str, given: Given) -> Choice:
-    return Choice(given.parsed(name, SPECS[name].parse, secret=may_hold_secret(name)), given.origin)
+    def from_flags(self, flags: Mapping[str, object]) -> Layer:
+        for name in flags.keys() - self.known:
+            raise UsageError(f"unknown setting {name}{suggest(name, self.known)}")
+        given = {name: Given(value, flag_for(name)) for name, value in flags.items() if value is not None}
+        return {name: self.choose(name, it) for name, it in given.items()}
 
+    def from_config(self, config: Mapping[str, object]) -> Layer:
+        found: dict[str, Given] = {}
+        for key, value in config.items():
+            spelling = str(key).replace("-", "_")
+            name = self._aliases.get(spelling, spelling)
+            origin = f"fabroll.{key} in the configuration"
+            if name not in self.known:
+                nearest = suggest(spelling, [*self.known, *self._aliases])
+                raise UsageError(f"unknown setting {origin}{nearest}")
+            self._require_settable_in_files(name, origin)
+            if value is not None:
+                found[spelling] = Given(value, origin)
+        return {
+            name: self.choose(name, found[spelling])
+            for name, setting in self.known.items()
+            for spelling in reversed((name, *setting.aliases))
+            if spelling in found
+        }
 
-def require_settable_in_files(name: str, origin: str) -> None:
-    if SPECS[name].scope == "flag":
-        raise UsageError(f"{origin} holds for one run only; give it as {flag_for(name)}")
+    def from_variables(self, variables: Variables, unused: Container[str]) -> Layer:
+        """The `unused` settings are not even read, so a flag can stand in for a template."""
+        return {
+            name: self.choose(name, readable(given))
+            for name, setting in self.known.items()
+            if name not in unused and (given := first_set(variables, _PREFIX + name, *setting.aliases))
+        }
 
+    def check_variable_names(self, variables: Variables) -> tuple[str, ...]:
+        """Returns warnings about names that would count if they were in lower case."""
+        for spelling, given in variables.items():
+            if spelling.startswith(_PREFIX):
+                if (name := spelling.removeprefix(_PREFIX)) not in self.known:
+                    raise UsageError(f"unknown setting {given.origin}{suggest(name, self.known, _PREFIX)}")
+                self._require_settable_in_files(name, given.origin)
+        return tuple(
+            f"{given.origin} has no effect; the variable is {spelling.lower()}"
+            for spelling, given in variables.items()
+            if not spelling.islower()
+            and (spelling.lower() in self._aliases or spelling.lower().startswith((_PREFIX, "ansible_")))
+        )
 
-def from_flags(flags: Mapping[str, object]) -> Layer:
-    for name in flags:
-        if name not in SPECS:
-            raise UsageError(f"unknown setting {name}{suggest(name, SPECS)}")
-    return {
-        name: choose(name, Given(value, flag_for(name))) for name, value in flags.items() if value is not None
-    }
+    def choose(self, name: str, given: Given) -> Choice:
+        setting = self.known[name]
+        return Choice(given.parsed(name, setting.parse, secret=setting.is_hidden), given.origin, given.value)
 
+    def choice_in(self, layer: Layer, name: str) -> Choice:
+        return layer.get(name) or Choice(self.known[name].default, "the default")
 
-def from_config(config: Mapping[str, object]) -> Layer:
-    found: dict[str, Given] = {}
-    for key, value in config.items():
-        spelling = str(key).replace("-", "_")
-        name = _ALIASES.get(spelling, spelling)
-        origin = f"fabroll.{key} in the configuration"
-        if name not in SPECS:
-            raise UsageError(f"unknown setting {origin}{suggest(spelling, [*SPECS, *_ALIASES])}")
-        require_settable_in_files(name, origin)
-        if value is not None:
-            found[spelling] = Given(value, origin)
-    return {
-        name: choose(name, found[spelling])
-        for name, spec in SPECS.items()
-        for spelling in reversed((name, *spec.aliases))
-        if spelling in found
-    }
+    def settings_of(self, layer: Layer) -> Settings:
+        of_types = {
+            setting: layer[name].value if name in layer else setting.default
+            for name, setting in self.known.items()
+            if name not in CORE_SETTINGS
+        }
+        return Settings(**{it: layer[it].value for it in layer if it in CORE_SETTINGS}, of_types=of_types)
 
-
-def check_variable_names(variables: Variables) -> None:
-    for spelling, given in variables.items():
-        if spelling.startswith(_PREFIX):
-            name = spelling.removeprefix(_PREFIX)
-            if name not in SPECS:
-                raise UsageError(f"unknown setting {given.origin}{suggest(name, SPECS, prefix=_PREFIX)}")
-            require_settable_in_files(name, given.origin)
-
-
-def miscased(variables: Variables) -> tuple[str, ...]:
-    """Warnings about names that would count if they were in lower case."""
-    return tuple(
-        f"{given.origin} has no effect; the variable is {spelling.lower()}"
-        for spelling, given in variables.items()
-        if not spelling.islower()
-        and (spelling.lower() in _ALIASES or spelling.lower().startswith((_PREFIX, "ansible_")))
-    )
-
-
-def from_variables(variables: Variables, unused: Container[str]) -> Layer:
-    """The `unused` settings are not even read, so a flag can stand in for a template."""
-    return {
-        name: choose(name, readable(given))
-        for name, spec in SPECS.items()
-        if name not in unused and (given := first_set(variables, _PREFIX + name, *spec.aliases))
-    }
-
-
-def value_of(layer: Layer, name: str) -> object:
-    return layer[name].value if name in layer else getattr(_DEFAULTS, name)
-
-
-def origin_of(layer: Layer, name: str) -> str:
-    return layer[name].origin if name in layer else "the default"
-
-
-def settings_of(layer: Layer) -> Settings:
-    return Settings(**{name: choice.value for name, choice in layer.items()})
+    def _require_settable_in_files(self, name: str, origin: str) -> None:
+        if self.known[name].scope == "flag":
+            raise UsageError(f"{origin} holds for one run only; give it as {flag_for(name)}")
 
 
 def origins_of(layer: Layer) -> dict[str, str]:

@@ -6,10 +6,9 @@ from pathlib import Path
 from typing import TypeVar
 
 from fabroll.inventory import values
-from fabroll.inventory.addresses import word
 from fabroll.inventory.ansible import Variables, first_set, if_plain, readable
-from fabroll.inventory.given import Given
-from fabroll.inventory.roster import Login
+from fabroll.inventory.roster import Login, word
+from fabroll.inventory.values import Given
 
 T = TypeVar("T")
 

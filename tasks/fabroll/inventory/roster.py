@@ -1,9 +1,17 @@
 """Who takes part in a run: each host with the way to log in to it and its own settings."""
 
-from collections.abc import Mapping
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from ipaddress import IPv6Address
 
+from fabroll.inventory import values
 from fabroll.inventory.settings import Settings
+from fabroll.inventory.values import Given
+from fabroll.model.errors import UsageError
+
+_BRACKETED = re.compile(r"\[(?P<address>[^\[\]]*)\](?::(?P<port>.*))?")
 
 
 @dataclass(frozen=True)
@@ -39,10 +47,87 @@ class Roster:
     balancers: tuple[Entry, ...] = ()
     groups: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # Empty without an inventory.
     warnings: tuple[str, ...] = ()  # About the inventory.
-    cluster_hostnames: tuple[str, ...] = ()  # Of the inventory's nodes, masters and etcd hosts, for no_proxy.
-    master_count: int | None = None  # How many masters the inventory says there are; None if it does not say.
+    masters: tuple[str, ...] = ()  # The inventory's masters or control plane, whichever hosts are named.
+    # A host's inventory variable, if it is set. One that only Ansible could read is a `UsageError`.
+    variable: Callable[[str, str], Given | None] = field(default=lambda host, name: None, compare=False)
+    in_inventory: Callable[[Login], Entry | None] = field(default=lambda login: None, compare=False)
 
     @property
     def entries(self) -> tuple[Entry, ...]:
         """Everyone, once each. A balancer may be a target or a peer too."""
         return tuple({entry.name: entry for entry in (*self.targets, *self.peers, *self.balancers)}.values())
+
+
+def parse_hosts(value: object) -> list[Login]:
+    """From `a, user@b:2222,[::1]:22`, or a list of such strings."""
+    items: Sequence[object] = value if isinstance(value, list | tuple) else [] if value is None else [value]
+    if not all(isinstance(item, str) for item in items):
+        raise UsageError("hosts must be given as text, such as a,user@b:2222")
+    return [_parse_host(part.strip()) for item in items for part in str(item).split(",") if part.strip()]
+
+
+def _parse_host(written: str) -> Login:
+    user, at, place = written.rpartition("@")
+    if ":" in user:
+        raise UsageError(f"bad host {place!r}: a password has no place in a host's name")
+    try:
+        address, port = _split_port(place)
+        return Login(
+            address=word(address),
+            user=word(user) if at else None,
+            port=None if port is None else parse_port(port),
+        )
+    except ValueError as cause:
+        raise UsageError(f"bad host {written!r}: {cause}") from None
+
+
+def _split_port(place: str) -> tuple[str, str | None]:
+    if bracketed := _BRACKETED.fullmatch(place):
+        return bracketed["address"], bracketed["port"]
+    if is_ipv6(place):
+        return place, None
+    if "[" in place or "]" in place or place.count(":") > 1:
+        raise ValueError("it must look like name, user@name:2222 or [::1]:22")
+    address, colon, port = place.partition(":")
+    return address, port if colon else None
+
+
+def parse_port(written: str) -> int:
+    try:
+        return values.port(written)
+    except ValueError:
+        raise ValueError("its port must be from 1 to 65535") from None
+
+
+def is_ipv6(written: str) -> bool:
+    try:
+        IPv6Address(written)
+    except ValueError:
+        return False
+    return True
+
+
+def word(value: object) -> str:
+    """A host or user name that `ssh` could not take for an option, nor a terminal for a command."""
+    name = value if isinstance(value, str) else values.text(value)
+    if not name or name.startswith("-") or " " in name or not name.isprintable():
+        raise ValueError("a name must not be empty, start with '-', or hold spaces or control characters")
+    return str(name)
+
+
+def with_port(login: Login) -> str:
+    if login.port is None:
+        return login.address
+    return f"[{login.address}]:{login.port}" if ":" in login.address else f"{login.address}:{login.port}"
+
+
+def name_logins(logins: Iterable[Login], taken: Sequence[Login] = ()) -> dict[str, Login]:
+    """Each login under its address, with the port where another, or one already `taken`, shares that."""
+    distinct = list(dict.fromkeys(logins))
+    sharers = Counter(login.address for login in (*distinct, *taken))
+    named: dict[str, Login] = {}
+    for login in distinct:
+        name = with_port(login) if sharers[login.address] > 1 else login.address
+        if named.setdefault(name, login) != login:
+            raise UsageError(f"{name} is named twice, with different logins; name each host once")
+    return named

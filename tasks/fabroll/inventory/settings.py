@@ -1,35 +1,60 @@
-"""Every setting, once: its type, default, help text and the inventory variables that carry it."""
+"""Each setting, once: its type, default, help text and the places where it may be given."""
+
+from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import KW_ONLY, dataclass, field, fields, replace
 from datetime import datetime
-from typing import Any, Literal, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar
 
 from fabroll.inventory import values
 from fabroll.inventory.values import Hook
 
 T = TypeVar("T")
 
-# Where a setting may be given. "flag": for one invocation only, never in a file.
+# Where a setting may be given. "flag": for one command only, never in a file.
 # "run": in files too, with one value for all targets. "host": in files too, and it may differ by host.
 Scope = Literal["flag", "run", "host"]
 
+# What --resume does with it. "kept": the run keeps its value. "changeable": so too, unless a flag gives
+# another. "forgotten": it never reaches the journal.
+OnResume = Literal["kept", "changeable", "forgotten"]
 
-@dataclass(frozen=True)
-class Spec:
-    parse: Callable[[object], object]
-    scope: Scope
+ROLLING_TASKS = ("rolling-restart", "reboot", "restart-services", "validate", "out-of-service")
+
+
+@dataclass(frozen=True, eq=False)
+class Setting(Generic[T]):
+    """`pool_file` is the flag --pool-file, the variable fabroll_pool_file, and a key of the configuration."""
+
+    name: str
+    parse: Callable[[object], T]  # Raises ValueError, saying what the value must be.
     help: str
-    aliases: tuple[str, ...]  # Inventory variables besides fabroll_<name>, the strongest first.
+    _: KW_ONLY
+    default: T  # False makes it a flag that takes no value.
+    scope: Scope = "host"
+    aliases: tuple[str, ...] = ()  # More inventory variables that carry it, the strongest first.
+    tasks: tuple[str, ...] = (*ROLLING_TASKS, "unlock")  # Those that take it as a flag.
+    secret: bool = False  # It is never shown or journalled, so --resume needs it again.
+    on_resume: OnResume = "kept"
+    address: Literal["own", "shared"] | None = None  # If it is the host's address, or a virtual IP.
+
+    @property
+    def is_hidden(self) -> bool:
+        """A command line often carries a token too, and nothing marks where."""
+        return self.secret or self.parse is values.hook
 
 
-def _setting(default: T, parse: Callable[[object], Any], scope: Scope, help: str, *aliases: str) -> T:
-    return field(default=default, metadata={"spec": Spec(parse, scope, help, aliases)})
+def _setting(
+    default: T, parse: Callable[[object], Any], scope: Scope, help: str, on_resume: OnResume = "kept"
+) -> T:
+    setting = Setting("", parse, help, default=default, scope=scope, on_resume=on_resume)
+    return field(default=default, metadata={"setting": setting})
 
 
 @dataclass(frozen=True)
 class Settings:
-    """None means "not set": what the hosts reveal decides, and then a default."""
+    """None means "not set": what the hosts reveal decides. Read a cluster type's own as `settings[ITS]`."""
 
     # fmt: off
     inventory: str | None = _setting(None, values.text, "flag",
@@ -42,15 +67,11 @@ class Settings:
         "Other members of the cluster, as a,b. They are checked but never restarted.")
     load_balancer: tuple[str, ...] = _setting((), values.some_names, "run",
         "Takes a HOST whose HAProxy is in front of the targets (default: the lb group). Repeatable.")
-    haproxy_socket: str | None = _setting(None, values.text, "host",
-        "The path of HAProxy's admin socket (default: the one that its configuration names).")
 
     mode: str = _setting("services", values.one_of("services", "system"), "run",
-        "What to restart: services (the default), or system to reboot.", "openshift_rolling_restart_mode")
+        "What to restart: services (the default), or system to reboot.")
     units: tuple[str, ...] = _setting((), values.units, "host",
         "The systemd units that services mode restarts, as a,b, in that order.")
-    resource: str | None = _setting(None, values.text, "run",
-        "The Pacemaker resource to act on (default: master).")
     only_if_needed: bool = _setting(False, values.boolean, "run",
         "In system mode, skip a host that its package manager says needs no reboot.")
 
@@ -78,79 +99,63 @@ class Settings:
         "A command to run on this machine once each host is back in service, with its name in FABROLL_HOST.")
 
     timeout: float = _setting(600.0, values.time_limit, "host",
-        "The longest wait for any one thing, such as a boot or readiness (default: 10m).")
+        "The longest wait for any one thing, such as a boot or readiness (default: 10m).", "changeable")
     drain_timeout: float = _setting(30.0, values.duration, "host",
-        "How long a load balancer's open connections get to finish (default: 30s).")
+        "How long a load balancer's open connections get to finish (default: 30s).", "changeable")
     while_drained_timeout: float = _setting(3600.0, values.time_limit, "host",
-        "How long the --while-drained command may run (default: 1h).")
+        "How long the --while-drained command may run (default: 1h).", "changeable")
 
     batch: str = _setting("1", values.share, "run",
         "How many hosts go down together, as a number or a percentage (default: 1).")
     batch_by: str | None = _setting(None, values.text, "run",
         "An inventory variable, such as rack. The hosts of a batch all have the same value of it.")
     stop_after: int | None = _setting(None, values.count, "flag",
-        "Pause after this many hosts; --resume continues.")
+        "Pause after this many hosts; --resume continues.", "forgotten")
     pause: bool = _setting(False, values.boolean, "flag",
-        "Ask before each host; answering no pauses the run.")
+        "Ask before each host; answering no pauses the run.", "forgotten")
     until: datetime | None = _setting(None, values.moment, "flag",
-        "Start no host after this time (04:00) or duration (45m); --resume continues.")
+        "Start no host after this time (04:00) or duration (45m); --resume continues.", "forgotten")
     allow: tuple[str, ...] = _setting((), values.some_names, "run",
-        "Takes the CODE of a finding to go ahead despite, or CODE:HOST for one host. Repeatable.")
+        "Takes the CODE of a finding to go ahead despite, or CODE:HOST for one host. Repeatable.",
+        "changeable")
     dry_run: bool = _setting(False, values.boolean, "flag",
-        "Make every check and show the plan, but change nothing.")
+        "Make every check and show the plan, but change nothing.", "forgotten")
     resume: bool = _setting(False, values.boolean, "flag",
-        "Continue this cluster's unfinished run, with the settings that it had.")
+        "Continue this cluster's unfinished run, with the settings that it had.", "forgotten")
     yes: bool = _setting(False, values.boolean, "flag",
-        "Do not ask. Without a terminal, only a reboot of this very machine needs it.")
-
-    api_port: int | None = _setting(None, values.port, "host",
-        "The port of the OpenShift API (default: what the host says, or 8443).", "openshift_master_api_port")
-    api_use_ssl: bool | None = _setting(None, values.boolean, "host",
-        "Whether the OpenShift API speaks HTTPS.", "openshift_master_api_use_ssl")
-    cluster_method: str | None = _setting(None, values.one_of("native", "pacemaker"), "host",
-        "How the masters are made highly available.", "openshift_master_cluster_method")
-    cluster_hostname: str | None = _setting(None, values.text, "host",
-        "The name at which clients reach the cluster.", "openshift_master_cluster_hostname")
-    cluster_vip: str | None = _setting(None, values.text, "host",
-        "The virtual IP of a Pacemaker cluster of masters.", "openshift_master_cluster_vip")
-    cluster_public_vip: str | None = _setting(None, values.text, "host",
-        "Its public virtual IP.", "openshift_master_cluster_public_vip")
-    cluster_id: str | None = _setting(None, values.text, "host",
-        "The id of the OpenShift cluster.", "openshift_cluster_id")
-    deployment_type: str | None = _setting(None, values.text, "host",
-        "The OpenShift flavour, which decides the units' names.",
-        "openshift_deployment_type", "deployment_type")
-    hostname: str | None = _setting(None, values.text, "host",
-        "The master's name inside the cluster.", "openshift_hostname")
-    ip: str | None = _setting(None, values.text, "host",
-        "The master's address inside the cluster.", "openshift_ip")
-    public_hostname: str | None = _setting(None, values.text, "host",
-        "The master's public name.", "openshift_public_hostname")
-    public_ip: str | None = _setting(None, values.text, "host",
-        "The master's public address.", "openshift_public_ip")
-    containerized: bool | None = _setting(None, values.boolean, "host",
-        "Whether the master runs in containers.", "containerized")
-    system_containers: bool | None = _setting(None, values.boolean, "host",
-        "Whether it runs in system containers.",
-        "openshift_use_master_system_container", "openshift_use_system_containers")
-    use_crio: bool | None = _setting(None, values.boolean, "host",
-        "Whether its static pods run under CRI-O rather than Docker.", "openshift_use_crio")
-    http_proxy: str | None = _setting(None, values.text, "host",
-        "The cluster's HTTP proxy. It is reported, never used.", "openshift_http_proxy")
-    https_proxy: str | None = _setting(None, values.text, "host",
-        "The cluster's HTTPS proxy. It is reported, never used.", "openshift_https_proxy")
-    no_proxy: tuple[str, ...] = _setting((), values.names, "host",
-        "Names that bypass the proxy.", "openshift_no_proxy")
-    generate_no_proxy_hosts: bool | None = _setting(None, values.boolean, "host",
-        "Whether the cluster's own hosts bypass it too.", "openshift_generate_no_proxy_hosts")
+        "Do not ask. Without a terminal, only a reboot of this very machine needs it.", "forgotten")
     # fmt: on
+
+    of_types: Mapping[Setting[Any], Any] = field(default_factory=dict, repr=False)
+
+    def __getitem__(self, setting: Setting[T]) -> T:
+        value: T = getattr(self, setting.name, setting.default)
+        return value
+
+    if not TYPE_CHECKING:  # So that a misspelt attribute is still a type error.
+
+        def __getattr__(self, name: str) -> Any:
+            for setting, value in vars(self).get("of_types", {}).items():
+                if setting.name == name:
+                    return value
+            raise AttributeError(name)
 
     @property
     def reboots(self) -> bool:
         return self.mode == "system"
 
+    def addresses(self, kind: Literal["own", "shared"]) -> set[str]:
+        """The addresses that the operator has said are the host's own, or are shared with others."""
+        return {value for setting, value in self.of_types.items() if setting.address == kind and value}
 
-SPECS: Mapping[str, Spec] = {setting.name: setting.metadata["spec"] for setting in fields(Settings)}
+    def allows(self, code: object, *hosts: str | None) -> bool:
+        """Whether --allow has this finding's code, for all hosts or for one of these."""
+        return not {str(code), *(f"{code}:{host}" for host in hosts if host)}.isdisjoint(self.allow)
+
+
+CORE_SETTINGS: Mapping[str, Setting[Any]] = {
+    it.name: replace(it.metadata["setting"], name=it.name) for it in fields(Settings) if it.metadata
+}
 
 
 def flag_for(name: str) -> str:

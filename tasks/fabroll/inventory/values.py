@@ -1,10 +1,15 @@
-"""Parsers from what people type, or YAML and Python give, to typed values. Each raises ValueError."""
+"""Values as people write them: where each was written, and parsers that raise ValueError for a bad one."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
 from datetime import datetime, timedelta
+from difflib import get_close_matches
 from os import PathLike, fspath
+from typing import TypeVar
 from urllib.parse import urlsplit
+
+from fabroll.model.errors import UsageError
 
 # A shell command, or from Python a function of the host's name.
 Hook = str | Callable[[str], object]
@@ -130,3 +135,48 @@ def one_of(*choices: str) -> Callable[[object], str]:
         return str(value).strip()
 
     return parse
+
+
+T = TypeVar("T")
+
+# Greedy up to the last "@", because people leave "@" and "/" in passwords unescaped.
+_CREDENTIALS = re.compile(r"^(?:([^:@]*://)|[^:]*:).*@", re.DOTALL)
+_QUERY = re.compile(r"^([^:?]*://[^?]*\?).+", re.DOTALL)
+_LONGEST_SHOWN = 200
+HIDDEN = "***"
+
+
+@dataclass(frozen=True)
+class Given:
+    value: object = field(repr=False)
+    origin: str  # Such as "--timeout" or "ansible_port at hosts.ini:7".
+
+    def parsed(self, name: str, parse: Callable[[object], T], *, secret: bool = False) -> T:
+        try:
+            return parse(self.value)
+        except ValueError as cause:
+            shown = "" if secret else _quoted(self.value)
+            raise UsageError(f"bad {name}{shown}, from {self.origin}: {cause}") from None
+
+
+def _quoted(value: object) -> str:
+    """Only a plain value, since a list or a mapping could hold anything."""
+    if isinstance(value, str) or (isinstance(value, int | float) and abs(value) < 10**_LONGEST_SHOWN):
+        return f" {without_credentials(str(value))[:_LONGEST_SHOWN]!r}"
+    return ""
+
+
+def without_credentials(written: str) -> str:
+    """With a URL's user, password and query string hidden."""
+    return _QUERY.sub(rf"\1{HIDDEN}", _CREDENTIALS.sub(rf"\1{HIDDEN}@", written))
+
+
+def suggest(written: str, known: Iterable[str], prefix: str = "") -> str:
+    """A clause that names the nearest known name, or nothing where none is at all alike."""
+    nearest = get_close_matches(written, list(known), n=1, cutoff=0.3)
+    return f"; did you mean {prefix}{nearest[0]}?" if nearest else ""
+
+
+def listed(names: Sequence[str], at_most: int = 30) -> str:
+    rest = f" and {len(names) - at_most:,} more" if len(names) > at_most else ""
+    return ", ".join(names[:at_most]) + rest

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
@@ -126,6 +126,7 @@ class Cluster:
     judges_readiness = False  # Whether `await_ready` is proof enough that a rebooted host is back.
     has_leaders = True  # Whether `standing` may name any. If not, it is asked less often.
     stops_services = False  # Whether a host's services cannot run until this cluster has restored it.
+    quorum_members: Sequence[str] = ()  # If it has a quorum: every voter, by host name where it is a host.
     address: str | None = None  # A URL at which clients reach the service; tcp:// if not HTTP.
 
     def forecast(self, batches: Sequence[Sequence[str]]) -> Forecast:
@@ -166,3 +167,16 @@ class Cluster:
     def locks(self) -> Sequence[LockStore]:
         """Where the cluster itself can keep the lock."""
         return ()
+
+
+def independent_groups(hosts: Sequence[str], clusters: Iterable[Cluster]) -> list[list[str]]:
+    """Split the hosts so that no cluster spans two groups. Those in no cluster form one group."""
+    group_of: dict[str, set[str]] = {}
+    for cluster in clusters:
+        touched = {id(group_of[host]): group_of[host] for host in cluster.members if host in group_of}
+        merged = set(cluster.members).union(*touched.values())
+        group_of.update(dict.fromkeys(merged, merged))
+    groups: dict[int, list[str]] = {}
+    for host in hosts:
+        groups.setdefault(id(group_of.get(host)), []).append(host)
+    return list(groups.values())

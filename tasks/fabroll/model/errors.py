@@ -1,6 +1,6 @@
 """Every expected failure."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 
 from fabroll.model.findings import Code, Finding, Rule, errors_in
 
@@ -104,3 +104,16 @@ class HostKeyRejected(HostError):
 class NoRoot(HostError):
     code = HostCode.NO_ROOT
     worth_retrying = False
+
+
+def findings_of(error: FabrollError) -> Sequence[Finding]:
+    """What cannot be read counts as unsafe."""
+    return error.findings or [HostCode.UNREADABLE.finding(None, str(error))]
+
+
+def checked(check: Callable[[], Iterable[Finding]]) -> Sequence[Finding]:
+    """A check's findings, where failing to make the check is one too."""
+    try:
+        return list(check())
+    except FabrollError as error:
+        return findings_of(error)

@@ -44,10 +44,5 @@ class Code(Enum):
         return Finding(str(self), self.value.severity, host, message, remedy or self.value.remedy)
 
 
-def catalogue() -> dict[str, Rule]:
-    """Every declared code, those of a caller's own cluster types included."""
-    return {str(code): code.value for family in Code.__subclasses__() for code in family}
-
-
 def errors_in(findings: Iterable[Finding]) -> list[Finding]:
     return [finding for finding in findings if finding.severity == "error"]

@@ -8,11 +8,10 @@ from fabroll.hosts.parallel import gather
 from fabroll.hosts.systemd import read_inhibitors
 from fabroll.hosts.waiting import now
 from fabroll.model import events
-from fabroll.model.checks import checked
 from fabroll.model.cluster import Look
-from fabroll.model.errors import Refused, WaitExpired
-from fabroll.model.findings import Finding, catalogue, errors_in
-from fabroll.roll.site import Site
+from fabroll.model.errors import Refused, WaitExpired, checked
+from fabroll.model.findings import Finding, errors_in
+from fabroll.roll.topology import Topology
 from fabroll.roll.turn import ClusterTurn
 from fabroll.steps.reboot import check_inhibitors
 
@@ -24,8 +23,8 @@ _OUTDATED_AFTER = 5.0  # The few commands between the gate and the restart never
 class BatchVerdict:
     """What the clusters say of one batch. Its hosts share each look, or B hosts would cost B times B."""
 
-    def __init__(self, site: Site, hosts: Sequence[str]) -> None:
-        self._site, self._hosts = site, hosts
+    def __init__(self, topology: Topology, hosts: Sequence[str]) -> None:
+        self._topology, self._hosts = topology, hosts
         self._mutex = threading.Lock()
         self._looks_begun, self._reached_at = 0, -inf
         self._findings: list[Finding] = []
@@ -37,7 +36,7 @@ class BatchVerdict:
             is_good = fresh_will_do and _is_fresh(self._reached_at) and not errors_in(self._findings)
             if not is_good and (self._looks_begun == begun_before or self._reached_at == -inf):
                 self._looks_begun, self._reached_at = self._looks_begun + 1, -inf
-                self._findings = judge(self._site, self._hosts)
+                self._findings = judge(self._topology, self._hosts)
                 self._reached_at = now()
             return self._findings, self._reached_at
 
@@ -45,8 +44,8 @@ class BatchVerdict:
 class Gate:
     """One turn's gate, which is asked again before each step that relies on it."""
 
-    def __init__(self, site: Site, turn: ClusterTurn, verdict: BatchVerdict) -> None:
-        self._site, self._turn, self._verdict = site, turn, verdict
+    def __init__(self, topology: Topology, turn: ClusterTurn, verdict: BatchVerdict) -> None:
+        self._topology, self._turn, self._verdict = topology, turn, verdict
         self._passed_at = -inf
 
     @property
@@ -71,24 +70,28 @@ class Gate:
             return findings
 
         # Only this host's own inhibitors count, since the rest of its batch may be down already.
-        checks = [ask_clusters, self._check_inhibitors] if self._site.settings.reboots else [ask_clusters]
+        checks = [ask_clusters, self._check_inhibitors] if self._topology.settings.reboots else [ask_clusters]
         self._turn.step("gate")
-        for warning in pass_gate(lambda: gather(*checks), self._turn.wait):
+        for warning in pass_gate(self._topology, lambda: gather(*checks), self._turn.wait):
             self._turn.recorder.emit(events.Found(warning))
         self._passed_at = judged_at
 
     def _check_inhibitors(self) -> list[Finding]:
         host = self._turn.target
-        return self._site.waivers.apply(checked(lambda: check_inhibitors(host.name, read_inhibitors(host))))
+        return self._topology.waive(checked(lambda: check_inhibitors(host.name, read_inhibitors(host))))
 
 
-def judge(site: Site, hosts: Sequence[str]) -> list[Finding]:
+def judge(topology: Topology, hosts: Sequence[str]) -> list[Finding]:
     """One fresh look at every cluster that the hosts belong to."""
-    verdicts = site.ask_clusters(hosts, lambda cluster, members: checked(lambda: cluster.may_leave(members)))
-    return site.waivers.apply(finding for verdict in verdicts for finding in verdict)
+    verdicts = topology.ask_clusters(
+        hosts, lambda cluster, members: checked(lambda: cluster.may_leave(members))
+    )
+    return topology.waive(finding for verdict in verdicts for finding in verdict)
 
 
-def pass_gate(judgement: Callable[[], list[Finding]], wait: Callable[[str, Look], None]) -> list[Finding]:
+def pass_gate(
+    topology: Topology, judgement: Callable[[], list[Finding]], wait: Callable[[str, Look], None]
+) -> list[Finding]:
     """Return the warnings once nothing stands in the way. Only what clears by itself is waited out."""
     last_clear = now()  # Of lasting errors.
     findings: list[Finding] = []
@@ -96,7 +99,7 @@ def pass_gate(judgement: Callable[[], list[Finding]], wait: Callable[[str, Look]
     def look() -> str | None:
         nonlocal last_clear
         findings[:] = judgement()
-        if not lasting_errors(findings):
+        if not topology.lasting_errors(findings):
             last_clear = now()
         elif now() - last_clear >= _GRACE:
             raise Refused.over(findings)
@@ -107,13 +110,6 @@ def pass_gate(judgement: Callable[[], list[Finding]], wait: Callable[[str, Look]
     except WaitExpired:
         raise Refused.over(findings) from None
     return findings
-
-
-def lasting_errors(findings: Sequence[Finding]) -> list[Finding]:
-    rules = catalogue()
-    return [
-        error for error in errors_in(findings) if error.code not in rules or not rules[error.code].passing
-    ]
 
 
 def _is_fresh(at: float) -> bool:

@@ -11,7 +11,7 @@ from fabroll.model.changes import Outstanding
 from fabroll.model.cluster import LockStore
 from fabroll.model.errors import FabrollError, HostError, Refused, Unreachable
 from fabroll.model.findings import Finding
-from fabroll.roll.claim import Claim, LockCode
+from fabroll.roll.lock_record import LockCode, LockRecord
 
 # So that of two runs that start together, one gets them all. A fleet's other stores are taken side by side.
 _ONE_BY_ONE = 16
@@ -20,27 +20,27 @@ _ONE_BY_ONE = 16
 class Lock:
     """The hosts of a batch may `confirm` it at the same time."""
 
-    def __init__(self, stores: Sequence[LockStore], claim: Claim) -> None:
-        self._stores, self._claim = stores, claim
-        self._noted: dict[str, object] = {}  # The version of the claim that each store has.
+    def __init__(self, stores: Sequence[LockStore], record: LockRecord) -> None:
+        self._stores, self._record = stores, record
+        self._noted: dict[str, object] = {}  # The version of the record that each store has.
         self._failed_writes: dict[str, HostError] = {}
         self._writing = {store.name: threading.Lock() for store in stores}  # So that no write overtakes one.
         self._backing_out = False
 
     def acquire(self, *, resuming: bool = False) -> None:
-        """Take every store, or stop at one that another run holds. A resumed run finds its own claim."""
+        """Take every store, or stop at one that another run holds. A resumed run finds its own record."""
 
-        def take(store: LockStore) -> Claim:
+        def take(store: LockStore) -> LockRecord:
             with self._writing[store.name]:
                 try:
-                    return self._claim if self._backing_out else self._take(store, resuming)
+                    return self._record if self._backing_out else self._take(store, resuming)
                 except FabrollError:
                     self._backing_out = True
                     raise
 
         first, rest = self._stores[:_ONE_BY_ONE], self._stores[_ONE_BY_ONE:]
-        latest = max([self._claim, *map(take, first), *each(take, rest)], key=lambda claim: claim.serial)
-        self._claim = replace(self._claim, serial=latest.serial, left=latest.left, unlisted=latest.unlisted)
+        latest = max([self._record, *map(take, first), *each(take, rest)], key=lambda record: record.serial)
+        self._record = replace(self._record, serial=latest.serial, left=latest.left, unlisted=latest.unlisted)
 
     def check_reach(self, locked_at_first: Iterable[str]) -> list[Finding]:
         """For a run that is resumed without one of its hosts."""
@@ -52,7 +52,7 @@ class Lock:
 
     def list_changes(self, left: Sequence[Outstanding]) -> None:
         """Set what `confirm` writes from now on."""
-        self._claim = self._claim.listing(left)
+        self._record = self._record.listing(left)
 
     def confirm(self, host: str, away: Collection[str], batch: Collection[str]) -> None:
         """Check that the lock is still ours, and note in it what is changed. `away` hosts are down."""
@@ -72,14 +72,14 @@ class Lock:
         self._backing_out = True  # A second Ctrl-C may have left `acquire` at work in other threads.
         return [finding for finding in each(self._remove_from, self._stores) if finding]
 
-    def _take(self, store: LockStore, resuming: bool) -> Claim:
+    def _take(self, store: LockStore, resuming: bool) -> LockRecord:
         try:
-            holder = Claim.decode(store.create(self._claim.encode()))
+            holder = LockRecord.decode(store.create(self._record.encode()))
         except HostError:
             if resuming and self._has_twin(store):  # `confirm` asks both.
-                return self._claim
+                return self._record
             raise
-        if holder.run_id != self._claim.run_id:
+        if holder.run_id != self._record.run_id:
             raise Refused.over([holder.as_obstacle()])
         self._noted[store.name] = holder.version
         return holder
@@ -107,28 +107,28 @@ class Lock:
             with self._writing[store.name]:
                 if (failed := self._failed_writes.get(store.name)) and failed is not failed_before:
                     return failed  # Or each host of a batch would wait out a dead store in turn.
-                claim = self._claim  # The latest, so that one write serves all who have waited for it.
-                if self._noted.get(store.name) != claim.version:
-                    return self._note(store, claim)
-            return Claim.decode(store.read() or "").run_id == claim.run_id
+                record = self._record  # The latest, so that one write serves all who have waited for it.
+                if self._noted.get(store.name) != record.version:
+                    return self._note(store, record)
+            return LockRecord.decode(store.read() or "").run_id == record.run_id
         except HostError as error:
             return error
 
-    def _note(self, store: LockStore, claim: Claim) -> bool:
+    def _note(self, store: LockStore, record: LockRecord) -> bool:
         self._noted.pop(store.name, None)  # A write that fails may have happened all the same.
         try:
-            held = store.replace(claim.run_id, claim.encode())
+            held = store.replace(record.run_id, record.encode())
         except HostError as error:
             self._failed_writes[store.name] = error
             raise
         if held:
-            self._noted[store.name] = claim.version
+            self._noted[store.name] = record.version
         return held
 
     def _remove_from(self, store: LockStore) -> Finding | None:
         try:
             with self._writing[store.name]:
-                store.remove(self._claim.run_id)
+                store.remove(self._record.run_id)
         except FabrollError as error:
             return LockCode.LOCK_LEFT.finding(None, f"the lock may remain at {store.name}: {error}")
         return None

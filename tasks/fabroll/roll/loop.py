@@ -12,13 +12,13 @@ from fabroll.roll.plan import Candidate, make_batches
 from fabroll.roll.recorder import Recorder
 from fabroll.roll.request import Request
 from fabroll.roll.sequence import HostSequence, OwnRebootScheduled
-from fabroll.roll.site import Site
+from fabroll.roll.topology import Topology
 from fabroll.roll.turn import ClusterTurn
 
 
 class Loop:
-    def __init__(self, request: Request, site: Site, recorder: Recorder, ledger: Ledger) -> None:
-        self._request, self._site, self._recorder, self._ledger = request, site, recorder, ledger
+    def __init__(self, request: Request, topology: Topology, recorder: Recorder, ledger: Ledger) -> None:
+        self._request, self._topology, self._recorder, self._ledger = request, topology, recorder, ledger
         self._progress = recorder.progress
 
     def run(self, candidates: Sequence[Candidate]) -> str | None:
@@ -47,14 +47,14 @@ class Loop:
     def _pass_by_idle_hosts(self) -> None:
         for entry in self._progress.plan:
             if entry.action is None and entry.host not in self._progress.hosts:
-                self._recorder.emit(events.HostEnded(entry.host, "skipped", self._site.why_passed_by))
+                self._recorder.emit(events.HostEnded(entry.host, "skipped", self._topology.why_passed_by))
 
     def _heed_stop(self) -> None:
         if self._request.stop.pressed:
             raise Interrupted("stopped on request")
 
     def _why_pause(self, done: int) -> str | None:
-        settings = self._site.settings
+        settings = self._topology.settings
         if settings.stop_after and done >= settings.stop_after:
             return f"--stop-after {settings.stop_after} is reached"
         if settings.until and datetime.now(settings.until.tzinfo) >= settings.until:
@@ -62,7 +62,7 @@ class Loop:
         return None
 
     def _may_go_on(self, batch: Sequence[str]) -> bool:
-        if not (self._site.settings.pause and self._request.ask):
+        if not (self._topology.settings.pause and self._request.ask):
             return True
         with self._request.stop.waiting(False):
             return self._request.ask(f"Go on with {', '.join(batch)}?")
@@ -76,14 +76,14 @@ class Loop:
             rivals = [it for it in self._waiting.values() if it.weight] if batch[0].weight else batch
             if not (stale := [it for it in rivals if it.host not in fresh and self._may_lose_its_place(it)]):
                 break
-            self._waiting.update((candidate.host, candidate) for candidate in self._site.look_at(stale))
+            self._waiting.update((candidate.host, candidate) for candidate in self._topology.look_at(stale))
             fresh.update(candidate.host for candidate in stale)
-        room = (self._site.settings.stop_after or done + len(batch)) - done
+        room = (self._topology.settings.stop_after or done + len(batch)) - done
         return [candidate.host for candidate in batch[:room]]
 
     def _may_lose_its_place(self, candidate: Candidate) -> bool:
         """By recovering, coming to lead, or falling ill. A lone host that falls ill is still next."""
-        clusters = self._site.clusters_of(candidate.host)
+        clusters = self._topology.clusters_of(candidate.host)
         may_lead = any(cluster.has_leaders for cluster in clusters)
         return bool(candidate.unhealthy) or may_lead or candidate.batch_size > 1
 
@@ -93,10 +93,10 @@ class Loop:
         later = [candidate.host for group in make_batches(self._waiting.values()) for candidate in group]
         done = self._progress.having("done", "skipped")
         self._ledger.batch = frozenset(batch)
-        sequences, verdict = [], BatchVerdict(self._site, batch)
+        sequences, verdict = [], BatchVerdict(self._topology, batch)
         for host in batch:
             pending = [other for other in (*batch, *later) if other != host]
-            target = self._site.survey.hosts[host]
+            target = self._topology.survey.hosts[host]
             turn = ClusterTurn("fabroll", target, self._ledger, self._recorder, batch, pending, done)
-            sequences.append(HostSequence(self._site, turn, verdict, self._request.stop))
+            sequences.append(HostSequence(self._topology, turn, verdict, self._request.stop))
         each(HostSequence.run, sequences, width=len(batch))

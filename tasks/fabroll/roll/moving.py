@@ -7,14 +7,14 @@ from fabroll.model import events
 from fabroll.model.changes import Outstanding
 from fabroll.model.errors import FabrollError, Interrupted, Refused
 from fabroll.model.findings import Finding, errors_in
-from fabroll.roll.gate import lasting_errors, pass_gate
+from fabroll.roll.gate import pass_gate
 from fabroll.roll.lock_stores import check_lock
 from fabroll.roll.options import command_for
 from fabroll.roll.preflight import check_access
 from fabroll.roll.request import Request
 from fabroll.roll.result import RollResult
 from fabroll.roll.run import Run
-from fabroll.roll.site import Site
+from fabroll.roll.topology import Topology
 from fabroll.roll.turn import ClusterTurn
 from fabroll.steps.pcs_move import ResourceMove
 
@@ -51,31 +51,33 @@ class _Moving:
 
     def work(self) -> events.RunEnded:
         request = self.run.request
-        site = Site.survey_for(request, self._roster)
-        if errors_in(findings := site.waivers.apply([*check_access(site), *check_lock(site)])):
+        topology = Topology.survey_for(request, self._roster)
+        if errors_in(findings := topology.waive([*check_access(topology), *check_lock(topology)])):
             raise Refused.over(findings)
-        step = ResourceMove(site.survey, site.clusters, self._to)
+        step = ResourceMove(topology.survey, topology.clusters, self._to)
         self._known = MoveResult(resource=step.resource, source=step.source)
         if step.is_there:
             self._known = replace(self._known, destination=step.source)
             return events.RunEnded("done", "it is there already")
-        if lasting := lasting_errors(site.waivers.apply(step.check())):
+        if lasting := topology.lasting_errors(topology.waive(step.check())):
             raise Refused.over(lasting)
         self._known = replace(self._known, destination=step.plan().destination)
-        if site.settings.dry_run:
+        if topology.settings.dry_run:
             return events.RunEnded("dry-run")
         question = f"Move {step.resource} from {step.source} to {self._known.destination}?"
-        if request.ask and not site.settings.yes and not request.ask(question):
+        if request.ask and not topology.settings.yes and not request.ask(question):
             raise Refused("declined at the prompt")
-        self._carry_out(site, step)
+        self._carry_out(topology, step)
         return events.RunEnded("done")
 
-    def _carry_out(self, site: Site, step: ResourceMove) -> None:
-        ledger = self.run.begin(site, command_for(self.run.request, self._roster, "unlock"))
+    def _carry_out(self, topology: Topology, step: ResourceMove) -> None:
+        ledger = self.run.begin(topology, command_for(self.run.request, self._roster, "unlock"))
         tools = step.pacemaker.tools
         host = tools.hosts.get(tools.host_of(step.source) or "") or tools.hosts[tools.via[0]]
         turn = ClusterTurn(step.pacemaker.name, host, ledger, self.run.recorder)
-        pass_gate(lambda: site.waivers.apply(step.check()), replace(turn, while_waiting=self._heed_stop).wait)
+        pass_gate(
+            topology, lambda: topology.waive(step.check()), replace(turn, while_waiting=self._heed_stop).wait
+        )
         self._heed_stop()
         self._known = replace(self._known, destination=step.carry_out(turn, step.plan()))
 

@@ -1,61 +1,69 @@
 """A run's options as the journal keeps them, so that --resume needs nothing but the hosts."""
 
 import shlex
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
-from fabroll.inventory.addresses import with_port
-from fabroll.inventory.roster import Login, Roster
-from fabroll.inventory.selection import parse_hosts, resolve_settings
-from fabroll.inventory.settings import SPECS, Settings, flag_for
+from fabroll.inventory.layers import Layer
+from fabroll.inventory.roster import Login, Roster, parse_hosts, with_port
+from fabroll.inventory.settings import CORE_SETTINGS, flag_for
 from fabroll.model.errors import UsageError
 from fabroll.roll.request import Request
 
-_FOR_ONE_INVOCATION = {"stop_after", "until", "pause", "yes", "dry_run", "resume"}
-_MAY_CHANGE = {"timeout", "drain_timeout", "while_drained_timeout", "allow"}
-_MAY_HOLD_PASSWORDS = {"http_proxy", "https_proxy"}  # And no roll uses them.
-
 
 def stored_options(request: Request, roster: Roster) -> dict[str, object]:
-    flags = _plain(resolve_settings(request.flags, {}), request.flags)
-    configured = resolve_settings({}, request.config)
-    config = _plain(
-        configured, [name for name in SPECS if getattr(configured, name) != getattr(Settings, name)]
-    )
+    reader = request.registry.reader
+    flags = _plain(request, reader.from_flags(request.flags))
     if roster.settings.inventory:
         flags["inventory"] = str(Path(roster.settings.inventory).expanduser().absolute())
     flags["mode"] = roster.settings.mode  # Whatever the inventory says by then.
-    return {"hosts": [host_string(login) for login in request.named], "flags": flags, "config": config}
+    return {
+        "hosts": [host_string(login) for login in request.named],
+        "flags": flags,
+        "config": _plain(request, reader.from_config(request.config)),
+        "cluster_types": request.registry.added,
+    }
 
 
 def restored(request: Request, options: Mapping[str, Any]) -> tuple[Request, list[str]]:
     """The original request with what may change taken from this one, and the flags that are ignored."""
-    given, flags = resolve_settings(request.flags, {}), dict(options["flags"])
-    for name in (name for name, value in {**options["config"], **flags}.items() if value is None):
-        if name not in request.flags:
-            raise UsageError(f"the run was given a Python function as {name}; pass it again to resume")
-        flags[name] = request.flags[name]
-    flags |= {
-        name: value for name, value in request.flags.items() if name in _FOR_ONE_INVOCATION | _MAY_CHANGE
-    }
-    if allowed := [*options["flags"].get("allow", ()), *given.allow]:
+    _require_cluster_types(request, options.get("cluster_types", {}))
+    known, given = request.registry.reader.known, request.registry.reader.from_flags(request.flags)
+    flags, config = dict(options["flags"]), dict(options["config"])
+    for name in [name for name, value in (config | flags).items() if value is None]:
+        if name in given:
+            flags[name] = request.flags[name]
+        elif name not in flags and (again := request.registry.reader.from_config(request.config).get(name)):
+            config[name] = again.given
+        else:
+            what = "secret" if name in known and known[name].secret else "Python function"
+            raise UsageError(f"the run was given a {what} as {name}; pass it again to resume")
+    flags |= {name: request.flags[name] for name in given if known[name].on_resume != "kept"}
+    if allowed := [*options["flags"].get("allow", ()), *(given["allow"].value if "allow" in given else ())]:
         flags["allow"] = allowed
     ignored = [
         flag_for(name)
-        for name, value in _plain(given, request.flags).items()
-        if name not in {*_MAY_CHANGE, "inventory"} and value != options["flags"].get(name)
+        for name, value in _plain(request, given).items()
+        if known[name].on_resume == "kept" and name != "inventory" and value != options["flags"].get(name)
     ]
     named_now = {login.address: login for login in request.named}
     named = [
         now if (now := named_now.get(login.address)) and now.port == login.port else login
         for login in parse_hosts(options["hosts"])
     ]
-    config = {name: value for name, value in options["config"].items() if value is not None}
     return replace(request, named=named, flags=flags, config=config), ignored
+
+
+def _require_cluster_types(request: Request, needed: Mapping[str, str]) -> None:
+    if missing := [title for name, title in needed.items() if name not in request.registry.added]:
+        raise UsageError(
+            f"the run began with {' and '.join(missing)}, and would go on without its checks. "
+            "Pass it again as clusters=, or install its package again, and then resume"
+        )
 
 
 def command_for(request: Request, roster: Roster, task: str, *flags: str) -> str:
@@ -74,9 +82,13 @@ def host_string(login: Login) -> str:
     return (f"{login.user}@" if login.user else "") + with_port(login)
 
 
-def _plain(settings: Settings, names: Iterable[str]) -> dict[str, object]:
-    """As JSON has them. A function becomes None."""
-    kept = (name for name in names if name not in _FOR_ONE_INVOCATION | _MAY_HOLD_PASSWORDS)
-    values = {name: getattr(settings, name) for name in kept}
-    plain = {name: None if callable(value) else value for name, value in values.items()}
-    return dict(msgspec.json.decode(msgspec.json.encode(plain)))
+def _plain(request: Request, layer: Layer) -> dict[str, object]:
+    """As they can be given again. A function or a secret becomes None."""
+    plain = {}
+    for name, choice in layer.items():
+        setting = request.registry.reader.known[name]
+        if setting.on_resume != "forgotten":
+            # A type's parser may make anything of a value, so it is kept as it was given.
+            value = choice.value if name in CORE_SETTINGS else choice.given
+            plain[name] = None if setting.secret or callable(value) else value
+    return dict(msgspec.json.decode(msgspec.json.encode(plain, enc_hook=str)))

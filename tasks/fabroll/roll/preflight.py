@@ -4,18 +4,17 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from fabroll.clusters.peers import PeerCode
+from fabroll.extension.peers import PeerCode
 from fabroll.hosts.one_look import one_look
 from fabroll.hosts.parallel import each
-from fabroll.model.checks import checked, findings_of
 from fabroll.model.cluster import Cluster, Forecast
-from fabroll.model.errors import FabrollError
+from fabroll.model.errors import FabrollError, checked, findings_of
 from fabroll.model.events import PlanEntry, Planned
 from fabroll.model.findings import Finding
-from fabroll.roll.gate import judge, lasting_errors
+from fabroll.roll.gate import judge
 from fabroll.roll.lock_stores import check_lock
 from fabroll.roll.plan import Candidate, make_batches
-from fabroll.roll.site import Site
+from fabroll.roll.topology import Topology
 from fabroll.steps import validate
 from fabroll.steps.probe_local_host import own_host_warning
 from fabroll.steps.reboot_needed import needs_reboot
@@ -29,19 +28,19 @@ class Preflight:
 
 
 @one_look()
-def run_preflight(site: Site) -> Preflight:
-    survey = site.survey
+def run_preflight(topology: Topology) -> Preflight:
+    survey = topology.survey
     findings = [
-        *check_access(site),
+        *check_access(topology),
         *validate.check_nobody_is_leaving(survey),
         *validate.check_uninhibited(survey),
     ]
     actions = dict(
-        zip(survey.targets, each(lambda host: _action(site, host, findings), survey.targets), strict=True)
+        zip(survey.targets, each(lambda host: _action(topology, host, findings), survey.targets), strict=True)
     )
-    candidates = site.candidates([host for host, action in actions.items() if action])
+    candidates = topology.candidates([host for host, action in actions.items() if action])
     try:
-        candidates = site.look_at(candidates)
+        candidates = topology.look_at(candidates)
     except FabrollError as error:
         findings += findings_of(error)
     findings += [PeerCode.UNHEALTHY.finding(it.host, it.unhealthy) for it in candidates if it.unhealthy]
@@ -49,54 +48,61 @@ def run_preflight(site: Site) -> Preflight:
     order = [[candidate.host for candidate in batch] for batch in batches]
     moves: dict[str, list[str]] = defaultdict(list)
     checks = [
-        lambda: _forecast(site, order, moves),
-        lambda: _first_gate(site, order[0]) if order else [],
-        lambda: check_lock(site),
+        lambda: _forecast(topology, order, moves),
+        lambda: _first_gate(topology, order[0]) if order else [],
+        lambda: check_lock(topology),
     ]
     findings += [finding for found in each(checked, checks) for finding in found]
-    if site.own_host and actions.get(site.own_host):
-        findings.append(own_host_warning(site.own_host))
-    findings = sorted(site.waivers.apply(findings), key=lambda finding: finding.severity != "error")
-    plan = tuple(_entries(site, batches, actions, moves))
-    return Preflight(Planned(site.settings.mode, plan, tuple(findings)), candidates)
+    if topology.own_host and actions.get(topology.own_host):
+        findings.append(own_host_warning(topology.own_host))
+    findings = sorted(topology.waive(findings), key=lambda finding: finding.severity != "error")
+    plan = tuple(_entries(topology, batches, actions, moves))
+    return Preflight(Planned(topology.settings.mode, plan, tuple(findings)), candidates)
 
 
-def check_access(site: Site) -> list[Finding]:
+def check_access(topology: Topology) -> list[Finding]:
     """What a resumed run has to check again. The gate covers the rest."""
-    return [*validate.check_survey(site.survey), *site.discovery_findings]
+    return [*validate.check_survey(topology.survey), *topology.discovery_findings]
 
 
-def _first_gate(site: Site, hosts: Sequence[str]) -> list[Finding]:
+def _first_gate(topology: Topology, hosts: Sequence[str]) -> list[Finding]:
     """Without what the real gate will wait out. The forecast reports it if it is there to stay."""
-    findings = judge(site, hosts)
-    return [*lasting_errors(findings), *(finding for finding in findings if finding.severity == "warning")]
+    findings = judge(topology, hosts)
+    return [
+        *topology.lasting_errors(findings),
+        *(finding for finding in findings if finding.severity == "warning"),
+    ]
 
 
-def _action(site: Site, host: str, findings: list[Finding]) -> str | None:
+def _action(topology: Topology, host: str, findings: list[Finding]) -> str | None:
     """What its turn would do. If that cannot be told, it stays in the plan, so that the rest is checked."""
-    if not (site.settings.reboots or site.discovery_findings):  # Those may be why nothing is known.
-        findings += check_services(host, site.clusters_of(host))
+    if not (topology.settings.reboots or topology.discovery_findings):  # Those may be why nothing is known.
+        findings += check_services(host, topology.clusters_of(host))
     try:
-        return _reboot_action(site, host) if site.settings.reboots else _restart_action(site, host)
+        return (
+            _reboot_action(topology, host) if topology.settings.reboots else _restart_action(topology, host)
+        )
     except FabrollError as error:
         findings += findings_of(error)
-        return "reboot" if site.settings.reboots else "restart"
+        return "reboot" if topology.settings.reboots else "restart"
 
 
-def _restart_action(site: Site, host: str) -> str | None:
-    names = [service.name for service in site.services_of(host) if service.runs_here]
+def _restart_action(topology: Topology, host: str) -> str | None:
+    names = [service.name for service in topology.services_of(host) if service.runs_here]
     return f"restart {', '.join(names)}" if names else None
 
 
-def _reboot_action(site: Site, name: str) -> str | None:
-    host = site.survey.hosts[name]
-    needed = not site.settings.only_if_needed or needs_reboot(host)
-    if site.settings.only_if_needed and host.settings.while_drained:
+def _reboot_action(topology: Topology, name: str) -> str | None:
+    host = topology.survey.hosts[name]
+    needed = not topology.settings.only_if_needed or needs_reboot(host)
+    if topology.settings.only_if_needed and host.settings.while_drained:
         return "reboot if needed"
     return "reboot" if needed else None
 
 
-def _forecast(site: Site, order: Sequence[Sequence[str]], moves: dict[str, list[str]]) -> Iterator[Finding]:
+def _forecast(
+    topology: Topology, order: Sequence[Sequence[str]], moves: dict[str, list[str]]
+) -> Iterator[Finding]:
     def ask(cluster: Cluster, members: list[str]) -> Forecast:
         among = set(members)
         batches = ([host for host in batch if host in among] for batch in order)
@@ -105,14 +111,14 @@ def _forecast(site: Site, order: Sequence[Sequence[str]], moves: dict[str, list[
         except FabrollError as error:
             return Forecast(findings_of(error))
 
-    for forecast in site.ask_clusters((host for batch in order for host in batch), ask):
+    for forecast in topology.ask_clusters((host for batch in order for host in batch), ask):
         yield from forecast.findings
         for host, moved in forecast.moves.items():
             moves[host] += moved
 
 
 def _entries(
-    site: Site,
+    topology: Topology,
     batches: Sequence[Sequence[Candidate]],
     actions: Mapping[str, str | None],
     moves: Mapping[str, Sequence[str]],
@@ -123,7 +129,7 @@ def _entries(
             host = candidate.host
             role = _role(candidate, candidate.group in led)
             yield PlanEntry(host, role, actions[host], tuple(moves.get(host, ())), number)
-    passed_by = (entry.name for entry in site.survey.roster.targets if not actions.get(entry.name))
+    passed_by = (entry.name for entry in topology.survey.roster.targets if not actions.get(entry.name))
     for number, host in enumerate(passed_by, len(batches)):
         yield PlanEntry(host, "member" if host in actions else "unreachable", None, batch=number)
 

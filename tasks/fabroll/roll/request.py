@@ -1,13 +1,15 @@
-"""Everything that a roll is given from outside."""
+"""One call of a task, from the command line or from Python."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import Any
 
-from fabroll.clusters.kind import ClusterType
-from fabroll.hosts.survey import Connect
+from fabroll.clusters.registry import Registry
+from fabroll.hosts.survey import Connect, Survey, take_survey
 from fabroll.inventory.roster import Login, Roster
-from fabroll.inventory.selection import select
+from fabroll.inventory.settings import Settings
+from fabroll.model.errors import Refused
 from fabroll.model.events import Event, Listener
 
 
@@ -33,13 +35,36 @@ class Request:
     named: Sequence[Login]
     flags: Mapping[str, object]  # The settings that were given, unparsed.
     connect: Connect
-    cluster_types: Sequence[type[ClusterType]]
-    config: Mapping[str, object] = field(default_factory=dict)
+    registry: Registry
+    config: Mapping[str, object] = field(default_factory=dict)  # Its fabroll: section.
+    arguments: Mapping[str, Any] = field(
+        default_factory=dict
+    )  # What is particular to the task, as --file is.
     listeners: Sequence[Listener] = ()
     recall: Callable[[Sequence[Event]], None] = lambda past: None  # Shown the journal of a resumed run.
     ask: Callable[[str], bool] | None = None  # None where nobody is there to answer.
     stop: StopSwitch = field(default_factory=StopSwitch)
     program: Sequence[str] = ("fabroll",)  # How a command that continues the run begins.
 
+    @property
+    def has_hosts(self) -> bool:
+        return bool(self.named or "inventory" in self.flags)
+
+    def with_flags(self, **fixed: object) -> "Request":
+        return replace(self, flags={**self.flags, **fixed})
+
+    def settings(self) -> Settings:
+        """For a task that needs no hosts."""
+        return self.registry.reader.resolve(self.flags, self.config)
+
     def roster(self) -> Roster:
-        return select(self.named, self.flags, self.config)
+        return self.registry.roster(self.named, self.flags, self.config)
+
+    def survey(self, probes: Mapping[str, str]) -> Survey:
+        return take_survey(self.roster(), self.connect, probes)
+
+    def complete_survey(self, probes: Mapping[str, str]) -> Survey:
+        survey = self.survey(probes)
+        if survey.troubles:
+            raise Refused.over(survey.troubles.values())
+        return survey

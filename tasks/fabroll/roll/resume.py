@@ -13,8 +13,8 @@ from fabroll.inventory.roster import Roster
 from fabroll.model import events
 from fabroll.model.errors import Refused, UsageError, WaitExpired
 from fabroll.model.findings import Code, Finding, Rule
-from fabroll.roll.claim import LockCode
 from fabroll.roll.journal import Journal, is_live, past_runs, read_journal
+from fabroll.roll.lock_record import LockCode
 from fabroll.roll.options import restored
 from fabroll.roll.progress import Progress
 from fabroll.roll.request import Request

@@ -17,7 +17,7 @@ from fabroll.roll.preflight import check_access, run_preflight
 from fabroll.roll.request import Request
 from fabroll.roll.result import RollResult
 from fabroll.roll.run import Run
-from fabroll.roll.site import Site
+from fabroll.roll.topology import Topology
 from fabroll.steps.probe_local_host import LocalCode
 
 
@@ -30,17 +30,17 @@ def roll(request: Request) -> RollResult:
 
 
 def _start(run: Run, roster: Roster) -> events.RunEnded:
-    site = Site.survey_for(run.request, roster)
-    preflight = run_preflight(site)
-    planned = _with(preflight.planned, _further_findings(run.request, site, preflight.planned.findings))
+    topology = Topology.survey_for(run.request, roster)
+    preflight = run_preflight(topology)
+    planned = _with(preflight.planned, _further_findings(run.request, topology, preflight.planned.findings))
     run.recorder.emit(planned)
     if errors_in(planned.findings):
         raise Refused.over(planned.findings)
-    if site.settings.dry_run:
+    if topology.settings.dry_run:
         return events.RunEnded("dry-run")
-    _confirm(run.request, site, len(preflight.candidates))
-    ledger = run.begin(site, command_for(run.request, roster, "rolling-restart", "--resume"), planned)
-    return _loop(run, site, ledger, preflight.candidates)
+    _confirm(run.request, topology, len(preflight.candidates))
+    ledger = run.begin(topology, command_for(run.request, roster, "rolling-restart", "--resume"), planned)
+    return _loop(run, topology, ledger, preflight.candidates)
 
 
 def _resume(run: Run, roster: Roster) -> events.RunEnded:
@@ -48,55 +48,57 @@ def _resume(run: Run, roster: Roster) -> events.RunEnded:
     progress, roster = run.recorder.progress, run.request.roster()
     assert progress.started
     resume.await_hosts_in_hand(run, roster)
-    site = Site.survey_for(run.request, roster)
-    findings += [*check_access(site), *resume.check_same_hosts(site.survey, progress.started)]
+    topology = Topology.survey_for(run.request, roster)
+    findings += [*check_access(topology), *resume.check_same_hosts(topology.survey, progress.started)]
     to_come = {*progress.remaining, *progress.in_hand}
     hosts = [entry.host for entry in progress.plan if entry.action and entry.host in to_come]
-    own = progress.hosts.get(site.own_host or "")
+    own = progress.hosts.get(topology.own_host or "")
     is_own_sent = own and own.sent and own.outcome is None
-    if may_reboot_own := site.own_host in hosts and not is_own_sent:
-        findings += _unconfirmed(run.request, site)
-    for finding in (findings := site.waivers.apply(findings)):
+    if may_reboot_own := topology.own_host in hosts and not is_own_sent:
+        findings += _unconfirmed(run.request, topology)
+    for finding in (findings := topology.waive(findings)):
         run.recorder.emit(events.Found(finding))
     if errors_in(findings):
         raise Refused.over(findings)
-    if site.settings.dry_run:
+    if topology.settings.dry_run:
         return events.RunEnded("dry-run")
     if may_reboot_own:
-        _confirm(run.request, site, len(hosts))
-    ledger = run.take_lock(site, progress.started)
-    candidates = site.candidates(hosts)
+        _confirm(run.request, topology, len(hosts))
+    ledger = run.take_lock(topology, progress.started)
+    candidates = topology.candidates(hosts)
     with suppress(FabrollError):  # This only orders them, and must not keep the host in hand waiting.
-        candidates = site.look_at(candidates)
-    return _loop(run, site, ledger, candidates)
+        candidates = topology.look_at(candidates)
+    return _loop(run, topology, ledger, candidates)
 
 
-def _loop(run: Run, site: Site, ledger: Ledger, candidates: Sequence[Candidate]) -> events.RunEnded:
-    with watching((cluster.address for cluster in site.clusters if cluster.address), run.recorder.emit):
-        pause = Loop(run.request, site, run.recorder, ledger).run(candidates)
+def _loop(run: Run, topology: Topology, ledger: Ledger, candidates: Sequence[Candidate]) -> events.RunEnded:
+    with watching((cluster.address for cluster in topology.clusters if cluster.address), run.recorder.emit):
+        pause = Loop(run.request, topology, run.recorder, ledger).run(candidates)
     return events.RunEnded("paused", pause) if pause else events.RunEnded("done")
 
 
-def _further_findings(request: Request, site: Site, findings: Sequence[Finding]) -> list[Finding]:
+def _further_findings(request: Request, topology: Topology, findings: Sequence[Finding]) -> list[Finding]:
     codes = {finding.code for finding in findings}
-    further = _unconfirmed(request, site) if str(LocalCode.OWN_HOST) in codes else []
-    return further if errors_in(findings) else [*further, *resume.check_earlier_run(site.survey)]
+    further = _unconfirmed(request, topology) if str(LocalCode.OWN_HOST) in codes else []
+    return further if errors_in(findings) else [*further, *resume.check_earlier_run(topology.survey)]
 
 
 def _with(planned: events.Planned, findings: Sequence[Finding]) -> events.Planned:
     return events.Planned(planned.mode, planned.plan, (*planned.findings, *findings))
 
 
-def _unconfirmed(request: Request, site: Site) -> list[Finding]:
-    if request.ask or site.settings.yes or site.settings.dry_run:
+def _unconfirmed(request: Request, topology: Topology) -> list[Finding]:
+    if request.ask or topology.settings.yes or topology.settings.dry_run:
         return []
-    return [LocalCode.OWN_HOST_UNCONFIRMED.finding(site.own_host, "rebooting this very machine needs --yes")]
+    return [
+        LocalCode.OWN_HOST_UNCONFIRMED.finding(topology.own_host, "rebooting this very machine needs --yes")
+    ]
 
 
-def _confirm(request: Request, site: Site, count: int) -> None:
-    if site.settings.yes or not request.ask or not count:
+def _confirm(request: Request, topology: Topology, count: int) -> None:
+    if topology.settings.yes or not request.ask or not count:
         return
-    action = "Reboot" if site.settings.reboots else "Restart the services on"
-    own = ", this machine among them" if site.own_host else ""
+    action = "Reboot" if topology.settings.reboots else "Restart the services on"
+    own = ", this machine among them" if topology.own_host else ""
     if not request.ask(f"{action} {count} host{'s' * (count != 1)}{own}?"):
         raise Refused("declined at the prompt")

@@ -9,16 +9,16 @@ from datetime import datetime, timezone
 from fabroll.model import events
 from fabroll.model.errors import FabrollError, Interrupted, Refused, Stopped, UsageError
 from fabroll.model.findings import Finding
-from fabroll.roll.claim import Claim
 from fabroll.roll.journal import FORMAT, Journal, journal_path
 from fabroll.roll.ledger import Ledger
 from fabroll.roll.lock import Lock
+from fabroll.roll.lock_record import LockRecord
 from fabroll.roll.lock_stores import lock_stores
 from fabroll.roll.options import stored_options
 from fabroll.roll.recorder import Recorder
 from fabroll.roll.request import Request
 from fabroll.roll.result import RollResult
-from fabroll.roll.site import Site
+from fabroll.roll.topology import Topology
 
 _ERRORS: dict[str, type[FabrollError]] = {"refused": Refused, "failed": Stopped, "interrupted": Interrupted}
 
@@ -54,10 +54,10 @@ class Run:
             raise error_type(result.reason, findings=result.findings, result=result) from cause
         return result
 
-    def begin(self, site: Site, resume_command: str, planned: events.Planned | None = None) -> Ledger:
+    def begin(self, topology: Topology, resume_command: str, planned: events.Planned | None = None) -> Ledger:
         """Start the journal and take the lock."""
         run_id = f"{datetime.now(timezone.utc):%Y%m%dT%H%M%S%f}"[:-3] + f"Z-{secrets.token_hex(3)}"
-        survey = site.survey
+        survey = topology.survey
         self.request.stop.must_wait = True
         self.recorder.journal = Journal(journal_path(run_id))
         started = events.RunStarted(
@@ -73,15 +73,15 @@ class Run:
         self.recorder.emit(started)
         if planned:
             self.recorder.write(planned)
-        return self.take_lock(site, started)
+        return self.take_lock(topology, started)
 
-    def take_lock(self, site: Site, started: events.RunStarted) -> Ledger:
+    def take_lock(self, topology: Topology, started: events.RunStarted) -> Ledger:
         self.request.stop.must_wait = True
         since = f"{datetime.fromtimestamp(started.at, timezone.utc):%Y-%m-%d %H:%M:%S} UTC"
-        self._lock = Lock(lock_stores(site), Claim(started.run_id, started.operator, since))
+        self._lock = Lock(lock_stores(topology), LockRecord(started.run_id, started.operator, since))
         self._lock.acquire(resuming=self.recorder.progress.resumed)  # `_end` gives a part back.
         self._report(self._lock.check_reach(started.machines))
-        return Ledger(site.survey.hosts, self.recorder, self._lock)
+        return Ledger(topology.survey.hosts, self.recorder, self._lock)
 
     def _account_for(self, error: Exception) -> events.RunEnded:
         progress = self.recorder.progress

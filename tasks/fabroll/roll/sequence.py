@@ -18,7 +18,7 @@ from fabroll.roll.gate import BatchVerdict, Gate
 from fabroll.roll.local_hooks import run_local_hook
 from fabroll.roll.progress import HostProgress
 from fabroll.roll.request import StopSwitch
-from fabroll.roll.site import Site
+from fabroll.roll.topology import Topology
 from fabroll.roll.turn import ClusterTurn
 from fabroll.steps.patch import patch
 from fabroll.steps.reboot import Reboot
@@ -33,13 +33,15 @@ class OwnRebootScheduled(Exception):
 
 
 class HostSequence:
-    def __init__(self, site: Site, turn: ClusterTurn, verdict: BatchVerdict, stop: StopSwitch) -> None:
-        self._site, self._stop = site, stop
+    def __init__(
+        self, topology: Topology, turn: ClusterTurn, verdict: BatchVerdict, stop: StopSwitch
+    ) -> None:
+        self._topology, self._stop = topology, stop
         self._turn = replace(turn, while_waiting=self._while_waiting)
         self._host, self._name = turn.target, turn.host
         self._emit, self._progress = turn.recorder.emit, turn.recorder.progress
-        self._gate = Gate(site, self._turn, verdict)
-        self._absence = Absence(site.clusters_of(turn.host), self._turn)
+        self._gate = Gate(topology, self._turn, verdict)
+        self._absence = Absence(topology.clusters_of(turn.host), self._turn)
         self._failed_before = self._name in self._progress.having("failed")
         # What this process has done, as against what the journal knows of the whole turn.
         self._announced = self._drained = self._restarted = self._returning = False
@@ -54,7 +56,7 @@ class HostSequence:
         return self._held_back or (not self._past.sent and (self._past.patched or not self._past.committed))
 
     def run(self) -> None:
-        self._emit(events.HostStarted(self._name, self._site.survey.facts[self._name].kernel))
+        self._emit(events.HostStarted(self._name, self._topology.survey.facts[self._name].kernel))
         with self._host.kept_connected(), self._ending_on_error():
             self._patch_if_due()
             self._restart_if_due()
@@ -62,7 +64,7 @@ class HostSequence:
         if self._past.sent:
             self._end("done")
         else:
-            self._end("skipped", self._site.why_passed_by)
+            self._end("skipped", self._topology.why_passed_by)
 
     def _patch_if_due(self) -> None:
         if (hook := self._host.settings.while_drained) and not self._past.patched:
@@ -74,12 +76,12 @@ class HostSequence:
             self._turn.undo_all()
 
     def _restart_if_due(self) -> None:
-        if self._site.settings.only_if_needed and not self._past.sent and not needs_reboot(self._host):
+        if self._topology.settings.only_if_needed and not self._past.sent and not needs_reboot(self._host):
             return
         # A reboot that only came late has yet to be given its chance to be ready.
-        was_tried = bool(self._past.proven if self._site.settings.reboots else self._past.sent)
+        was_tried = bool(self._past.proven if self._topology.settings.reboots else self._past.sent)
         again = self._failed_before and was_tried and self._is_still_unhealthy()
-        for service in self._site.services_of(self._name):
+        for service in self._topology.services_of(self._name):
             if service.name in self._past.proven and not again:
                 continue
             before = self._past.sent.get(service.name)  # A dead run may have sent this restart.
@@ -101,7 +103,7 @@ class HostSequence:
             self._gate.pass_unless_fresh()
             self._heed_stop()
             self._announced = True
-            if hook := self._site.settings.before_host:
+            if hook := self._topology.settings.before_host:
                 run_local_hook(self._turn, "before_host", hook)
                 self._gate.pass_now()  # However quick it was, it may have changed the cluster.
             self._absence.drain(self._heed_stop)
@@ -118,7 +120,7 @@ class HostSequence:
             self._take_out()
         before = service.instance()
         self._turn.step("restart")
-        if self._name == self._site.own_host and self._progress.started:
+        if self._name == self._topology.own_host and self._progress.started:
             self._turn.note(f"when this machine is back, run: {self._progress.started.resume_command}")
         last_look = partial(self._look_again_if_held_up, was_intact=self._is_intact)
         self._emit(events.Restarting(self._name, service.name, before))
@@ -147,7 +149,7 @@ class HostSequence:
 
     def _is_still_unhealthy(self) -> bool:
         def look() -> str | None:
-            return self._site.look_at(self._site.candidates([self._name]))[0].unhealthy
+            return self._topology.look_at(self._topology.candidates([self._name]))[0].unhealthy
 
         self._absence.keep_out()
         try:
@@ -189,7 +191,7 @@ class HostSequence:
 
     def _end(self, outcome: Literal["done", "failed", "skipped", "untouched"], reason: str = "") -> None:
         """For a host that is in service."""
-        rebooted = outcome == "done" and self._site.settings.reboots
+        rebooted = outcome == "done" and self._topology.settings.reboots
         kernel = "" if rebooted else self._past.kernel_before
         with suppress(FabrollError):  # Neither is worth failing a healthy host for.
             self._turn.ledger.note_in_lock(self._name)
@@ -197,7 +199,7 @@ class HostSequence:
                 kernel = read_boot(self._host).kernel
         try:  # The hook comes first, so that a run which dies in it calls it again on resuming.
             if self._announced or self._past.committed:
-                run_local_hook(self._turn, "after_host", self._site.settings.after_host, outcome)
+                run_local_hook(self._turn, "after_host", self._topology.settings.after_host, outcome)
         finally:
             self._emit(events.HostEnded(self._name, outcome, reason, kernel))
 

@@ -6,6 +6,7 @@ from fabroll.clusters.pacemaker.cluster import DEFAULT_RESOURCE
 from fabroll.clusters.pacemaker.lookup import active_node, instances, is_promotable
 from fabroll.clusters.pacemaker.membership import node_of, tools_for
 from fabroll.clusters.pacemaker.placement import members_running
+from fabroll.clusters.pacemaker.scope import RESOURCE
 from fabroll.hosts.survey import Survey
 
 
@@ -18,7 +19,7 @@ class Placement:
 
 
 def find_active(survey: Survey) -> Placement:
-    resource, status = survey.settings.resource or DEFAULT_RESOURCE, tools_for(survey).status()
+    resource, status = survey.settings[RESOURCE] or DEFAULT_RESOURCE, tools_for(survey).status()
     parts = instances(status, resource)
     nodes = sorted(members_running(status, parts))
     host_of = {node_of(survey, host, status): host for host in survey.members}

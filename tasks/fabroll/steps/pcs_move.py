@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 
-from fabroll.clusters.health import has_health_check, why_unhealthy
 from fabroll.clusters.openshift.active_passive import ActivePassiveMasters
 from fabroll.clusters.pacemaker import gate, placement
 from fabroll.clusters.pacemaker.cluster import DEFAULT_RESOURCE, Pacemaker
@@ -11,8 +10,10 @@ from fabroll.clusters.pacemaker.codes import PacemakerCode
 from fabroll.clusters.pacemaker.fitness import check_agents
 from fabroll.clusters.pacemaker.lookup import active_node, instances, is_promotable, named_node
 from fabroll.clusters.pacemaker.move import Move, carry_out, plan_move
+from fabroll.clusters.pacemaker.scope import RESOURCE
 from fabroll.clusters.pacemaker.status import Status
-from fabroll.clusters.peers import check_peers
+from fabroll.extension.health import has_health_check, why_unhealthy
+from fabroll.extension.peers import check_peers
 from fabroll.hosts.survey import Survey
 from fabroll.model.cluster import Cluster, Turn
 from fabroll.model.errors import FabrollError, Refused, UsageError
@@ -26,7 +27,7 @@ class ResourceMove:
             raise UsageError("the hosts belong to several Pacemaker clusters; name those of one")
         if not pacemakers:
             raise Refused.over([PacemakerCode.NOT_PACEMAKER.finding(None, "no host is a Pacemaker node")])
-        self.pacemaker, self.resource = pacemakers[0], survey.settings.resource or DEFAULT_RESOURCE
+        self.pacemaker, self.resource = pacemakers[0], survey.settings[RESOURCE] or DEFAULT_RESOURCE
         self._survey, self._clusters, self._tools = survey, clusters, pacemakers[0].tools
         status = self._tools.status()
         self._to = named_node(self._tools, status, to).name if to else None

@@ -4,11 +4,11 @@ import re
 from collections.abc import Iterator
 from importlib.metadata import version
 
-from fabroll.clusters.peers import PeerCode
+from fabroll.extension.peers import PeerCode
+from fabroll.hosts.facts import check_job_tools
 from fabroll.hosts.lockfile import LOCK_PROBE
 from fabroll.hosts.survey import Survey
 from fabroll.hosts.systemd import INHIBITORS_PROBE, SYSTEM_PROBE, parse_inhibitors, parse_system
-from fabroll.hosts.tools import check_job_tools
 from fabroll.inventory.settings import Settings
 from fabroll.model.findings import Code, Finding, Rule
 from fabroll.steps.reboot import RebootCode, check_inhibitors

@@ -4,14 +4,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from fabroll.clusters.health import has_health_check, healthy_and_unreplaced
 from fabroll.clusters.openshift import api
 from fabroll.clusters.openshift.active_passive import ActivePassiveMasters
 from fabroll.clusters.openshift.facts import MasterFacts, master_facts
-from fabroll.clusters.peers import PeerCode
+from fabroll.extension.health import has_health_check, healthy_and_unreplaced
+from fabroll.extension.peers import PeerCode
+from fabroll.hosts.facts import check_client
 from fabroll.hosts.parallel import each
 from fabroll.hosts.survey import Survey
-from fabroll.hosts.tools import check_client
 from fabroll.hosts.waiting import steadily, wait
 from fabroll.model.cluster import Cluster, Look
 from fabroll.model.errors import WaitExpired

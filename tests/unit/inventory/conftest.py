@@ -3,7 +3,8 @@ from textwrap import dedent
 import pytest
 
 from fabroll.inventory.ansible import load
-from fabroll.inventory.selection import parse_hosts, select
+from fabroll.inventory.roster import parse_hosts
+from tests.unit.stand_ins import REGISTRY
 
 
 @pytest.fixture
@@ -29,7 +30,9 @@ def read(write):
 @pytest.fixture
 def roster(write):
     def roster(content, hosts="", config=None, **flags):
-        return select(parse_hosts(hosts), {"inventory": write("hosts", content), **flags}, config or {})
+        return REGISTRY.roster(
+            parse_hosts(hosts), {"inventory": write("hosts", content), **flags}, config or {}
+        )
 
     return roster
 

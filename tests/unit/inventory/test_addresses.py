@@ -1,7 +1,6 @@
 import pytest
 
-from fabroll.inventory.roster import Login
-from fabroll.inventory.selection import parse_hosts
+from fabroll.inventory.roster import Login, parse_hosts
 from fabroll.model.errors import UsageError
 
 

@@ -2,7 +2,8 @@ import json
 
 import pytest
 
-from fabroll.inventory.selection import describe, parse_hosts
+from fabroll.inventory.roster import parse_hosts
+from tests.unit.stand_ins import describe
 
 
 def test_each_value_comes_with_its_origin(write):

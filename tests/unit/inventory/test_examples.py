@@ -1,7 +1,8 @@
 import pytest
 
-from fabroll.inventory.selection import select
+from fabroll.clusters.openshift.settings import master_count
 from tests.unit.places import CHECKOUT, SAMPLES, needs_samples
+from tests.unit.stand_ins import REGISTRY
 
 # The number of targets, the number of balancers, and some settings.
 EXAMPLES = {
@@ -15,7 +16,7 @@ EXAMPLES = {
 @pytest.mark.parametrize("path", sorted((CHECKOUT / "inventory").iterdir()), ids=lambda path: path.name)
 def test_every_example(path):
     targets, balancers, settings = EXAMPLES[path.name]
-    roster = select([], {"inventory": path}, {})
+    roster = REGISTRY.roster([], {"inventory": path}, {})
     assert (len(roster.targets), len(roster.balancers), roster.warnings) == (targets, balancers, ())
     assert {name: getattr(roster.settings, name) for name in settings} == settings
 
@@ -23,6 +24,6 @@ def test_every_example(path):
 @needs_samples
 def test_openshifts_own_example():
     path = SAMPLES / "inventories/2016-01-hosts.origin.example.ini"
-    roster = select([], {"inventory": path}, {})
+    roster = REGISTRY.roster([], {"inventory": path}, {})
     assert [entry.login.user for entry in roster.targets] == ["root"] * 3
-    assert (roster.groups["nfs"], len(roster.balancers), roster.master_count) == ((), 1, 3)
+    assert (roster.groups["nfs"], len(roster.balancers), master_count(roster)) == ((), 1, 3)

@@ -4,8 +4,8 @@ import pstats
 import pytest
 
 from fabroll.inventory.ansible import files, formats, groups, load
-from fabroll.inventory.selection import describe
 from fabroll.model.errors import UsageError
+from tests.unit.stand_ins import describe
 
 
 def chain(length):

@@ -2,6 +2,7 @@ from pathlib import Path
 
 import pytest
 
+from fabroll.clusters.openshift.settings import cluster_hostnames, master_count
 from fabroll.inventory.roster import Login
 from fabroll.model.errors import UsageError
 
@@ -130,7 +131,7 @@ def test_a_variable_in_the_wrong_case_gets_a_warning(roster):
 
 def test_cluster_hostnames(roster):
     content = "lb\n[masters]\nm1\n[nodes]\nn1 openshift_hostname=inner\n[etcd]\ne1 openshift_hostname={{a}}"
-    assert roster(content).cluster_hostnames == ("inner", "m1", "e1")
+    assert cluster_hostnames(roster(content)) == ("inner", "m1", "e1")
 
 
 @pytest.mark.parametrize(
@@ -146,4 +147,4 @@ def test_cluster_hostnames(roster):
     ],
 )
 def test_the_master_count_ignores_which_hosts_are_named(roster, content, count):
-    assert roster(content, "m1").master_count == count
+    assert master_count(roster(content, "m1")) == count

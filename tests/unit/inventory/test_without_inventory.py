@@ -1,11 +1,13 @@
 import pytest
 
-from fabroll.inventory.selection import parse_hosts, resolve_settings, select
+from fabroll.clusters.openshift.settings import master_count
+from fabroll.inventory.roster import parse_hosts
 from fabroll.model.errors import UsageError
+from tests.unit.stand_ins import REGISTRY
 
 
 def names(hosts, **flags):
-    roster = select(parse_hosts(hosts), flags, {})
+    roster = REGISTRY.roster(parse_hosts(hosts), flags, {})
     return [[entry.name for entry in role] for role in (roster.targets, roster.peers, roster.balancers)]
 
 
@@ -24,18 +26,18 @@ def test_a_peer_on_another_port_is_another_host():
 
 def test_flags_outrank_the_configuration_and_each_origin_is_kept():
     config = {"timeout": 5, "drain-timeout": "1m", "openshift_rolling_restart_mode": "system", "units": None}
-    (entry,) = select(parse_hosts("a"), {"timeout": "90s", "batch": None}, config).targets
+    (entry,) = REGISTRY.roster(parse_hosts("a"), {"timeout": "90s", "batch": None}, config).targets
     assert (entry.settings.timeout, entry.settings.drain_timeout, entry.settings.mode) == (90, 60, "system")
     assert entry.origins["timeout"] == "--timeout"
     assert entry.origins["drain_timeout"] == "fabroll.drain-timeout in the configuration"
 
 
 def test_a_settings_own_name_outranks_its_alias():
-    assert resolve_settings({}, {"api_port": 1, "openshift_master_api_port": 2}).api_port == 1
+    assert REGISTRY.reader.resolve({}, {"api_port": 1, "openshift_master_api_port": 2}).api_port == 1
 
 
 def test_a_configured_group_waits_for_an_inventory():
-    assert select(parse_hosts("a"), {}, {"group": "web"}).master_count is None
+    assert master_count(REGISTRY.roster(parse_hosts("a"), {}, {"group": "web"})) is None
 
 
 @pytest.mark.parametrize(
@@ -58,7 +60,7 @@ def test_a_configured_group_waits_for_an_inventory():
 )
 def test_bad_usage(hosts, flags, config, message):
     with pytest.raises(UsageError, match=message):
-        select(parse_hosts(hosts), flags, config)
+        REGISTRY.roster(parse_hosts(hosts), flags, config)
 
 
 @pytest.mark.parametrize(
@@ -72,5 +74,5 @@ def test_bad_usage(hosts, flags, config, message):
 )
 def test_a_bad_value_is_not_repeated_where_it_may_be_secret(flags):
     with pytest.raises(UsageError, match=r"^bad health_") as refusal:
-        resolve_settings(flags, {})
+        REGISTRY.reader.resolve(flags, {})
     assert "hunter2" not in str(refusal.value)

@@ -8,12 +8,11 @@ from fabroll.hosts.facts import parse_facts
 from fabroll.hosts.host import Host
 from fabroll.hosts.survey import Survey
 from fabroll.inventory.roster import Entry, Login, Roster
-from fabroll.inventory.settings import Settings
-from tests.unit.stand_ins import unit
+from tests.unit.stand_ins import settings_of, unit
 
 
 def survey_of(units=(), fact=None, files="", roster=None, hosts=("m1",), cib="", **settings):
-    entries = tuple(Entry(host, Login(host), Settings(**settings)) for host in hosts)
+    entries = tuple(Entry(host, Login(host), settings_of(**settings)) for host in hosts)
     probed = {
         "addresses": "2: eth0 inet 192.0.2.11/24 scope global eth0",
         "openshift.units": "\n".join(units),
@@ -23,7 +22,7 @@ def survey_of(units=(), fact=None, files="", roster=None, hosts=("m1",), cib="",
         "pacemaker.cib": cib,
     }
     return Survey(
-        Roster(Settings(**settings), entries, **(roster or {})),
+        Roster(settings_of(**settings), entries, **(roster or {})),
         {entry.name: Host(entry, None) for entry in entries},
         {host: parse_facts({**probed, "fqdn": f"{host}.internal"}) for host in hosts},
         {},
@@ -99,7 +98,7 @@ def test_atomic_implies_containerized():
 
 def test_the_no_proxy_list_gains_the_clusters_own_hosts_and_no_password_is_shown():
     given = {"http_proxy": "http://ops:s3/cret@proxy:3128", "no_proxy": (".corp",), "hosts": ("m1", "m2")}
-    facts = facts_of(roster={"cluster_hostnames": ("node1",)}, **given)
+    facts = facts_of(roster={"groups": {"nodes": ("node1",)}}, **given)
     assert facts.no_proxy == (".corp", "node1", "m1.internal", "m2.internal")
     assert facts.http_proxy == "http://***@proxy:3128"
     assert facts_of(generate_no_proxy_hosts=False, **given).no_proxy == (".corp", "m1.internal")
@@ -141,7 +140,9 @@ def test_a_pacemaker_method_without_pacemaker_is_refused():
     ],
 )
 def test_a_lone_master_is_an_outage_only_where_it_is_known_to_be_alone(name, master_count, code):
-    (masters,) = Masters.discover(survey_of([unit(name)], roster={"master_count": master_count}), [])
+    (masters,) = Masters.discover(
+        survey_of([unit(name)], roster={"masters": ("m1", "m2", "m3")[: master_count or 0]}), []
+    )
     assert [finding.code for finding in masters.may_leave(["m1"])] == [code]
 
 

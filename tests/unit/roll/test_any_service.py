@@ -3,7 +3,7 @@
 import pytest
 
 from fabroll import ClusterType
-from fabroll.clusters.health import why_replaced
+from fabroll.extension.health import why_replaced
 from fabroll.model import events
 from fabroll.model.commands import Output
 from tests.unit.roll.helpers import ONCE_EACH, codes, ending, killed_at, reboot

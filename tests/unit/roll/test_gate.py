@@ -4,7 +4,7 @@ from functools import partial
 
 import pytest
 
-from fabroll.clusters.kind import ClusterType
+from fabroll.extension.cluster_type import ClusterType
 from fabroll.model import events
 from fabroll.model.cluster import BALANCER
 from fabroll.model.errors import Failed

@@ -5,7 +5,7 @@ import pytest
 from fabroll.model import events
 from fabroll.model.commands import Output
 from fabroll.model.errors import OutcomeUnknown, Refused, Stopped
-from fabroll.roll.claim import Claim
+from fabroll.roll.lock_record import LockRecord
 from fabroll.roll.rolling import roll
 from tests.unit.roll.helpers import LOCK_FILE, NEVER, ONCE_EACH, codes, ending, killed_at, reboot
 
@@ -159,7 +159,7 @@ def test_the_next_run_mentions_one_that_was_given_up(world):
 
 
 def test_unlock_says_how_many_changes_the_lock_had_no_room_for(plain):
-    plain["m1"].files[LOCK_FILE] = Claim("run", unlisted=7).encode()
+    plain["m1"].files[LOCK_FILE] = LockRecord("run", unlisted=7).encode()
 
     (finding,) = plain.unlock().findings
 
@@ -168,7 +168,7 @@ def test_unlock_says_how_many_changes_the_lock_had_no_room_for(plain):
 
 def test_a_lock_file_counts_and_is_removed_on_a_host_whose_cluster_keeps_the_lock(world):
     world.quorums[0].keeps_lock = True
-    world["m2"].files[LOCK_FILE] = Claim("run").encode()
+    world["m2"].files[LOCK_FILE] = LockRecord("run").encode()
 
     assert codes(reboot(world)) == {"locked"}
     assert (len(world.unlock().runs), world.locks()) == (1, {})

@@ -9,9 +9,9 @@ from fabroll.hosts.parallel import WIDTH, each
 from fabroll.model.changes import Change, Outstanding
 from fabroll.model.commands import Output
 from fabroll.model.errors import Interrupted, OutcomeUnknown, Refused
-from fabroll.roll.claim import Claim
 from fabroll.roll.ledger import Ledger
 from fabroll.roll.lock import Lock
+from fabroll.roll.lock_record import LockRecord
 from fabroll.roll.recorder import Recorder
 from fabroll.roll.run import Run
 from tests.unit.stand_ins import Machine, survey_of
@@ -51,7 +51,7 @@ def names(count):
 
 def ledger_for(batch, stores, on_change=lambda command: None, recorder=None):
     machines = [Machine(name, (), lambda command: on_change(command) or Output(0)) for name in batch]
-    lock = Lock(stores, Claim("run"))
+    lock = Lock(stores, LockRecord("run"))
     lock.acquire()
     ledger = Ledger(survey_of(machines).hosts, recorder or Recorder([]), lock)
     ledger.batch = batch
@@ -95,7 +95,7 @@ def test_the_lock_lists_each_change_of_a_batch_before_it_is_made_and_drops_none(
 
     def on_change(command):
         made.append(command[1])
-        missing.extend(set(made) - {it.host for it in Claim.decode(store.content).left})
+        missing.extend(set(made) - {it.host for it in LockRecord.decode(store.content).left})
 
     change_all(ledger_for(batch, [store], on_change), undo=("undo",))
 
@@ -108,7 +108,7 @@ def test_taking_a_fleet_stops_soon_after_a_conflict(mocker):
     stores[20].content = "other {}"
 
     with pytest.raises(Refused, match="locked by run other"):
-        Lock(stores, Claim("run")).acquire()
+        Lock(stores, LockRecord("run")).acquire()
 
     assert [store.name for store in stores if store.calls] == names(21)
 
@@ -119,7 +119,7 @@ def test_a_release_does_not_overtake_the_taking_that_a_second_ctrl_c_left_runnin
     for store in stores[16:]:
         # Each gives the release every chance to get there first.
         store.before = lambda operation, store=store: (under_way.release(), store.removed.wait(0.3))
-    lock = Lock(stores, Claim("run"))
+    lock = Lock(stores, LockRecord("run"))
 
     with ThreadPoolExecutor(1) as abandoned:
         abandoned.submit(lock.acquire)
@@ -162,12 +162,15 @@ def test_threads_that_a_second_ctrl_c_left_behind_change_nothing_while_the_lock_
 
 def test_the_copy_with_the_highest_serial_is_right_when_a_change_is_made_again():
     ours, *_ = stores = [Store(name) for name in names(3)]
-    lock, made = Lock(stores, Claim("run")), Outstanding("w000", "pool", Change("out", (), (), ("undo",)))
+    lock, made = (
+        Lock(stores, LockRecord("run")),
+        Outstanding("w000", "pool", Change("out", (), (), ("undo",))),
+    )
     lock.acquire()
 
     for left, host, away in (([made], "w000", ()), ([], "w001", ("w000", "w002")), ([made], "w000", ())):
         lock.list_changes(left)
         lock.confirm(host, away, names(2))
 
-    latest = max((Claim.decode(store.content) for store in stores), key=lambda claim: claim.serial)
-    assert latest.left == Claim.decode(ours.content).left == (made,)
+    latest = max((LockRecord.decode(store.content) for store in stores), key=lambda claim: claim.serial)
+    assert latest.left == LockRecord.decode(ours.content).left == (made,)

@@ -8,12 +8,16 @@ from fabroll.clusters.etcd import ways
 from fabroll.clusters.etcd.answers import Alarm, Member, Status, parse_alarms, parse_members, parse_status
 from fabroll.clusters.etcd.layouts import Layout
 from fabroll.clusters.etcd.ways import Call, Etcdctl, Gateway, Way
-from fabroll.hosts.facts import Facts
-from fabroll.hosts.host import Host
-from fabroll.hosts.one_look import once_per_look
-from fabroll.hosts.ports import why_closed
-from fabroll.model.commands import Command
-from fabroll.model.errors import HostError, OutcomeUnknown, Unreachable
+from fabroll.extension import (
+    Command,
+    Facts,
+    Host,
+    HostError,
+    OutcomeUnknown,
+    Unreachable,
+    once_per_look,
+    why_closed,
+)
 
 T = TypeVar("T")
 

@@ -15,17 +15,26 @@ from fabroll.clusters.etcd.membership import Membership
 from fabroll.clusters.etcd.probe import ETCD_PROBE
 from fabroll.clusters.etcd.quorum import NO_LEADER, Health, judge, why_undependable
 from fabroll.clusters.etcd.unreadable import UnreadableEtcd
-from fabroll.clusters.kind import ClusterType
-from fabroll.clusters.peers import check_peers
-from fabroll.hosts.parallel import each
-from fabroll.hosts.survey import Survey
-from fabroll.inventory.roster import Roster
-from fabroll.model.cluster import MEMBERSHIP, Cluster, Forecast, Look, Standing, Turn
-from fabroll.model.errors import Failed, HostError
-from fabroll.model.findings import Finding
+from fabroll.extension import (
+    MEMBERSHIP,
+    Cluster,
+    ClusterType,
+    Failed,
+    Finding,
+    Forecast,
+    HostError,
+    Look,
+    Roster,
+    Standing,
+    Survey,
+    Turn,
+    check_peers,
+    each,
+)
 
 
 class Etcd(ClusterType):
+    own_codes = (EtcdCode,)
     layer = MEMBERSHIP
     probes: ClassVar = {"etcd": ETCD_PROBE}
 

@@ -1,6 +1,6 @@
 """What can be wrong with an etcd cluster."""
 
-from fabroll.model.findings import Code, Rule
+from fabroll.extension import Code, Rule
 
 
 class EtcdCode(Code):

@@ -6,9 +6,7 @@ from urllib.parse import urlsplit
 
 from fabroll.clusters.etcd.answers import Member
 from fabroll.clusters.etcd.client import Client
-from fabroll.hosts.http import bracketed
-from fabroll.hosts.parallel import each
-from fabroll.model.errors import HostError
+from fabroll.extension import HostError, each, http
 
 
 @dataclass
@@ -88,4 +86,4 @@ def _guess_fellows(client: Client) -> Iterator[str]:
     own = urlsplit(client.layout.client_url)
     for peer_url in client.layout.first_peers:
         if peer_url not in client.layout.peer_urls and (host := urlsplit(peer_url).hostname):
-            yield f"{own.scheme}://{bracketed(host)}:{own.port or 2379}"
+            yield f"{own.scheme}://{http.bracketed(host)}:{own.port or 2379}"

@@ -7,8 +7,7 @@ from fabroll.clusters.etcd.client import Client
 from fabroll.clusters.etcd.discovery import Found, Stray, sort_into_clusters
 from fabroll.clusters.etcd.layouts import parse_layouts
 from fabroll.clusters.etcd.membership import Membership
-from fabroll.clusters.places import hosts_by_place, places_of
-from fabroll.hosts.survey import Survey
+from fabroll.extension import Survey, hosts_by_place, places_of
 
 
 def find_involved(survey: Survey) -> tuple[dict[str, Membership], list[Stray]]:

@@ -5,9 +5,7 @@ from collections.abc import Callable
 from fabroll.clusters.etcd.answers import Member
 from fabroll.clusters.etcd.membership import Membership
 from fabroll.clusters.etcd.quorum import Health
-from fabroll.model.changes import Change
-from fabroll.model.cluster import Turn
-from fabroll.model.errors import Failed, HostError
+from fabroll.extension import Change, Failed, HostError, Turn
 
 _FIRST_TO_MOVE_LEADER = (3, 3)
 

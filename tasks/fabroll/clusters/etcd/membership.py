@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 from fabroll.clusters.etcd.answers import Alarm, Member, Status
 from fabroll.clusters.etcd.client import Client
 from fabroll.clusters.etcd.discovery import Found
-from fabroll.model.errors import HostError, OutcomeUnknown, Unreachable
+from fabroll.extension import HostError, OutcomeUnknown, Unreachable
 
 T = TypeVar("T")
 

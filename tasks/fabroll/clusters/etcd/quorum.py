@@ -5,8 +5,7 @@ from dataclasses import dataclass
 
 from fabroll.clusters.etcd.answers import Alarm, Member
 from fabroll.clusters.etcd.codes import EtcdCode
-from fabroll.clusters.peers import PeerCode
-from fabroll.model.findings import Finding
+from fabroll.extension import Finding, PeerCode
 
 NO_LEADER = "it knows of no leader"
 

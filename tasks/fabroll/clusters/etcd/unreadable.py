@@ -5,9 +5,7 @@ from collections.abc import Sequence
 from fabroll.clusters.etcd.codes import EtcdCode
 from fabroll.clusters.etcd.discovery import Stray
 from fabroll.clusters.etcd.quorum import NO_LEADER
-from fabroll.inventory.waivers import Waivers
-from fabroll.model.cluster import MEMBERSHIP, Cluster, Forecast, Turn
-from fabroll.model.findings import Finding
+from fabroll.extension import MEMBERSHIP, Cluster, Finding, Forecast, Turn
 
 
 class UnreadableEtcd(Cluster):
@@ -27,7 +25,7 @@ class UnreadableEtcd(Cluster):
 
     def await_ready(self, turn: Turn) -> None:
         """Unless the operator has given it up, this is a resumed run that found it still starting."""
-        if Waivers(self._client.host.settings.allow).allow(str(EtcdCode.ETCD_UNREADABLE), turn.host):
+        if self._client.host.settings.allows(EtcdCode.ETCD_UNREADABLE, turn.host):
             turn.note(f"{self.name} could not be read before the restart, and is not waited for")
         else:
             turn.wait("etcd to answer", self._why_silent)

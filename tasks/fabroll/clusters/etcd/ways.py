@@ -5,11 +5,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from fabroll.clusters.etcd.layouts import Identity
-from fabroll.hosts.facts import Facts
-from fabroll.hosts.host import Host
-from fabroll.hosts.http import Request, fetch, request_command
-from fabroll.model.commands import Command, script
-from fabroll.model.errors import HostError
+from fabroll.extension import Command, Facts, Host, HostError, http, script
 
 # A static pod's image has an etcdctl where the host has none. It needs no library, so it runs from there.
 # The environment is emptied because etcdctl refuses a flag that a variable also sets.
@@ -60,7 +56,7 @@ class Gateway:
 
     def ask(self, host: Host, url: str, call: Call) -> str:
         for root in dict.fromkeys((self.root, *_GATEWAY_ROOTS)):
-            response = fetch(host, self.facts, self._request(url, root, call))
+            response = http.fetch(host, self.facts, self._request(url, root, call))
             if response.status == 200:
                 self.root = root
                 return response.body
@@ -70,11 +66,13 @@ class Gateway:
         raise HostError(host.name, f"the gateway at {url} answers {response.status} {said}")
 
     def command(self, url: str, call: Call) -> Command:
-        return request_command(self.facts, self._request(url, self.root, call))
+        return http.request_command(self.facts, self._request(url, self.root, call))
 
-    def _request(self, url: str, root: str, call: Call) -> Request:
+    def _request(self, url: str, root: str, call: Call) -> http.Request:
         cert, key = (self.identity.cert, self.identity.key) if self.identity else (None, None)
-        return Request(f"{url}/{root}/{call.gateway_path}", ca=self.ca, cert=cert, key=key, body=call.body)
+        return http.Request(
+            f"{url}/{root}/{call.gateway_path}", ca=self.ca, cert=cert, key=key, body=call.body
+        )
 
 
 @dataclass(frozen=True)

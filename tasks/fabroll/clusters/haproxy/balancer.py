@@ -8,12 +8,7 @@ from shlex import quote
 from fabroll.clusters.haproxy import wire
 from fabroll.clusters.haproxy.config import Config
 from fabroll.clusters.haproxy.servers import SHOW_SERVERS, Server, parse_servers
-from fabroll.hosts.host import Host
-from fabroll.hosts.http import bracketed
-from fabroll.hosts.ports import why_closed
-from fabroll.model.changes import Change
-from fabroll.model.commands import Command
-from fabroll.model.errors import Failed, HostError
+from fabroll.extension import Change, Command, Failed, Host, HostError, http, why_closed
 
 # HAProxy is lax about servers' names, and a semicolon in one would start another command.
 _SAFE_PATH = re.compile(r"[\w.:-]+/[\w.:-]+", re.ASCII)
@@ -83,7 +78,9 @@ class Balancer:
 
     def count_connections(self, server: Server) -> int:
         """As the kernel has it: the socket knows nothing of those from before a reload."""
-        peer = bracketed(server.endpoint.host) + (f":{server.endpoint.port}" if server.endpoint.port else "")
+        peer = http.bracketed(server.endpoint.host) + (
+            f":{server.endpoint.port}" if server.endpoint.port else ""
+        )
         command = ("ss", "-tn", "state", "established", "dst", peer)
         return len(self.host.read(command).splitlines()[1:])
 

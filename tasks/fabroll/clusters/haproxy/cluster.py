@@ -16,26 +16,35 @@ from fabroll.clusters.haproxy.gate import Gate
 from fabroll.clusters.haproxy.owners import ALIAS_PROBE, Table, find_owners
 from fabroll.clusters.haproxy.seat import Seat
 from fabroll.clusters.haproxy.servers import READY, Server
-from fabroll.clusters.haproxy.sockets import Access, gain_access
+from fabroll.clusters.haproxy.sockets import SOCKET, Access, gain_access
 from fabroll.clusters.haproxy.wire import TOOL_PROBE
-from fabroll.clusters.kind import ClusterType
-from fabroll.clusters.peers import PeerCode
-from fabroll.hosts.http import bracketed
-from fabroll.hosts.lockfile import LockFile
-from fabroll.hosts.parallel import each
-from fabroll.hosts.survey import Survey
-from fabroll.hosts.tools import check_client
-from fabroll.hosts.waiting import now
-from fabroll.inventory.roster import Roster
-from fabroll.model.cluster import BALANCER, Cluster, Forecast, LockStore, Standing, Turn
-from fabroll.model.errors import HostError, WaitExpired
-from fabroll.model.findings import Finding
+from fabroll.extension import (
+    BALANCER,
+    Cluster,
+    ClusterType,
+    Finding,
+    Forecast,
+    HostError,
+    LockFile,
+    LockStore,
+    PeerCode,
+    Roster,
+    Standing,
+    Survey,
+    Turn,
+    WaitExpired,
+    check_client,
+    each,
+    http,
+    now,
+)
 
 _FEW_HOSTS = 100  # The addresses of many more would not fit in one argument of a command.
 
 
 class HAProxy(ClusterType):
     name = "haproxy"
+    own_settings, own_codes = (SOCKET,), (HAProxyCode,)
     layer = BALANCER
     has_leaders = False
     probes: ClassVar = {"haproxy": CONFIG_PROBE, "haproxy-tool": TOOL_PROBE, "haproxy-aliases": ALIAS_PROBE}
@@ -205,5 +214,5 @@ class HAProxy(ClusterType):
                     entrance.endpoint.port,
                 )
                 if entrance.backend == backend and port and not host.startswith(("127.", "::1", "localhost")):
-                    return f"{'http' if entrance.speaks_http else 'tcp'}://{bracketed(host)}:{port}"
+                    return f"{'http' if entrance.speaks_http else 'tcp'}://{http.bracketed(host)}:{port}"
         return None

@@ -1,6 +1,6 @@
 """What can be wrong with a load balancer."""
 
-from fabroll.model.findings import Code, Rule
+from fabroll.extension import Code, Rule
 
 
 class HAProxyCode(Code):

@@ -9,9 +9,7 @@ from fabroll.clusters.haproxy.capacity import Backends
 from fabroll.clusters.haproxy.codes import HAProxyCode
 from fabroll.clusters.haproxy.owners import Owners
 from fabroll.clusters.haproxy.servers import Server
-from fabroll.clusters.peers import check_peers
-from fabroll.hosts.host import Host
-from fabroll.model.findings import Finding
+from fabroll.extension import Finding, Host, check_peers
 
 _REASONS_SHOWN = 3
 

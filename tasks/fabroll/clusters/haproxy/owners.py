@@ -5,8 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from fabroll.clusters.haproxy.balancer import Balancer
 from fabroll.clusters.haproxy.servers import Server
-from fabroll.clusters.places import hosts_by_place, places_of
-from fabroll.hosts.survey import Survey
+from fabroll.extension import Survey, hosts_by_place, places_of
 
 # The addresses that are added the way that Pacemaker and keepalived add a virtual IP.
 ALIAS_PROBE = (
@@ -68,7 +67,7 @@ def find_owners(survey: Survey, table: Table, aliases: Mapping[str, Iterable[str
 
 def _places(survey: Survey, host: str) -> set[str]:
     settings = survey.hosts[host].settings
-    shared = {settings.cluster_vip, settings.cluster_public_vip, *_LOOPBACK}
+    shared = settings.addresses("shared") | _LOOPBACK
     return (places_of(survey, host) | _declared(survey, host)) - shared
 
 
@@ -76,5 +75,5 @@ def _declared(survey: Survey, host: str) -> set[str]:
     """What is certainly the host's own: what the operator calls it, and its default address."""
     entry = survey.hosts[host].entry
     default = survey.facts[host].addresses[:1] if host in survey.facts else ()
-    given = (host, entry.login.address, entry.settings.ip, entry.settings.public_ip, *default)
+    given = (host, entry.login.address, *entry.settings.addresses("own"), *default)
     return {place for place in given if place}

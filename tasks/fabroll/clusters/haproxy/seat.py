@@ -8,7 +8,7 @@ from functools import partial
 from fabroll.clusters.haproxy.balancer import Balancer, Switch
 from fabroll.clusters.haproxy.owners import Owners
 from fabroll.clusters.haproxy.servers import DRAIN, MAINT, READY, Server
-from fabroll.model.cluster import Turn
+from fabroll.extension import Turn
 
 
 @dataclass

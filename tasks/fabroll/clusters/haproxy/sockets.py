@@ -7,10 +7,14 @@ from fabroll.clusters.haproxy import wire
 from fabroll.clusters.haproxy.balancer import Balancer
 from fabroll.clusters.haproxy.codes import HAProxyCode
 from fabroll.clusters.haproxy.config import Config
-from fabroll.hosts.host import Host
-from fabroll.hosts.tools import ToolCode
-from fabroll.model.errors import HostError
-from fabroll.model.findings import Finding
+from fabroll.extension import Finding, Host, HostError, Setting, ToolCode, values
+
+SOCKET = Setting[str | None](
+    "haproxy_socket",
+    values.text,
+    "The path of HAProxy's admin socket (default: the one that its configuration names).",
+    default=None,
+)
 
 # With no server named, `set server` changes nothing, and every version checks the level first.
 _INTRODUCTION = "show info;set server"
@@ -32,7 +36,7 @@ def gain_access(host: Host, tool: str, configs: list[Config]) -> Access:
         message = f"it has none of {', '.join(wire.TOOL_NAMES)} to speak to HAProxy with"
         return Access([], [ToolCode.TOOL_MISSING.finding(host.name, message)])
     access = Access()
-    if chosen := host.settings.haproxy_socket:
+    if chosen := host.settings[SOCKET]:
         config = next((config for config in configs if chosen in config.sockets), configs[0])
         _add_instance(access, host, tool, config, [chosen])
     else:

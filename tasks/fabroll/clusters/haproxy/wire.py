@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from fabroll.clusters.haproxy.servers import SHOW_SERVERS
-from fabroll.model.commands import Command, script
+from fabroll.extension import Command, script
 
 _PYTHON = """-ESc 'import socket, sys
 peer = socket.socket(socket.AF_UNIX)

@@ -8,13 +8,19 @@ from fabroll.clusters.openshift.facts import MasterFacts, check_master_units
 from fabroll.clusters.pacemaker.cluster import DEFAULT_RESOURCE, Pacemaker
 from fabroll.clusters.pacemaker.lookup import active_node
 from fabroll.clusters.pacemaker.move import carry_out, plan_move
-from fabroll.clusters.peers import PeerCode
-from fabroll.hosts.survey import Survey
-from fabroll.hosts.tools import check_client
-from fabroll.hosts.waiting import glance, steadily
-from fabroll.model.cluster import Cluster, Forecast, Standing, Turn
-from fabroll.model.errors import Refused
-from fabroll.model.findings import Finding
+from fabroll.extension import (
+    Cluster,
+    Finding,
+    Forecast,
+    PeerCode,
+    Refused,
+    Standing,
+    Survey,
+    Turn,
+    check_client,
+    glance,
+    steadily,
+)
 
 
 class ActivePassiveMasters(Cluster):

@@ -3,9 +3,7 @@
 from collections.abc import Collection
 
 from fabroll.clusters.openshift.facts import MasterFacts
-from fabroll.hosts import http
-from fabroll.hosts.facts import Facts
-from fabroll.hosts.host import Host
+from fabroll.extension import Facts, Host, http
 
 
 def ready_url(master: MasterFacts, name: str) -> str:

@@ -1,6 +1,6 @@
 """What can be wrong with OpenShift's masters alone."""
 
-from fabroll.model.findings import Code, Rule
+from fabroll.extension import Code, Rule
 
 
 class OpenShiftCode(Code):

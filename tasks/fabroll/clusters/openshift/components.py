@@ -5,12 +5,7 @@ from dataclasses import dataclass
 
 from fabroll.clusters.openshift.facts import MasterFacts
 from fabroll.clusters.openshift.static_pods import PodRestart
-from fabroll.clusters.units import UnitRestart
-from fabroll.hosts.host import Host
-from fabroll.hosts.one_look import once_per_look
-from fabroll.hosts.parallel import each
-from fabroll.hosts.systemd import read_units
-from fabroll.model.cluster import Service, Turn
+from fabroll.extension import Host, Service, Turn, UnitRestart, each, once_per_look, read_units
 
 
 @dataclass(frozen=True)

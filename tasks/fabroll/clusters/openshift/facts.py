@@ -7,16 +7,27 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Literal, TypeVar
 
+from fabroll.clusters.openshift.settings import (
+    DEPLOYMENT_TYPE,
+    SYSTEM_CONTAINERS,
+    cluster_hostnames,
+    master_count,
+)
 from fabroll.clusters.pacemaker.membership import is_member
-from fabroll.clusters.units import check_units
-from fabroll.hosts.facts import Facts
-from fabroll.hosts.host import Host
-from fabroll.hosts.survey import Survey
-from fabroll.hosts.systemd import SHOW_UNITS, Unit, parse_units, read_units
-from fabroll.inventory import values
-from fabroll.inventory.given import without_credentials
-from fabroll.inventory.settings import Settings
-from fabroll.model.findings import Finding
+from fabroll.extension import (
+    SHOW_UNITS,
+    Facts,
+    Finding,
+    Host,
+    Settings,
+    Survey,
+    Unit,
+    check_units,
+    parse_units,
+    read_units,
+    values,
+    without_credentials,
+)
 
 T = TypeVar("T")
 
@@ -85,10 +96,13 @@ def master_facts(survey: Survey) -> dict[str, MasterFacts]:
     roster = survey.roster
     hosts = [entry.name for entry in (*roster.targets, *roster.peers) if entry.name in survey.facts]
     sources = {host: _Sources(survey.hosts[host].settings, survey.facts[host]) for host in hosts}
-    own_hosts = tuple(dict.fromkeys([*roster.cluster_hostnames, *(it.hostname for it in sources.values())]))
-    listed = {*roster.groups.get("masters", ()), *roster.groups.get("new_masters", ())}
+    own_hosts = tuple(dict.fromkeys([*cluster_hostnames(roster), *(it.hostname for it in sources.values())]))
+    count, listed = (
+        master_count(roster),
+        {*roster.groups.get("masters", ()), *roster.groups.get("new_masters", ())},
+    )
     return {
-        host: it.facts(own_hosts, roster.master_count, may_be_master=not roster.groups or host in listed)
+        host: it.facts(own_hosts, count, may_be_master=not roster.groups or host in listed)
         for host, it in sources.items()
     }
 
@@ -139,7 +153,7 @@ class _Sources:
             or _DEPLOYMENT_TYPES.get(prefix, prefix),
             service_prefix=prefix,
             atomic=atomic,
-            containerized=bool(atomic or containerized or self._settings.system_containers),
+            containerized=bool(atomic or containerized or self._settings[SYSTEM_CONTAINERS]),
             api_port=self._get("api_port", values.port) or 8443,
             api_use_ssl=self._get("api_use_ssl", values.boolean) is not False,
             ca_file=self._settings.ca_file or next((path for path in _CA_FILES if path in self._files), None),
@@ -157,7 +171,7 @@ class _Sources:
         )
 
     def _get(self, name: str, parse: Callable[[object], T], stored_as: str = "") -> T | None:
-        setting: T | None = getattr(self._settings, name)
+        setting: T | None = getattr(self._settings, name, None)
         return setting if setting not in (None, ()) else self._from_file(stored_as or name, parse)
 
     def _from_file(self, name: str, parse: Callable[[object], T]) -> T | None:
@@ -168,7 +182,7 @@ class _Sources:
         return None
 
     def _prefix(self) -> str:
-        if not self._settings.deployment_type and (stored := self._from_file("service_type", values.units)):
+        if not self._settings[DEPLOYMENT_TYPE] and (stored := self._from_file("service_type", values.units)):
             return stored[0]
         if deployment_type := self._get("deployment_type", values.text):
             return {"origin": "origin", "enterprise": "openshift"}.get(deployment_type, "atomic-openshift")
@@ -187,7 +201,7 @@ class _Sources:
             return "static-pods"
         if _in_use(api) or _in_use(master):
             return "split" if _in_use(api) else "single"
-        declared = "master" in self._stored or (may_be_master and (method or self._settings.deployment_type))
+        declared = "master" in self._stored or (may_be_master and (method or self._settings[DEPLOYMENT_TYPE]))
         if not declared:
             return None
         return (

@@ -1,21 +1,25 @@
 """Finding the masters, in whichever arrangement they are."""
 
 from collections.abc import Iterator, Sequence
+from typing import ClassVar
 
-from fabroll.clusters.kind import ClusterType
-from fabroll.clusters.openshift import facts
+from fabroll.clusters.openshift import facts, settings
 from fabroll.clusters.openshift.active_passive import ActivePassiveMasters
 from fabroll.clusters.openshift.codes import OpenShiftCode
 from fabroll.clusters.openshift.native import NativeMasters
 from fabroll.clusters.pacemaker.cluster import Pacemaker
 from fabroll.clusters.pacemaker.codes import PacemakerCode
-from fabroll.hosts.survey import Survey
-from fabroll.model.cluster import Cluster
-from fabroll.model.findings import Finding
+from fabroll.extension import Cluster, ClusterType, Finding, Roster, Survey
 
 
 class Masters(ClusterType):
     probes = facts.PROBES
+    own_settings, own_codes = settings.SETTINGS, (OpenShiftCode,)
+    setting_aliases: ClassVar = {"openshift_rolling_restart_mode": "mode"}
+
+    @classmethod
+    def check_roster(cls, roster: Roster) -> Iterator[str]:
+        return settings.check_variables(roster)
 
     @classmethod
     def discover(cls, survey: Survey, found: Sequence[Cluster]) -> Iterator[Cluster | Finding]:

@@ -3,21 +3,33 @@
 from collections.abc import Iterator, Mapping, Sequence
 from math import inf
 
-from fabroll.clusters.health import why_replaced
 from fabroll.clusters.openshift import api
 from fabroll.clusters.openshift.codes import OpenShiftCode
 from fabroll.clusters.openshift.components import Components
 from fabroll.clusters.openshift.facts import MasterFacts, check_master_units
-from fabroll.clusters.peers import PeerCode, check_peers, check_some_stay, unwell
-from fabroll.hosts.host import Host
-from fabroll.hosts.one_look import once_per_look, one_look
-from fabroll.hosts.parallel import side_by_side
-from fabroll.hosts.survey import Survey
-from fabroll.hosts.tools import check_client
-from fabroll.hosts.waiting import now, steadily
-from fabroll.model.cluster import Cluster, Forecast, Service, Standing, Turn
-from fabroll.model.errors import Failed
-from fabroll.model.findings import Finding
+from fabroll.clusters.pacemaker.scope import RESOURCE
+from fabroll.extension import (
+    Cluster,
+    Failed,
+    Finding,
+    Forecast,
+    Host,
+    PeerCode,
+    Service,
+    Standing,
+    Survey,
+    Turn,
+    check_client,
+    check_peers,
+    check_some_stay,
+    now,
+    once_per_look,
+    one_look,
+    side_by_side,
+    steadily,
+    unwell,
+    why_replaced,
+)
 
 _SECONDS_TO_PROVE_STEADY = 15.0  # Three times the pause that OpenShift's units make before starting again.
 
@@ -55,7 +67,8 @@ class NativeMasters(Cluster):
         return [PeerCode.NO_PEERS.finding(hosts[0], "it is one of several masters, and no other is known")]
 
     def services(self, host: str) -> Sequence[Service]:
-        if self._survey.hosts[host].settings.units or self._survey.settings.resource:
+        resource = self._survey.settings[RESOURCE]
+        if resource or self._survey.hosts[host].settings.units:
             return ()  # The operator has asked for something else.
         return self._components[host].services(lambda: self._why_api_not_ready(self._survey.hosts[host]))
 

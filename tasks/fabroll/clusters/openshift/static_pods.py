@@ -3,10 +3,8 @@
 from dataclasses import dataclass, field
 
 from fabroll.clusters.openshift.facts import MASTER_RESTART
-from fabroll.hosts.host import Host
-from fabroll.model.changes import Change
-from fabroll.model.cluster import Turn
-from fabroll.model.commands import script
+from fabroll.clusters.openshift.settings import USE_CRIO
+from fabroll.extension import Change, Host, Turn, script
 
 # Its processes, its containers, and the older unit that master-restart prefers where there is one.
 _INSTANCES = """\
@@ -30,7 +28,7 @@ class PodRestart:
     runs_here: bool = field(default=True, init=False)
 
     def instance(self) -> str:
-        runtime = "crio" if self.host.settings.use_crio else ""
+        runtime = "crio" if self.host.settings[USE_CRIO] else ""
         return " ".join(self.host.read(script("pod", _INSTANCES, self.name, runtime, self.unit)).split())
 
     def restart(self, turn: Turn) -> None:

@@ -5,29 +5,40 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
-from fabroll.clusters.kind import ClusterType
 from fabroll.clusters.pacemaker import evacuation, gate, membership, rejoin
-from fabroll.clusters.pacemaker.codes import PacemakerCode
+from fabroll.clusters.pacemaker.codes import HealthCode, PacemakerCode
 from fabroll.clusters.pacemaker.fitness import Fitness
 from fabroll.clusters.pacemaker.lock import CibLock
 from fabroll.clusters.pacemaker.preflight import foresee
 from fabroll.clusters.pacemaker.restart import ResourceRestart
-from fabroll.clusters.pacemaker.scope import Scope
+from fabroll.clusters.pacemaker.scope import RESOURCE, Scope
 from fabroll.clusters.pacemaker.standing import standing_of
 from fabroll.clusters.pacemaker.tools import View
-from fabroll.clusters.peers import check_peers
-from fabroll.hosts.lockfile import LockFile
-from fabroll.hosts.parallel import gather
-from fabroll.hosts.survey import Survey
-from fabroll.model.cluster import MEMBERSHIP, Cluster, Forecast, LockStore, Service, Standing, Turn
-from fabroll.model.errors import FabrollError, Failed, WaitExpired
-from fabroll.model.findings import Finding
+from fabroll.extension import (
+    MEMBERSHIP,
+    Cluster,
+    ClusterType,
+    FabrollError,
+    Failed,
+    Finding,
+    Forecast,
+    LockFile,
+    LockStore,
+    Service,
+    Standing,
+    Survey,
+    Turn,
+    WaitExpired,
+    check_peers,
+    gather,
+)
 
 DEFAULT_RESOURCE = "master"
 
 
 class Pacemaker(ClusterType):
     probes = membership.PROBES
+    own_settings, own_codes = (RESOURCE,), (PacemakerCode, HealthCode)
     layer = MEMBERSHIP
     judges_readiness = True
 

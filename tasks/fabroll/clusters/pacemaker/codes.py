@@ -1,6 +1,6 @@
 """What can be wrong with a Pacemaker cluster, and why else it cannot be rolled."""
 
-from fabroll.model.findings import Code, Rule
+from fabroll.extension import Code, Rule
 
 
 class PacemakerCode(Code):

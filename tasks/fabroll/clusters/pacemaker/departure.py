@@ -9,8 +9,7 @@ from fabroll.clusters.pacemaker.codes import PacemakerCode
 from fabroll.clusters.pacemaker.fitness import check_successors
 from fabroll.clusters.pacemaker.rehearsal import Rehearsal, Scene, score_swaps
 from fabroll.clusters.pacemaker.status import Node, Status
-from fabroll.model.changes import Change
-from fabroll.model.findings import Finding
+from fabroll.extension import Change, Finding
 
 
 @dataclass(frozen=True)

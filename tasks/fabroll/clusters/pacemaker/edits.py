@@ -6,8 +6,7 @@ from dataclasses import dataclass
 from xml.etree.ElementTree import Element, SubElement, tostring
 
 from fabroll.clusters.pacemaker.status import Node
-from fabroll.model.changes import Change
-from fabroll.model.commands import Command, script
+from fabroll.extension import Change, Command, script
 
 # Kept beside our standby, so that every thread of a batch, and a resumed run, knows it.
 EXPECTED_STOPS = "fabroll-expected-stops"

@@ -7,10 +7,7 @@ from fabroll.clusters.pacemaker.rehearsal import rehearsing
 from fabroll.clusters.pacemaker.status import Status
 from fabroll.clusters.pacemaker.tools import Tools, View
 from fabroll.clusters.pacemaker.transition import await_rest, nothing_lost
-from fabroll.inventory.waivers import Waivers
-from fabroll.model.changes import Change
-from fabroll.model.cluster import Turn
-from fabroll.model.errors import Failed, HostError, Refused
+from fabroll.extension import Change, Failed, HostError, Refused, Turn
 
 
 def evacuate(turn: Turn, tools: Tools, before: View, clone: str | None = None) -> None:
@@ -59,8 +56,8 @@ def _plan(turn: Turn, tools: Tools, before: View, absence: Absence) -> tuple[Cha
         return None, []
     # The cluster may have changed since the gate, and what is foreseen here is excused from now on.
     # What a batch would stop may have been reported, and allowed, under any of its hosts.
-    waivers, findings = Waivers(tools.hosts[turn.host].settings.allow), tools.by_host(departure.findings)
-    if new := [it for it in findings if not waivers.allow(it.code, it.host, *turn.leaving)]:
+    settings, findings = tools.hosts[turn.host].settings, tools.by_host(departure.findings)
+    if new := [it for it in findings if not settings.allows(it.code, it.host, *turn.leaving)]:
         raise Refused.over(new)
     was, will_be = before.status, departure.after.status
     return departure.steering, placement.stranded(was, will_be) + placement.unpromoted(was, will_be)

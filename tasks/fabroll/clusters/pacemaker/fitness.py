@@ -9,8 +9,7 @@ from fabroll.clusters.pacemaker.cib import Cib, Score
 from fabroll.clusters.pacemaker.codes import PacemakerCode
 from fabroll.clusters.pacemaker.status import Status
 from fabroll.clusters.pacemaker.tools import View
-from fabroll.hosts.waiting import now
-from fabroll.model.findings import Finding
+from fabroll.extension import Finding, now
 
 _SECONDS_TO_PUBLISH = 1.0  # From the start of a monitor to its score being in the CIB.
 

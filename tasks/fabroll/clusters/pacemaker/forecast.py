@@ -10,8 +10,7 @@ from fabroll.clusters.pacemaker.departure import Absence, predict_departure
 from fabroll.clusters.pacemaker.rehearsal import rehearsing, score_swaps
 from fabroll.clusters.pacemaker.status import Node, Status
 from fabroll.clusters.pacemaker.tools import Tools
-from fabroll.model.cluster import Forecast
-from fabroll.model.findings import Finding
+from fabroll.extension import Finding, Forecast
 
 
 def forecast_roll(tools: Tools, cib: Cib, absence: Absence, batches: Sequence[Sequence[Node]]) -> Forecast:

@@ -13,7 +13,7 @@ from fabroll.clusters.pacemaker.rehearsal import rehearsing
 from fabroll.clusters.pacemaker.scope import Scope
 from fabroll.clusters.pacemaker.status import Node, Status
 from fabroll.clusters.pacemaker.tools import Tools, View
-from fabroll.model.findings import Finding, errors_in
+from fabroll.extension import Finding, errors_in
 
 # On a node that is leaving these still matter: they keep it from being drained safely.
 _HINDERS_DRAIN = {

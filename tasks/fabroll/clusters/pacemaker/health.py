@@ -8,7 +8,7 @@ from itertools import chain
 from fabroll.clusters.pacemaker.codes import HealthCode
 from fabroll.clusters.pacemaker.placement import service_name
 from fabroll.clusters.pacemaker.status import Failure, Node, Resource, Status
-from fabroll.model.findings import Finding, errors_in
+from fabroll.extension import Finding, errors_in
 
 
 @dataclass(frozen=True)

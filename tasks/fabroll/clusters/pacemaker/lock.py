@@ -13,9 +13,7 @@ from defusedxml import ElementTree
 
 from fabroll.clusters.pacemaker.edits import label
 from fabroll.clusters.pacemaker.tools import Tools
-from fabroll.hosts.host import Host
-from fabroll.model.commands import Command, Output
-from fabroll.model.errors import HostError
+from fabroll.extension import Command, Host, HostError, Output
 
 _ID = "fabroll-lock"
 _PATH = f"/cib/configuration/resources/template[@id='{_ID}']"

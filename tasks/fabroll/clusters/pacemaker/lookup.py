@@ -4,7 +4,7 @@ from fabroll.clusters.pacemaker.codes import PacemakerCode
 from fabroll.clusters.pacemaker.placement import members_running
 from fabroll.clusters.pacemaker.status import Node, Resource, Status
 from fabroll.clusters.pacemaker.tools import Tools
-from fabroll.model.errors import Failed, Refused, UsageError
+from fabroll.extension import Failed, Refused, UsageError
 
 
 def node_in(status: Status, name: str) -> Node:

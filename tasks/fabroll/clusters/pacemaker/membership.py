@@ -8,10 +8,7 @@ from dataclasses import dataclass
 from fabroll.clusters.pacemaker.cib import Cib, parse_cib
 from fabroll.clusters.pacemaker.status import Status
 from fabroll.clusters.pacemaker.tools import Tools
-from fabroll.hosts.facts import Facts
-from fabroll.hosts.survey import Survey
-from fabroll.hosts.systemd import SHOW_UNITS, parse_units
-from fabroll.model.errors import UsageError
+from fabroll.extension import SHOW_UNITS, Facts, Survey, UsageError, parse_units
 
 # The tools are slow to start, so other hosts are spared them.
 _IS_CONFIGURED = "[ -e /etc/corosync/corosync.conf ]"

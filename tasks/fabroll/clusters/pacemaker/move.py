@@ -12,10 +12,7 @@ from fabroll.clusters.pacemaker.rehearsal import rehearsing, score_swaps
 from fabroll.clusters.pacemaker.status import Status
 from fabroll.clusters.pacemaker.tools import Tools
 from fabroll.clusters.pacemaker.transition import await_rest, nothing_lost
-from fabroll.model.changes import Change
-from fabroll.model.cluster import Turn
-from fabroll.model.errors import FabrollError, Failed, Refused, WaitExpired
-from fabroll.model.findings import Finding
+from fabroll.extension import Change, FabrollError, Failed, Finding, Refused, Turn, WaitExpired
 
 
 @dataclass(frozen=True)

@@ -10,8 +10,7 @@ from fabroll.clusters.pacemaker.lookup import node_in
 from fabroll.clusters.pacemaker.scope import Scope
 from fabroll.clusters.pacemaker.status import Status
 from fabroll.clusters.pacemaker.tools import Tools
-from fabroll.model.cluster import Forecast
-from fabroll.model.findings import Finding, errors_in
+from fabroll.extension import Finding, Forecast, errors_in
 
 
 def foresee(tools: Tools, scope: Scope, batches: Sequence[Sequence[str]]) -> Forecast:

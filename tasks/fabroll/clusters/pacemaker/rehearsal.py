@@ -15,9 +15,7 @@ from fabroll.clusters.pacemaker.reading import Action, read_actions, read_status
 from fabroll.clusters.pacemaker.reading.simulation_text import split_simulation
 from fabroll.clusters.pacemaker.status import Status
 from fabroll.clusters.pacemaker.tools import CRM_MON, NEXT_PART, Tools, parsed, read_parts
-from fabroll.hosts.host import Host
-from fabroll.model.commands import Command, script
-from fabroll.model.errors import HostError
+from fabroll.extension import Command, Host, HostError, script
 
 # A killed run cannot clean up, so the next one does. /run is in memory and the folder is root's alone.
 _OPEN = f"""\

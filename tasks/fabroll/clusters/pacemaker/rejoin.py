@@ -9,10 +9,7 @@ from fabroll.clusters.pacemaker.lookup import node_in
 from fabroll.clusters.pacemaker.status import Status
 from fabroll.clusters.pacemaker.tools import Tools, View, status_on
 from fabroll.clusters.pacemaker.transition import await_rest, nothing_lost
-from fabroll.hosts.systemd import read_units
-from fabroll.model.changes import Change
-from fabroll.model.cluster import Turn
-from fabroll.model.errors import Failed
+from fabroll.extension import Change, Failed, Turn, read_units
 
 # A node that is soon back can meet its own old request to shut down, and obey. A second start cures that.
 _MOST_STARTS = 2

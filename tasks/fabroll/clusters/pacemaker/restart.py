@@ -13,12 +13,7 @@ from fabroll.clusters.pacemaker.lookup import instances
 from fabroll.clusters.pacemaker.status import Status
 from fabroll.clusters.pacemaker.tools import Tools, View
 from fabroll.clusters.pacemaker.transition import await_rest, nothing_lost, patience
-from fabroll.hosts.jobs import SECONDS_TO_DIE, Job
-from fabroll.hosts.systemd import read_unit
-from fabroll.model.changes import Change
-from fabroll.model.cluster import Turn
-from fabroll.model.commands import script
-from fabroll.model.errors import Failed, HostError, Refused
+from fabroll.extension import SECONDS_TO_DIE, Change, Failed, HostError, Job, Refused, Turn, read_unit, script
 
 # $1 stops the rest of the arguments, and $2 lets them run again, however this script ends.
 # A stop that fails leaves the resource active for good, so that ends the wait too.

@@ -12,10 +12,16 @@ from fabroll.clusters.pacemaker.lookup import active_node, instances
 from fabroll.clusters.pacemaker.membership import Membership
 from fabroll.clusters.pacemaker.status import Status
 from fabroll.clusters.pacemaker.tools import Tools, View
-from fabroll.clusters.peers import PeerCode
-from fabroll.hosts.survey import Survey
-from fabroll.hosts.tools import check_job_tools
-from fabroll.model.findings import Finding
+from fabroll.extension import Finding, PeerCode, Setting, Survey, check_job_tools, values
+
+RESOURCE = Setting[str | None](
+    "resource",
+    values.text,
+    "The Pacemaker resource to act on (default: master).",
+    default=None,
+    scope="run",
+    tasks=("rolling-restart", "restart-services", "validate", "pcs-move", "detect-active"),
+)
 
 
 @dataclass(frozen=True)
@@ -32,7 +38,7 @@ class Scope:
         if survey.settings.reboots or not units.isdisjoint(cluster.stack):
             return cls(survey, units, drains=True, resource=None)
         implied = default_resource if cluster.cib.within(default_resource) and not units else None
-        return cls(survey, units, drains=False, resource=survey.settings.resource or implied)
+        return cls(survey, units, drains=False, resource=survey.settings[RESOURCE] or implied)
 
     def absence(self, tools: Tools, status: Status) -> Absence | None:
         """None where nothing has to move."""

@@ -6,7 +6,7 @@ from fabroll.clusters.pacemaker import placement
 from fabroll.clusters.pacemaker.fitness import unfit_replicas
 from fabroll.clusters.pacemaker.gate import ailments
 from fabroll.clusters.pacemaker.tools import Tools
-from fabroll.model.cluster import Standing
+from fabroll.extension import Standing
 
 _PROMOTED_WEIGHT = 1000  # A failover of a database costs more than any number of plain moves.
 

@@ -8,11 +8,16 @@ from fabroll.clusters.pacemaker.cib import Cib, parse_cib
 from fabroll.clusters.pacemaker.quorum import QUORUM_PROBE, Quorum, parse_quorum
 from fabroll.clusters.pacemaker.reading import Action, read_actions, read_status
 from fabroll.clusters.pacemaker.status import Status
-from fabroll.hosts.host import Host, first_answer
-from fabroll.hosts.one_look import once_per_look
-from fabroll.model.commands import Command, script
-from fabroll.model.errors import HostError, UsageError
-from fabroll.model.findings import Finding
+from fabroll.extension import (
+    Command,
+    Finding,
+    Host,
+    HostError,
+    UsageError,
+    first_answer,
+    once_per_look,
+    script,
+)
 
 T = TypeVar("T")
 

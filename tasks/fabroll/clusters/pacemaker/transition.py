@@ -6,8 +6,7 @@ from collections.abc import Callable, Collection
 from fabroll.clusters.pacemaker import placement
 from fabroll.clusters.pacemaker.status import Status
 from fabroll.clusters.pacemaker.tools import Tools, View
-from fabroll.model.cluster import Turn
-from fabroll.model.errors import Failed
+from fabroll.extension import Failed, Turn
 
 Goal = Callable[[Status], str | None]  # None once it is reached, otherwise what is missing.
 

@@ -11,7 +11,7 @@ import yaml
 from yaml.constructor import ConstructorError
 
 from fabroll.inventory.ansible.files import DEPTH
-from fabroll.inventory.given import Given
+from fabroll.inventory.values import Given
 from fabroll.model.errors import UsageError
 
 if TYPE_CHECKING or not yaml.__with_libyaml__:

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import IO
 
-from fabroll.inventory.given import without_credentials
+from fabroll.inventory.values import without_credentials
 from fabroll.model.errors import UsageError
 
 # Every limit in this package is far above any real inventory: it stops a runaway one exhausting the machine.

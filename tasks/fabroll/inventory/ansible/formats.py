@@ -14,10 +14,10 @@ from math import prod
 from pathlib import Path
 from string import ascii_letters
 
-from fabroll.inventory.addresses import is_ipv6, parse_port
 from fabroll.inventory.ansible import documents, files
 from fabroll.inventory.ansible.documents import Variables, entries, variable, variables_in
 from fabroll.inventory.ansible.groups import HOSTS, Declarations
+from fabroll.inventory.roster import is_ipv6, parse_port
 from fabroll.model.errors import UsageError
 
 LINE_LENGTH = 128 * 2**10

@@ -9,7 +9,7 @@ from graphlib import CycleError, TopologicalSorter
 
 from fabroll.inventory.ansible.documents import Variables, variable
 from fabroll.inventory.ansible.files import DEPTH
-from fabroll.inventory.spelling import suggest
+from fabroll.inventory.values import suggest
 from fabroll.model.errors import UsageError
 
 HOSTS = 100_000

@@ -13,7 +13,7 @@ from fabroll.inventory.ansible import files
 from fabroll.inventory.ansible.documents import Encrypted, Variables, Verbatim, parse_document, variables_in
 from fabroll.inventory.ansible.formats import read_source
 from fabroll.inventory.ansible.groups import Declarations, arrange
-from fabroll.inventory.given import Given
+from fabroll.inventory.values import Given
 from fabroll.model.errors import UsageError
 
 T = TypeVar("T")

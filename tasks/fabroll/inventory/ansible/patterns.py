@@ -5,10 +5,10 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from fabroll.inventory.addresses import is_ipv6
 from fabroll.inventory.ansible import files
 from fabroll.inventory.ansible.inventory import Inventory
-from fabroll.inventory.spelling import suggest
+from fabroll.inventory.roster import is_ipv6
+from fabroll.inventory.values import suggest
 from fabroll.model.errors import UsageError
 
 _TERM = re.compile(r"(?:\[[^\]]*\]|[^\s:])+")

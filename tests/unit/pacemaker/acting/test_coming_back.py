@@ -4,16 +4,15 @@ import pytest
 
 from fabroll.clusters.generic import Generic
 from fabroll.clusters.pacemaker.cluster import Pacemaker
-from fabroll.inventory.waivers import Waivers
 from fabroll.model.commands import Output
 from fabroll.model.errors import Failed, Refused, WaitExpired
 from fabroll.roll.absence import Absence
-from fabroll.roll.claim import Claim
 from fabroll.roll.ledger import Ledger
 from fabroll.roll.lock import Lock
+from fabroll.roll.lock_record import LockRecord
 from fabroll.roll.lock_stores import lock_stores
 from fabroll.roll.recorder import Recorder
-from fabroll.roll.site import Site
+from fabroll.roll.topology import Topology
 from fabroll.roll.turn import ClusterTurn
 from tests.lab.rig.software.cib import clone
 from tests.unit.pacemaker.acting.file_cluster import database, dummy, location, site
@@ -21,8 +20,8 @@ from tests.unit.stand_ins import bring_back
 
 
 def under_the_real_lock(cluster, host, *types):
-    found, recorder = Site(cluster.survey, types, Waivers([])), Recorder([])
-    lock = Lock(lock_stores(found), Claim("run"))
+    found, recorder = Topology(cluster.survey, types, {}), Recorder([])
+    lock = Lock(lock_stores(found), LockRecord("run"))
     lock.acquire()
     hosts = cluster.survey.hosts
     turn = ClusterTurn("fabroll", hosts[host], Ledger(hosts, recorder, lock), recorder, [host])
@@ -77,7 +76,10 @@ def test_the_lock_holds_through_a_lone_host_whose_stack_is_down(cluster_of):
     cluster = cluster_of(site())
     cluster.discover(hosts=["B"])
     machine, working = cluster.machines["B"], cluster.machines["B"].answer
-    files = {"fabroll-lock-create": Output(0, Claim("run").encode()), "fabroll-lock-read": Output(0, "run")}
+    files = {
+        "fabroll-lock-create": Output(0, LockRecord("run").encode()),
+        "fabroll-lock-read": Output(0, "run"),
+    }
     stack_is_up = True
 
     def answer(command):

@@ -7,7 +7,7 @@ from xml.etree.ElementTree import Element
 from fabroll.clusters.pacemaker.reading.paste import Line
 from fabroll.clusters.pacemaker.reading.spelling import ROLES
 from fabroll.clusters.pacemaker.reading.xml_status import required
-from fabroll.model.errors import UsageError
+from fabroll.extension import UsageError
 
 _NODE_ACTION = re.compile(
     r"(?P<verb>Fence|Shutdown) (?:\(\w+\) )?(?P<node>\S+)(?: \(resource: \S+\))?(?: '(?P<reason>.*)')?"

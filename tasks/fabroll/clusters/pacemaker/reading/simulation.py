@@ -10,7 +10,7 @@ from fabroll.clusters.pacemaker.reading.source import refuse_oversized
 from fabroll.clusters.pacemaker.reading.xml_document import find_xml
 from fabroll.clusters.pacemaker.reading.xml_status import status_within
 from fabroll.clusters.pacemaker.status import Status
-from fabroll.model.errors import UsageError
+from fabroll.extension import UsageError
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from fabroll.clusters.pacemaker.reading.paste import Line, lines_of
 from fabroll.clusters.pacemaker.reading.text_status import read_text_status
 from fabroll.clusters.pacemaker.status import Status
-from fabroll.model.errors import UsageError
+from fabroll.extension import UsageError
 
 _PREAMBLE = ""
 _BEFORE = "current cluster status"

@@ -3,7 +3,7 @@
 import sys
 from pathlib import Path
 
-from fabroll.model.errors import UsageError
+from fabroll.extension import UsageError
 
 MAX_MIB = 64
 MAX_SIZE = MAX_MIB * 1024 * 1024

@@ -4,7 +4,7 @@ import re
 from dataclasses import replace
 
 from fabroll.clusters.pacemaker.status import Status
-from fabroll.model.errors import UsageError
+from fabroll.extension import UsageError
 
 _DC = re.compile(r"Current DC: (?:NONE|(?P<name>\S+) (?:.* )?partition (?P<quorum>with|WITHOUT) quorum)")
 _COUNT = re.compile(r"(?:\d+ nodes? and )?(?P<count>\d{1,9}) [Rr]esources?(?: instances?)? configured\b")

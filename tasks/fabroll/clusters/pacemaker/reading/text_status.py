@@ -16,7 +16,7 @@ from fabroll.clusters.pacemaker.reading.paste import Line
 from fabroll.clusters.pacemaker.reading.resource_outline import ResourceOutline
 from fabroll.clusters.pacemaker.reading.summary_lines import read_summary_line
 from fabroll.clusters.pacemaker.status import Failure, FenceAction, Node, Status
-from fabroll.model.errors import UsageError
+from fabroll.extension import UsageError
 
 
 class _Section(Enum):

@@ -5,7 +5,7 @@ from xml.etree.ElementTree import Element, ParseError
 
 from defusedxml import DefusedXmlException, ElementTree
 
-from fabroll.model.errors import UsageError
+from fabroll.extension import UsageError
 
 _START = re.compile(r"^[^\S\n]*(?=<(?:\?xml|!DOCTYPE|!ENTITY|crm_mon|pacemaker-result|cib)\b)", re.MULTILINE)
 _END = re.compile(r"</(?:crm_mon|pacemaker-result|cib)>")

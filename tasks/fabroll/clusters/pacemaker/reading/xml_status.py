@@ -12,7 +12,7 @@ from fabroll.clusters.pacemaker.reading.spelling import (
     split_operation,
 )
 from fabroll.clusters.pacemaker.status import Failure, FenceAction, Node, NodeKind, Parent, Resource, Status
-from fabroll.model.errors import UsageError
+from fabroll.extension import UsageError
 
 # The collective resources that each element may hold, besides primitives.
 _MAY_HOLD = {

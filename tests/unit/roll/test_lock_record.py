@@ -7,14 +7,14 @@ import pytest
 from fabroll.clusters.pacemaker.lock import CibLock
 from fabroll.model.changes import Change, Outstanding
 from fabroll.model.commands import Output
-from fabroll.roll.claim import Claim
+from fabroll.roll.lock_record import LockRecord
 
 LONGEST_ARGUMENT = 128 * 1024 - 1
 
 
 def listing(count, undo, **fields):
     change = Change("a server is in maint", ("lb",), ("secret",), (undo,), **fields)
-    return Claim("run").listing([Outstanding("w1", "pool", change)] * count).encode()
+    return LockRecord("run").listing([Outstanding("w1", "pool", change)] * count).encode()
 
 
 @pytest.mark.parametrize(
@@ -23,7 +23,7 @@ def listing(count, undo, **fields):
 def test_it_shortens_changes_before_it_leaves_any_out(count, listed, in_full):
     stored = listing(count, "x" * 2000, by_hand="enable it")
 
-    claim = Claim.decode(stored)
+    claim = LockRecord.decode(stored)
     assert ("secret" in stored, bool(claim.left[0].change.undo)) == (False, in_full)
     assert (len(claim.left) >= listed, len(claim.left) + claim.unlisted) == (True, count)
 

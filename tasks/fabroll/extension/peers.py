@@ -1,9 +1,11 @@
-"""The check that every kind of cluster makes of the members that stay."""
+"""What every kind of cluster asks about its members: who they are, and whether those that stay are fit."""
 
-from collections.abc import Callable, Collection, Iterable
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Mapping, Set
 
 from fabroll.hosts.host import Host
 from fabroll.hosts.parallel import each, side_by_side
+from fabroll.hosts.survey import Survey
 from fabroll.hosts.systemd import read_system
 from fabroll.hosts.waiting import glance
 from fabroll.model.errors import HostError
@@ -49,3 +51,15 @@ def _check(peer: Host, why_not_ready: Check) -> Finding | None:
     except HostError as error:
         reason = error.finding.message
     return PeerCode.PEER_NOT_READY.finding(peer.name, f"it is not ready: {reason}") if reason else None
+
+
+def places_of(survey: Survey, host: str) -> set[str]:
+    """What the operator calls it, and if it has answered, what it calls itself."""
+    own = survey.facts[host].names if host in survey.facts else ()
+    return {host, survey.hosts[host].entry.login.address, *own}
+
+
+def hosts_by_place(places: Mapping[str, Set[str]]) -> dict[str, str]:
+    """A place that several hosts have, such as a bridge's address, is nobody's."""
+    claims = Counter(place for own in places.values() for place in own)
+    return {place: host for host, own in places.items() for place in own if claims[place] == 1}

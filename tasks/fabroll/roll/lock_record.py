@@ -31,7 +31,7 @@ class LockCode(Code):
 
 
 @dataclass(frozen=True)
-class Claim:
+class LockRecord:
     """What the lock holds, stored as the run's id, a space and JSON. Add fields with defaults only."""
 
     run_id: str
@@ -46,8 +46,8 @@ class Claim:
     def version(self) -> tuple[int, tuple[Outstanding, ...], int]:
         return self.serial, self.left, self.unlisted
 
-    def listing(self, left: Sequence[Outstanding]) -> Claim:
-        """The claim with as much about these changes as fits. If that is news, its serial rises."""
+    def listing(self, left: Sequence[Outstanding]) -> LockRecord:
+        """The record with as much about these changes as fits. If that is news, its serial rises."""
         # The undo is all that another machine needs, and the operator's own commands may hold secrets.
         listed = [replace(made, change=replace(made.change, command=())) for made in left]
         if _size(listed) > _ROOM:
@@ -63,7 +63,7 @@ class Claim:
         return f"{self.run_id} {msgspec.json.encode(self).decode()}"
 
     @classmethod
-    def decode(cls, content: str) -> Claim:
+    def decode(cls, content: str) -> LockRecord:
         """A lock that cannot be understood is a lock all the same."""
         run_id = re.split(r"[^0-9A-Za-z-]", content[:_LONGEST_ID], maxsplit=1)[0]
         try:

@@ -1,22 +1,19 @@
 """The surveyed hosts together with the clusters found among them."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import TypeVar
 
-from fabroll.clusters.grouping import independent_groups
-from fabroll.clusters.kind import ClusterType
+from fabroll.extension.cluster_type import ClusterType
 from fabroll.hosts.one_look import one_look
 from fabroll.hosts.parallel import each
 from fabroll.hosts.survey import Survey, take_survey
 from fabroll.inventory.roster import Roster
-from fabroll.inventory.waivers import Waivers
-from fabroll.model.checks import findings_of
-from fabroll.model.cluster import Cluster, Service
-from fabroll.model.errors import FabrollError, UsageError
-from fabroll.model.findings import Finding
+from fabroll.model.cluster import Cluster, Service, independent_groups
+from fabroll.model.errors import FabrollError, UsageError, findings_of
+from fabroll.model.findings import Finding, Rule, errors_in
 from fabroll.roll.plan import Candidate, batch_sizes
 from fabroll.roll.request import Request
 from fabroll.steps import validate
@@ -27,9 +24,9 @@ from fabroll.steps.restart_services import services_of
 T = TypeVar("T")
 
 
-class Site:
-    def __init__(self, survey: Survey, types: Iterable[type[ClusterType]], waivers: Waivers) -> None:
-        self.survey, self.settings, self.waivers = survey, survey.settings, waivers
+class Topology:
+    def __init__(self, survey: Survey, types: Iterable[type[ClusterType]], rules: Mapping[str, Rule]) -> None:
+        self.survey, self.settings, self._rules = survey, survey.settings, rules
         self.own_host = find_own_host(survey) if survey.settings.reboots else None
         self.clusters: list[Cluster] = []
         self.discovery_findings: list[Finding] = []
@@ -50,16 +47,33 @@ class Site:
                 self._clusters_of[member].append(cluster)
 
     @classmethod
-    def survey_for(cls, request: Request, roster: Roster) -> "Site":
-        waivers = Waivers(roster.settings.allow)
-        kinds = [kind for kind in request.cluster_types if kind.may_matter(roster)]
+    def survey_for(cls, request: Request, roster: Roster | None = None) -> "Topology":
+        roster = roster or request.roster()
+        request.registry.check_waivers(roster.settings.allow)
+        kinds = [kind for kind in request.registry.types if kind.may_matter(roster)]
         probes = {key: code for kind in kinds for key, code in kind.probes.items()}
         survey = take_survey(roster, request.connect, probes | validate.probes_for(roster.settings))
-        return cls(survey, kinds, waivers)
+        return cls(survey, kinds, request.registry.rules)
 
     @property
     def why_passed_by(self) -> str:
         return "it needs no reboot" if self.settings.reboots else "nothing to restart runs on it"
+
+    def waive(self, findings: Iterable[Finding]) -> list[Finding]:
+        """The findings, once each, with the errors that --allow names turned into warnings."""
+
+        def judged(finding: Finding) -> Finding:
+            if finding.severity == "error" and self.settings.allows(finding.code, finding.host):
+                return replace(finding, severity="warning", message=f"{finding.message} (allowed)")
+            return finding
+
+        return list(dict.fromkeys(map(judged, findings)))
+
+    def lasting_errors(self, findings: Iterable[Finding]) -> list[Finding]:
+        """Those that will not clear by themselves."""
+        return [
+            it for it in errors_in(findings) if not (it.code in self._rules and self._rules[it.code].passing)
+        ]
 
     def clusters_of(self, host: str) -> Sequence[Cluster]:
         """In the order in which they drain."""

@@ -1,12 +1,13 @@
-"""What a kind of cluster adds to the protocol: a way to be found."""
+"""What a kind of cluster adds to the protocol: a way to be found, and its own settings and codes."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from fabroll.hosts.survey import Survey
 from fabroll.inventory.roster import Roster
+from fabroll.inventory.settings import Setting
 from fabroll.model.cluster import Cluster
-from fabroll.model.findings import Finding
+from fabroll.model.findings import Code, Finding
 
 
 class ClusterType(Cluster):
@@ -14,6 +15,14 @@ class ClusterType(Cluster):
 
     # Shell fragments that ride along on the survey's one round trip. `Survey.probed` has their output.
     probes: ClassVar[Mapping[str, str]] = {}
+    own_settings: ClassVar[Sequence[Setting[Any]]] = ()
+    own_codes: ClassVar[Sequence[type[Code]]] = ()  # By default, those declared in the type's own module.
+    setting_aliases: ClassVar[Mapping[str, str]] = {}  # Inventory variables for settings of fabroll's own.
+
+    @classmethod
+    def check_roster(cls, roster: Roster) -> Iterable[str]:
+        """Warnings about the inventory, before any host is asked. A `UsageError` refuses it."""
+        return ()
 
     @classmethod
     def may_matter(cls, roster: Roster) -> bool:

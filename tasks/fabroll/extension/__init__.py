@@ -1,0 +1,124 @@
+"""All that a cluster type may use of fabroll. The built-in types use nothing else."""
+
+from fabroll.extension.cluster_type import ClusterType
+from fabroll.extension.health import has_health_check, healthy_and_unreplaced, why_replaced, why_unhealthy
+from fabroll.extension.peers import PeerCode, check_peers, check_some_stay, hosts_by_place, places_of, unwell
+from fabroll.extension.units import UnitRestart, check_units
+from fabroll.hosts import http
+from fabroll.hosts.facts import Facts, ToolCode, check_client, check_job_tools
+from fabroll.hosts.hooks import call_hook, hook_command
+from fabroll.hosts.host import Host, first_answer
+from fabroll.hosts.jobs import SECONDS_TO_DIE, Job
+from fabroll.hosts.lockfile import LockFile
+from fabroll.hosts.one_look import once_per_look, one_look
+from fabroll.hosts.parallel import each, gather, side_by_side
+from fabroll.hosts.ports import why_closed
+from fabroll.hosts.survey import Survey
+from fabroll.hosts.systemd import SHOW_UNITS, Unit, parse_units, read_unit, read_units
+from fabroll.hosts.waiting import glance, now, steadily
+from fabroll.inventory import values
+from fabroll.inventory.roster import Roster
+from fabroll.inventory.settings import ROLLING_TASKS, Setting, Settings
+from fabroll.inventory.values import without_credentials
+from fabroll.model.changes import Change
+from fabroll.model.cluster import (
+    BALANCER,
+    MEMBERSHIP,
+    SERVICE,
+    Cluster,
+    Forecast,
+    LockStore,
+    Look,
+    Service,
+    Standing,
+    Turn,
+    independent_groups,
+)
+from fabroll.model.commands import Command, Output, script
+from fabroll.model.errors import (
+    FabrollError,
+    Failed,
+    HostError,
+    OutcomeUnknown,
+    Refused,
+    Unreachable,
+    UsageError,
+    WaitExpired,
+)
+from fabroll.model.findings import Code, Finding, Rule, errors_in
+
+__all__ = [
+    "BALANCER",
+    "MEMBERSHIP",
+    "ROLLING_TASKS",
+    "SECONDS_TO_DIE",
+    "SERVICE",
+    "SHOW_UNITS",
+    "Change",
+    "Cluster",
+    "ClusterType",
+    "Code",
+    "Command",
+    "FabrollError",
+    "Facts",
+    "Failed",
+    "Finding",
+    "Forecast",
+    "Host",
+    "HostError",
+    "Job",
+    "LockFile",
+    "LockStore",
+    "Look",
+    "OutcomeUnknown",
+    "Output",
+    "PeerCode",
+    "Refused",
+    "Roster",
+    "Rule",
+    "Service",
+    "Setting",
+    "Settings",
+    "Standing",
+    "Survey",
+    "ToolCode",
+    "Turn",
+    "Unit",
+    "UnitRestart",
+    "Unreachable",
+    "UsageError",
+    "WaitExpired",
+    "call_hook",
+    "check_client",
+    "check_job_tools",
+    "check_peers",
+    "check_some_stay",
+    "check_units",
+    "each",
+    "errors_in",
+    "first_answer",
+    "gather",
+    "glance",
+    "has_health_check",
+    "healthy_and_unreplaced",
+    "hook_command",
+    "hosts_by_place",
+    "http",
+    "independent_groups",
+    "now",
+    "once_per_look",
+    "one_look",
+    "parse_units",
+    "places_of",
+    "read_unit",
+    "read_units",
+    "script",
+    "side_by_side",
+    "steadily",
+    "unwell",
+    "values",
+    "why_closed",
+    "why_replaced",
+    "why_unhealthy",
+    "without_credentials",
+]
