@@ -106,9 +106,8 @@ class PoolType(ClusterType):
 
     @classmethod
     def discover(cls, survey, found):
-        return [
-            cls(survey.hosts[host], **json.loads(survey.probed(host, "pool"))) for host in survey.balancers
-        ]
+        described = {host: survey.probed(host, "pool") for host in survey.balancers}
+        return [cls(survey.hosts[host], **json.loads(text)) for host, text in described.items() if text]
 
     def may_leave(self, hosts):
         if any(state == "up" for host, state in self._states().items() if host not in hosts):

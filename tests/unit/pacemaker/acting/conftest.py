@@ -6,13 +6,17 @@ import pytest
 from tests.unit.pacemaker.acting.file_cluster import TOOLS, FileCluster, find_tool
 
 
-@pytest.fixture
-def cluster_of(tmp_path):
+def require_tools():
     if missing := [tool for tool in TOOLS if not find_tool(tool)]:
         reason = f"Pacemaker's {', '.join(missing)} cannot be found; install pacemaker-cli-utils"
         if os.environ.get("CI") == "true":
             pytest.fail(reason, pytrace=False)
         pytest.skip(reason)
+
+
+@pytest.fixture
+def cluster_of(tmp_path):
+    require_tools()
     return partial(FileCluster, tmp_path)
 
 
