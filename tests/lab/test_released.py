@@ -1,0 +1,78 @@
+"""What the first release wrote and documented still works. Never update the files in released/."""
+
+import json
+import shlex
+from pathlib import Path
+
+import pytest
+
+from tests.lab.common import ALL_UP, M1, MASTERS, W1, W2, WEB, answer, fab, finished, read_until, roll, traces
+
+RELEASED = Path(__file__).with_name("released")
+POOL_EXAMPLE = (RELEASED / "pool-example.txt").read_text()
+
+
+def reenact(lab, name):
+    """Make the changes that a killed run had made, and put its journal where --resume looks."""
+    (journal,) = (RELEASED / name).glob("*.jsonl")
+    started, *later = map(json.loads, journal.read_text().splitlines())
+    undone = [event["made"] for event in later if event["event"] == "Undone"]
+    for made in (event["made"] for event in later if event["event"] == "Changing"):
+        if made not in undone:
+            lab.on(made["change"]["via"][0], shlex.join(made["change"]["command"]))
+    started["machines"] = {host: lab.on(host, "cat /etc/machine-id") for host in started["machines"]}
+    (folder := lab.state_home / "fabroll").mkdir()
+    (folder / journal.name).write_text("".join(f"{json.dumps(event)}\n" for event in (started, *later)))
+
+
+def listed_elsewhere(lab, hosts, state_home, *flags):
+    """What another machine learns from the lock alone."""
+    run = lab.run(fab(hosts, "unlock", "--dry-run", *flags), env={"XDG_STATE_HOME": str(state_home)})
+    return [made["change"]["summary"] for made in answer(run)["left_changed"]]
+
+
+@pytest.mark.cluster("web")
+class TestOnAWebTier:
+    def test_the_pool_example(self, lab):
+        seen = lab.observe(["python", "-c", POOL_EXAMPLE])
+        assert (seen.returncode, list(seen.replaced), traces(lab)) == (0, [W1, W2], {}), seen.stderr
+        assert [host for host in WEB if lab.on(host, "ls /run/out-of-pool", check=False)] == []
+
+    @pytest.mark.slow
+    def test_a_run_killed_with_a_host_drained_and_its_patch_running_is_resumed(self, lab, tmp_path):
+        for place, content in json.loads((RELEASED / "patching/locks.json").read_text()).items():
+            lab.write(*place.split(":"), content, 0o600)
+        reenact(lab, "patching")
+        assert lab.kind.server_states(lab) == {**ALL_UP, "w1": "MAINT"}
+        assert listed_elsewhere(lab, WEB, tmp_path, "--load-balancer", "lb.example.com") == [
+            "web/w1 is in maint on lb.example.com",
+            f"--while-drained has been started on {W1}",
+        ]
+
+        with lab.watch() as seen:
+            run = lab.popen(roll(WEB, "--resume"))
+            read_until(run, "waiting for --while-drained")
+            for host in WEB:
+                lab.on(host, "touch /run/patch-may-end")
+            finished(run)
+
+        assert (answer(run)["done"], seen.booted, seen.failed_requests) == (WEB, WEB, 0)
+        assert [lab.on(host, "cat /root/patched") for host in WEB] == ["once"] * len(WEB)
+        assert (lab.kind.server_states(lab), traces(lab)) == (ALL_UP, {})
+
+
+@pytest.mark.slow
+@pytest.mark.cluster("pacemaker", resources="plain")
+def test_a_run_killed_with_a_pacemaker_node_in_standby_is_resumed(lab, tmp_path):
+    before = lab.kind.configuration(lab)
+    lock = (RELEASED / "standby/lock.xml").read_text()
+    lab.on(M1, "cibadmin --create --scope resources --xml-pipe", input=lock)
+    reenact(lab, "standby")
+    (first,) = lab.eventually(lambda: lab.kind.in_standby(lab))
+    assert listed_elsewhere(lab, MASTERS, tmp_path) == [f"{first} is in standby"]
+
+    seen = lab.observe(roll(MASTERS, "--resume"))
+
+    assert answer(seen)["done"] == seen.booted
+    assert (seen.booted[0], sorted(seen.booted), seen.most_powered_down) == (first, MASTERS, 1)
+    assert (lab.kind.configuration(lab), traces(lab)) == (before, {})
