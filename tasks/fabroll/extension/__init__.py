@@ -2,6 +2,7 @@
 
 from fabroll.extension.cluster_type import ClusterType
 from fabroll.extension.health import has_health_check, healthy_and_unreplaced, why_replaced, why_unhealthy
+from fabroll.extension.leaders import Successors, rank_successors
 from fabroll.extension.peers import PeerCode, check_peers, check_some_stay, hosts_by_place, places_of, unwell
 from fabroll.extension.units import UnitRestart, check_units
 from fabroll.hosts import http
@@ -80,6 +81,7 @@ __all__ = [
     "Setting",
     "Settings",
     "Standing",
+    "Successors",
     "Survey",
     "ToolCode",
     "Turn",
@@ -110,6 +112,7 @@ __all__ = [
     "one_look",
     "parse_units",
     "places_of",
+    "rank_successors",
     "read_unit",
     "read_units",
     "script",

@@ -6,7 +6,7 @@ from fabroll.model.errors import Failed, WaitExpired
 
 
 @pytest.mark.parametrize(
-    ("others", "heir"),
+    ("others", "successor"),
     [
         ({"done": ["m2"], "pending": ["m1"]}, "m2"),
         ({"done": ["m2"]}, "m2"),
@@ -16,9 +16,9 @@ from fabroll.model.errors import Failed, WaitExpired
     ],
     ids=str,
 )
-def test_leadership_goes_where_it_can_stay_longest(site, others, heir):
+def test_leadership_goes_where_it_can_stay_longest(site, others, successor):
     site.discover().hand_over(site.turn("m3", **others))
-    assert site.etcd.leader == getattr(site, heir).id
+    assert site.etcd.leader == getattr(site, successor).id
 
 
 def test_it_never_goes_to_a_learner_or_to_one_that_is_unwell(site):

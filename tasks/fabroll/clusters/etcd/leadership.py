@@ -5,7 +5,7 @@ from collections.abc import Callable
 from fabroll.clusters.etcd.answers import Member
 from fabroll.clusters.etcd.membership import Membership
 from fabroll.clusters.etcd.quorum import Health
-from fabroll.extension import Change, Failed, HostError, Turn
+from fabroll.extension import Change, Failed, HostError, Turn, rank_successors
 
 _FIRST_TO_MOVE_LEADER = (3, 3)
 
@@ -23,32 +23,24 @@ def hand_over(
     if status.version < _FIRST_TO_MOVE_LEADER:
         turn.note("etcd is too old to be told to hand over, and will elect a leader as it stops")
     # Where no voting member stays, the gate has already said what that means.
-    elif heir := next((one for one in _heirs(turn, membership) if examine(one).dependable), None):
-        _transfer(turn, name, membership, member, heir)
+    elif successor := next((one for one in _successors(turn, membership) if examine(one).dependable), None):
+        _transfer(turn, name, membership, member, successor)
 
 
-def _heirs(turn: Turn, membership: Membership) -> list[Member]:
-    """First one that is done, or else is not in the run, or else goes last: then leadership moves least."""
-    rank = {host: place for place, host in enumerate(turn.pending)}
-    going = membership.going(turn.leaving)
-
-    def preference(member: Member) -> tuple[bool, int]:
-        host = membership.host_of(member) or ""
-        return host in turn.done, rank.get(host, len(rank))
-
-    voters = [one for one in membership.members if not one.is_learner and one not in going]
-    return sorted(voters, key=preference, reverse=True)
+def _successors(turn: Turn, membership: Membership) -> list[Member]:
+    voters = (one for one in membership.members if not one.is_learner)
+    return rank_successors(turn, voters, membership.goes_down_with).best_first
 
 
-def _transfer(turn: Turn, name: str, membership: Membership, leader: Member, heir: Member) -> None:
+def _transfer(turn: Turn, name: str, membership: Membership, leader: Member, successor: Member) -> None:
     client, url = next(membership.routes(leader))
     change = Change(
-        f"hand {name} leadership to {heir}", (client.host.name,), client.move_leader(url, heir.id)
+        f"hand {name} leadership to {successor}", (client.host.name,), client.move_leader(url, successor.id)
     )
     output = turn.apply(change, check=False)
     # etcd answers once the transfer is over, so there is nothing to wait for.
     if membership.status(leader).leader_id == leader.id:
-        raise Failed(f"{leader} did not hand over to {heir}: {output.complaint}")
+        raise Failed(f"{leader} did not hand over to {successor}: {output.complaint}")
 
     def look() -> str | None:
         leading = membership.leader()

@@ -29,10 +29,14 @@ class Membership:
         places = (urlsplit(url).hostname or "" for url in (*member.peer_urls, *member.client_urls))
         return next((self._host_at[place] for place in places if place in self._host_at), None)
 
+    def goes_down_with(self, member: Member) -> str | None:
+        """Its host, unless restarting that leaves the member running."""
+        client = self.clients.get(member.id)
+        return None if client and not client.goes_down else self.host_of(member)
+
     def going(self, hosts: Iterable[str]) -> list[Member]:
         """The members that go down with these hosts."""
-        members = (member for host in hosts for member in self.members if self.host_of(member) == host)
-        return [one for one in members if one.id not in self.clients or self.clients[one.id].goes_down]
+        return [member for host in hosts for member in self.members if self.goes_down_with(member) == host]
 
     def status(self, member: Member) -> Status:
         status = self._ask(member, Client.status)
