@@ -6,8 +6,7 @@ from dataclasses import dataclass, field, replace
 from xml.etree.ElementTree import Element
 
 from fabroll.clusters.pacemaker.edits import EXPECTED_STOPS
-from fabroll.clusters.pacemaker.reading.spelling import role_name
-from fabroll.clusters.pacemaker.reading.xml_document import find_xml
+from fabroll.clusters.pacemaker.reading import find_xml, role_name
 from fabroll.clusters.pacemaker.status import Resource, Status
 
 _DEFAULT_TIMEOUT = 20.0

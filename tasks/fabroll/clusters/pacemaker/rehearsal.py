@@ -11,8 +11,7 @@ from xml.etree.ElementTree import Element, tostring
 
 from fabroll.clusters.pacemaker.cib import Cib
 from fabroll.clusters.pacemaker.fitness import replicas
-from fabroll.clusters.pacemaker.reading import Action, read_actions, read_status
-from fabroll.clusters.pacemaker.reading.simulation_text import split_simulation
+from fabroll.clusters.pacemaker.reading import Action, read_actions, read_status, split_simulation
 from fabroll.clusters.pacemaker.status import Status
 from fabroll.clusters.pacemaker.tools import CRM_MON, NEXT_PART, Tools, parsed, read_parts
 from fabroll.extension import Command, Host, HostError, script

@@ -3,8 +3,9 @@ import io
 import pytest
 
 from fabroll.clusters.pacemaker.reading import read_actions, read_file, read_simulation, read_status
-from fabroll.clusters.pacemaker.reading.source import MAX_SIZE
 from fabroll.model.errors import UsageError
+
+MAX_SIZE = 64 * 1024 * 1024
 
 
 def test_a_byte_order_mark_is_dropped(tmp_path):

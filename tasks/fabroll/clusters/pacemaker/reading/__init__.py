@@ -1,8 +1,43 @@
 """Readers of what Pacemaker's tools print. All but `read_file` are pure functions."""
 
-from fabroll.clusters.pacemaker.reading.actions import Action
-from fabroll.clusters.pacemaker.reading.any_status import read_status
-from fabroll.clusters.pacemaker.reading.simulation import Simulation, read_actions, read_simulation
-from fabroll.clusters.pacemaker.reading.source import read_file
+from fabroll.clusters.pacemaker.reading.normalise import (
+    find_xml,
+    lines_of,
+    read_file,
+    refuse_oversized,
+    role_name,
+)
+from fabroll.clusters.pacemaker.reading.simulation import (
+    Action,
+    Simulation,
+    read_actions,
+    read_simulation,
+    simulated_start,
+    split_simulation,
+)
+from fabroll.clusters.pacemaker.reading.text_status import read_text_status
+from fabroll.clusters.pacemaker.reading.xml_status import read_xml_status
+from fabroll.clusters.pacemaker.status import Status
 
-__all__ = ["Action", "Simulation", "read_actions", "read_file", "read_simulation", "read_status"]
+__all__ = [
+    "Action",
+    "Simulation",
+    "find_xml",
+    "read_actions",
+    "read_file",
+    "read_simulation",
+    "read_status",
+    "role_name",
+    "split_simulation",
+]
+
+
+def read_status(text: str) -> Status:
+    """Read crm_mon's XML or text, or the status that crm_simulate starts from.
+
+    Raises `UsageError` for anything else. A status without nodes is no error, only unhealthy.
+    """
+    refuse_oversized(len(text))
+    if (root := find_xml(text)) is not None:
+        return read_xml_status(root)
+    return simulated_start(text) or read_text_status(lines_of(text))

@@ -9,13 +9,15 @@ from collections.abc import Iterable
 from dataclasses import replace
 from enum import Enum, auto
 
-from fabroll.clusters.pacemaker.reading.assembly import assemble_nodes, assemble_resources
-from fabroll.clusters.pacemaker.reading.failure_lines import read_failure, read_fence_action
-from fabroll.clusters.pacemaker.reading.node_lines import read_node, read_node_list
-from fabroll.clusters.pacemaker.reading.paste import Line
-from fabroll.clusters.pacemaker.reading.resource_outline import ResourceOutline
-from fabroll.clusters.pacemaker.reading.summary_lines import read_summary_line
-from fabroll.clusters.pacemaker.status import Failure, FenceAction, Node, Status
+from fabroll.clusters.pacemaker.reading.normalise import (
+    Line,
+    assemble_nodes,
+    assemble_resources,
+    failure_reason,
+    split_operation,
+)
+from fabroll.clusters.pacemaker.reading.text_resources import ResourceOutline
+from fabroll.clusters.pacemaker.status import Failure, FenceAction, Node, NodeKind, Status
 from fabroll.extension import UsageError
 
 
@@ -28,26 +30,73 @@ class _Section(Enum):
 
 
 _COMPLETE_LISTS = ("full list of resources", "inactive resources")
-_SKIPPED = (
-    "node attributes",
-    "migration summary",
-    "operations",
-    "tickets",
-    "negative location constraints",
-    "pcsd status",  # Whether pcs's own daemon answers, which says nothing of membership.
-    "daemon status",
-)
 _HEADINGS = {
     "cluster summary": _Section.OUTSIDE,
     **dict.fromkeys(("node list", "active resources", *_COMPLETE_LISTS), _Section.BODY),
     **dict.fromkeys(("failed actions", "failed resource actions"), _Section.FAILURES),
     **dict.fromkeys(("failed fencing actions", "pending fencing actions"), _Section.FENCING),
     "fencing history": _Section.FENCING,
-    **dict.fromkeys(_SKIPPED, _Section.SKIPPED),
+    **dict.fromkeys(("node attributes", "migration summary", "operations", "tickets"), _Section.SKIPPED),
+    **dict.fromkeys(("negative location constraints", "daemon status"), _Section.SKIPPED),
+    "pcsd status": _Section.SKIPPED,  # Whether pcs's own daemon answers, which says nothing of membership.
 }
 
 # Too like a status's own lines to be passed over, wherever they stand.
 _LOOKS_VITAL = re.compile(r"Current DC:|\w*Node [^\s:]+(?: \(\S+\))?: |\w+: \[ |\S+ \([^\s()]+\): ")
+
+
+_DC = re.compile(r"Current DC: (?:NONE|(?P<name>\S+) (?:.* )?partition (?P<quorum>with|WITHOUT) quorum)")
+_COUNT = re.compile(r"(?:\d+ nodes? and )?(?P<count>\d{1,9}) [Rr]esources?(?: instances?)? configured\b")
+_DISABLED_COUNT = re.compile(r"[( ](\d{1,9}) (?:resources? )?DISABLED")
+
+# Both follow the banner "Resource management is DISABLED"; only the first means maintenance mode.
+_MAINTENANCE = "The cluster will not attempt to start, stop or recover services"
+_ALL_STOPPED = "The cluster will keep all resources stopped"
+
+_LIST = re.compile(r"(?P<label>\w+): \[(?P<entries>[^\[\]]*)\]")
+_LIST_ENTRY = re.compile(r"(?P<name>[^\s()]+)(?: \((?P<id>[^\s()]+)\))?")
+_LIST_LABELS: dict[str, tuple[NodeKind, bool]] = {
+    "Online": ("member", True),
+    "OFFLINE": ("member", False),
+    "RemoteOnline": ("remote", True),
+    "RemoteOFFLINE": ("remote", False),
+    "GuestOnline": ("guest", True),
+    "Containers": ("guest", True),
+}
+
+_SINGLE = re.compile(
+    r"(?P<kind>|Remote|Guest|Container)Node (?P<name>\S+)(?: \((?P<id>[^\s()]+)\))?: "
+    r"(?P<state>\w+(?: \((?!health )[^()]*\))?)"
+    r"(?: \(health is (?P<health>RED|YELLOW)\))?(?:, feature set [<\d.]+)?:?"
+)
+_KINDS: dict[str, NodeKind] = {"": "member", "Remote": "remote", "Guest": "guest", "Container": "guest"}
+_STATES = {
+    "online": Node("", online=True),
+    "OFFLINE": Node("", online=False),
+    "pending": Node("", online=False, pending=True),
+    "standby": Node("", online=True, standby=True),
+    "standby (with active resources)": Node("", online=True, standby=True),
+    "standby (on-fail)": Node("", online=True, standby=True, standby_on_fail=True),
+    "OFFLINE (standby)": Node("", online=False, standby=True),
+    "maintenance": Node("", online=True, maintenance=True),
+    "OFFLINE (maintenance)": Node("", online=False, maintenance=True),
+    "UNCLEAN (online)": Node("", online=True, unclean=True),
+    "UNCLEAN (pending)": Node("", online=False, unclean=True, pending=True),
+    "UNCLEAN (offline)": Node("", online=False, unclean=True),
+}
+
+_TERSE = re.compile(r"(?P<key>\S+) on (?P<node>\S+) '(?P<outcome>[^']*)'(?P<fields>.*)")
+_EXIT_REASON = re.compile(r"exit-?reason='(.*?)(?:',|'$|$)")
+
+# From 2.1.2, unless --show-detail is given.
+_PLAIN = re.compile(
+    r"(?P<resource>\S+) (?:\S+-interval )?(?P<action>\S+) on (?P<node>\S+) "
+    r"(?:returned '(?P<outcome>[^']*)'|could not be executed)(?P<rest>.*)"
+)
+_DETAIL = re.compile(r" \((.*)\)| because '(.*)'")
+
+_FENCING = re.compile(r"(?P<action>\S+(?: off| on)?) of (?P<node>\S+) (?:[^:]* )?(?P<state>failed|pending)\b")
+_FENCING_ACTIONS = {"turning off": "off", "turning on": "on", "unfencing": "on"}
 
 
 def read_text_status(lines: Iterable[Line]) -> Status:
@@ -75,7 +124,7 @@ class _Reader:
             self._under_node = None
         elif line.heading in _HEADINGS:
             self._enter(line.heading)
-        elif self._read_summary(line) or self._read_in_section(line):
+        elif self._read_summary(line.text) or self._read_in_section(line):
             self._is_status = True
         elif line.ends_output:
             self._section = _Section.OUTSIDE
@@ -104,15 +153,26 @@ class _Reader:
         if heading in _COMPLETE_LISTS:
             self._summary = replace(self._summary, stopped_hidden=False)
 
-    def _read_summary(self, line: Line) -> bool:
-        summary = read_summary_line(line.text, self._summary)
-        self._summary = summary or self._summary
-        return summary is not None
+    def _read_summary(self, text: str) -> bool:
+        if match := _DC.fullmatch(text):
+            if self._summary.dc_printed:
+                raise UsageError("the input holds more than one status; keep only the one to be read")
+            quorum = match["quorum"] == "with" if match["name"] else None
+            self._summary = replace(self._summary, dc=match["name"], dc_printed=True, quorum=quorum)
+        elif match := _COUNT.match(text):
+            disabled = _DISABLED_COUNT.search(text)
+            enabled = int(match["count"]) - int(disabled[1] if disabled else 0)
+            self._summary = replace(self._summary, enabled_count=enabled)
+        elif text in (_MAINTENANCE, _ALL_STOPPED) or "Resource management is DISABLED" in text:
+            self._summary = replace(self._summary, maintenance_mode=text != _ALL_STOPPED)
+        else:
+            return False
+        return True
 
     def _read_in_section(self, line: Line) -> bool:
-        if self._section is _Section.FAILURES and (failure := read_failure(line.text)):
+        if self._section is _Section.FAILURES and (failure := _read_failure(line.text)):
             self._failures.append(failure)
-        elif self._section is _Section.FENCING and (fence_action := read_fence_action(line.text)):
+        elif self._section is _Section.FENCING and (fence_action := _read_fence_action(line.text)):
             self._fence_actions.append(fence_action)
         elif self._section in (_Section.OUTSIDE, _Section.BODY) and self._read_body(line):
             self._section = _Section.BODY
@@ -121,10 +181,10 @@ class _Reader:
         return True
 
     def _read_body(self, line: Line) -> bool:
-        if node := read_node(line.text):
+        if node := _read_node(line.text):
             self._nodes.append(node)
             self._under_node = node.name
-        elif (nodes := read_node_list(line.text)) is not None:
+        elif (nodes := _read_node_list(line.text)) is not None:
             self._nodes += nodes
             self._under_node = None
         else:
@@ -142,3 +202,52 @@ class _Reader:
         if first is None:
             return "the input holds no output, so no Pacemaker status"
         return f'this is not the output of `pcs status`, `crm status` or `crm_mon`; it says "{first}"'
+
+
+def _read_node_list(text: str) -> list[Node] | None:
+    """A line such as `Online: [ a (1) b (2) ]`."""
+    match = _LIST.fullmatch(text)
+    if not match or match["label"] not in _LIST_LABELS:
+        return None
+    kind, online = _LIST_LABELS[match["label"]]
+    return [
+        Node(_bare_name(entry["name"], kind), online, kind, entry["id"])
+        for entry in _LIST_ENTRY.finditer(match["entries"])
+    ]
+
+
+def _read_node(text: str) -> Node | None:
+    """A line such as `Node a (1): standby`."""
+    match = _SINGLE.fullmatch(text)
+    if not match or match["state"] not in _STATES:
+        return None
+    kind = _KINDS[match["kind"]]
+    name, health = _bare_name(match["name"], kind), match["health"] and match["health"].lower()
+    return replace(_STATES[match["state"]], name=name, kind=kind, id=match["id"], health=health)
+
+
+def _bare_name(printed: str, kind: NodeKind) -> str:
+    """A guest may be printed as `guest@host`, or before 1.1.14 as `guest:container`."""
+    return re.split("[@:]", printed, maxsplit=1)[0] if kind == "guest" else printed
+
+
+def _read_failure(text: str) -> Failure | None:
+    if match := _TERSE.fullmatch(text):
+        resource, action = split_operation(match["key"])
+        detail = _EXIT_REASON.search(match["fields"])
+        reason = failure_reason(match["outcome"], detail[1] if detail else None)
+        return Failure(resource, action, match["node"], reason)
+    if match := _PLAIN.fullmatch(text):
+        action = "monitor" if match["action"] == "probe" else match["action"]
+        detail = _DETAIL.match(match["rest"])
+        outcome = match["outcome"] or "could not be executed"
+        reason = failure_reason(outcome, (detail[1] or detail[2]) if detail else None)
+        return Failure(match["resource"], action, match["node"], reason)
+    return None
+
+
+def _read_fence_action(text: str) -> FenceAction | None:
+    if match := _FENCING.match(text):
+        action = _FENCING_ACTIONS.get(match["action"], match["action"])
+        return FenceAction(action, match["node"], "failed" if match["state"] == "failed" else "pending")
+    return None

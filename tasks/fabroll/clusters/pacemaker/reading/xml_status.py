@@ -3,25 +3,20 @@
 from collections.abc import Iterator
 from xml.etree.ElementTree import Element
 
-from fabroll.clusters.pacemaker.reading.assembly import assemble_nodes, assemble_resources
-from fabroll.clusters.pacemaker.reading.spelling import (
+from fabroll.clusters.pacemaker.reading.normalise import (
     PENDING_ACTIONS,
     agent_name,
+    assemble_nodes,
+    assemble_resources,
     failure_reason,
     role_name,
     split_operation,
 )
-from fabroll.clusters.pacemaker.status import Failure, FenceAction, Node, NodeKind, Parent, Resource, Status
+from fabroll.clusters.pacemaker.status import Failure, FenceAction, Node, Parent, Resource, Status
 from fabroll.extension import UsageError
 
 # The collective resources that each element may hold, besides primitives.
-_MAY_HOLD = {
-    "resources": ("group", "clone", "bundle"),
-    "clone": ("group",),
-    "bundle": ("replica",),
-    "replica": (),
-    "group": (),
-}
+_MAY_HOLD = {"resources": ("group", "clone", "bundle"), "clone": ("group",), "bundle": ("replica",)}
 
 
 def read_xml_status(root: Element) -> Status:
@@ -70,10 +65,11 @@ def required(element: Element, attribute: str) -> str:
 
 
 def _node(element: Element) -> Node:
+    is_guest = element.get("id_as_resource") or element.get("container_id")
     return Node(
         name=required(element, "name"),
         online=bool(_flag(element, "online")),
-        kind=_node_kind(element),
+        kind="guest" if is_guest else "remote" if element.get("type") == "remote" else "member",
         id=element.get("id"),
         standby=bool(_flag(element, "standby")),
         standby_on_fail=bool(_flag(element, "standby_onfail")),
@@ -85,18 +81,12 @@ def _node(element: Element) -> Node:
     )
 
 
-def _node_kind(element: Element) -> NodeKind:
-    if element.get("id_as_resource") or element.get("container_id"):
-        return "guest"
-    return "remote" if element.get("type") == "remote" else "member"
-
-
 def _walk(holder: Element, parents: tuple[Parent, ...]) -> Iterator[Resource | str]:
     """Each primitive below `holder`, and a description of each element that has no place there."""
     for child in holder:
         if child.tag == "resource":
             yield _resource(child, parents)
-        elif child.tag in _MAY_HOLD[holder.tag]:
+        elif child.tag in _MAY_HOLD.get(holder.tag, ()):
             yield from _walk(child, parents + _as_parent(child))
         else:
             yield f"<{child.tag}> in <{holder.tag}>"
