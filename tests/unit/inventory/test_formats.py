@@ -141,6 +141,8 @@ def test_yaml_anchors_merges_and_shorthands(read, values_of):
         ("h.yml", "plugin: amazon.aws.aws_ec2", "inventory plugin"),
         ("h.yml", "- a", "h.yml: an inventory must be a mapping"),
         ("h.yml", "g:\n\thosts:", "h.yml:2: .* not tabs"),
+        ("h.yml", "```yaml\ng:\n```", "h.yml:1: .* Markdown fence"),
+        ("h.yml", "g:\n  vars:\n    a:\xa0b\n    c: d", "h.yml:3: .* no-break space"),
         ("h.yml", "g:\n  vars: {password: 'hunter2\n", "h.yml:3: not valid YAML: .* from line 2"),
         ("h.yml", "g:\n  vars: {password: !hunter2 }", "h.yml:2: .* tag is unknown"),
         ("h.yml", "g:\n  vars: {password: *hunter2}", "h.yml:2: .* alias"),

@@ -98,8 +98,14 @@ def _parse_yaml(text: str, file: str) -> object:
 def _explain(error: yaml.MarkedYAMLError, text: str, file: str) -> str:
     line = error.problem_mark.line + 1 if error.problem_mark else 1
     cause = error.problem
-    if "".join(text.splitlines()[line - 1 : line]).lstrip(" ").startswith("\t"):
+    previous, faulty = ["", *text.splitlines(), "", ""][line - 1 : line + 1]
+    if faulty.lstrip(" ").startswith("\t"):
         cause = "indent with spaces, not tabs"
+    elif faulty.startswith("```"):
+        cause = "remove the Markdown fence (```) around it"
+    elif ":\xa0" in previous + faulty:  # The parser may notice only on the next line.
+        line -= ":\xa0" in previous
+        cause = "a no-break space follows the colon; type a plain space"
     elif error.context_mark and error.context_mark.line + 1 != line:
         cause = f"{error.context} from line {error.context_mark.line + 1}, {cause}"
     return f"{file}:{line}: not valid YAML: {cause}"

@@ -108,3 +108,8 @@ def test_a_blocked_action_in_xml():
 def test_output_that_is_not_one_simulation_is_refused_with_the_cause(text, cause):
     with pytest.raises(UsageError, match=cause):
         read_simulation(text)
+
+
+def test_an_empty_input_is_called_empty():
+    with pytest.raises(UsageError, match="the input is empty"):
+        read_simulation(" \n")

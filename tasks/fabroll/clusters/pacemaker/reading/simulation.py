@@ -161,6 +161,8 @@ class SimulationText:
 
 
 def split_simulation(text: str) -> SimulationText:
+    if not text.strip():
+        raise UsageError("the input is empty; give the whole output of `crm_simulate --simulate`")
     current: list[Line] = []
     sections = {_PREAMBLE: current}
     for line in lines_of(text):
