@@ -5,7 +5,7 @@ import subprocess
 import pytest
 
 from fabroll.hosts.parallel import WIDTH
-from fabroll.hosts.ssh.pool import MOST_OPEN
+from fabroll.hosts.ssh.client import MOST_OPEN
 from tests.lab.common import BALANCED, answer, codes, fab, roll, traces
 
 pytestmark = pytest.mark.slow

@@ -1,4 +1,4 @@
-"""Commands on this machine, with the same manners as over SSH."""
+"""Commands on this machine, run and reported in the same way as over SSH."""
 
 import os
 import select
@@ -11,8 +11,9 @@ from contextlib import AbstractContextManager, nullcontext, suppress
 from invoke.config import Config
 from invoke.context import Context
 
-from fabroll.hosts.envelope import Envelope
+from fabroll.hosts.deadline import Deadline
 from fabroll.hosts.hook_config import hook_config
+from fabroll.hosts.wrapper import WrappedCommand
 from fabroll.model.commands import Command, Manner, Output
 from fabroll.model.errors import Unreachable
 
@@ -48,13 +49,13 @@ class LocalShell:
         needs_sudo = root and self._become and os.geteuid() != 0
         if needs_sudo:  # Only root can end root's processes.
             launcher = ("timeout", "-k", str(_SECONDS_TO_END), f"{timeout + 0.1:.2f}")
-            envelope = Envelope(self._name, command, "without-password", stdin=stdin, launcher=launcher)
+            wrapped = WrappedCommand(self._name, command, "without-password", stdin=stdin, launcher=launcher)
         else:
-            envelope = Envelope(self._name, command, stdin=stdin)
-        deadline = time.monotonic() + timeout
+            wrapped = WrappedCommand(self._name, command, stdin=stdin)
+        deadline = Deadline(timeout)
         try:
             process = subprocess.Popen(
-                envelope.argv,
+                wrapped.argv,
                 executable="/bin/sh",
                 stdin=subprocess.PIPE,
                 bufsize=0,
@@ -67,10 +68,10 @@ class LocalShell:
         except (OSError, ValueError) as error:
             raise Unreachable(self._name, f"cannot start a shell: {error}") from None
         try:
-            return _collect(process, envelope, deadline)
+            return _collect(process, wrapped, deadline)
         except subprocess.TimeoutExpired:
             _end_group(process)
-            raise envelope.unknown(f"did not end within {timeout:.3g}s, and was stopped") from None
+            raise wrapped.unknown(f"did not end within {deadline}, and was stopped") from None
         finally:
             _dismiss(process)
 
@@ -81,7 +82,7 @@ class LocalShell:
         return nullcontext(Context(hook_config(self._config, self._sudo_password)))
 
 
-def _collect(process: subprocess.Popen[bytes], envelope: Envelope, deadline: float) -> Output:
+def _collect(process: subprocess.Popen[bytes], wrapped: WrappedCommand, deadline: Deadline) -> Output:
     assert process.stdin
     assert process.stdout
     assert process.stderr
@@ -89,12 +90,11 @@ def _collect(process: subprocess.Popen[bytes], envelope: Envelope, deadline: flo
         pipes.register(process.stdout, selectors.EVENT_READ, "stdout")
         pipes.register(process.stderr, selectors.EVENT_READ, "stderr")
         pipes.register(process.stdin, selectors.EVENT_WRITE)
-        unsent = memoryview(envelope.input)  # `sudo -n` reads none of it.
-        while not envelope.finished:
-            remaining = deadline - time.monotonic()
-            if remaining <= 0 or not pipes.get_map():
-                raise envelope.failure(process.wait(remaining))
-            for pipe, _ in pipes.select(remaining):
+        unsent = memoryview(wrapped.input)  # `sudo -n` reads none of it.
+        while not wrapped.finished:
+            if deadline.passed or not pipes.get_map():
+                raise wrapped.failure(process.wait(deadline.remaining))
+            for pipe, _ in pipes.select(deadline.remaining):
                 if pipe.fileobj is process.stdin:
                     with suppress(BrokenPipeError):
                         if unsent := unsent[os.write(pipe.fd, unsent[: select.PIPE_BUF]) :]:
@@ -102,19 +102,19 @@ def _collect(process: subprocess.Popen[bytes], envelope: Envelope, deadline: flo
                     pipes.unregister(process.stdin)
                     process.stdin.close()
                 elif data := os.read(pipe.fd, 2**16):
-                    envelope.receive(pipe.data, data)
+                    wrapped.receive(pipe.data, data)
                 else:
                     pipes.unregister(pipe.fileobj)
     with suppress(subprocess.TimeoutExpired):
         process.wait(1)  # Lets sudo close its session.
-    return envelope.output()
+    return wrapped.output()
 
 
 def _end_group(process: subprocess.Popen[bytes]) -> None:
-    deadline = time.monotonic() + _SECONDS_TO_END
+    deadline = Deadline(_SECONDS_TO_END)
     with suppress(ProcessLookupError, PermissionError):
         os.killpg(process.pid, signal.SIGTERM)
-        while time.monotonic() < deadline:
+        while not deadline.passed:
             time.sleep(0.01)
             process.poll()
             os.killpg(process.pid, 0)  # Raises once all have gone.

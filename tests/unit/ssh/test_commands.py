@@ -75,7 +75,7 @@ def test_a_command_that_prints_its_own_command_line_cannot_end_the_output_early(
 
 
 def test_endless_output_is_an_error_rather_than_a_truncation(run, mocker):
-    mocker.patch("fabroll.hosts.envelope.OUTPUT_LIMIT", 2**20)
+    mocker.patch("fabroll.hosts.wrapper.OUTPUT_LIMIT", 2**20)
 
     with pytest.raises(OutcomeUnknown, match="web1: `yes` printed more than 1 MB"):
         run("yes")

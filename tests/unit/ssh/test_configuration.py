@@ -12,8 +12,8 @@ import invoke
 import paramiko
 import pytest
 
+from fabroll.hosts.deadline import Deadline
 from fabroll.hosts.ssh import Connector
-from fabroll.hosts.ssh.deadline import Deadline
 from fabroll.hosts.ssh.endpoint import resolve
 from fabroll.hosts.ssh.options import Hop, hop_of, options_of
 from fabroll.inventory.roster import Login
@@ -107,14 +107,14 @@ def test_known_hosts_follows_home_unless_its_path_is_spelt_out(operator):
 
 
 def test_timeouts(operator):
-    assert endpoint_of(operator.config()).patience == 10
-    assert endpoint_of(operator.config(timeouts={"connect": 3})).patience == 3
+    assert endpoint_of(operator.config()).timeout == 10
+    assert endpoint_of(operator.config(timeouts={"connect": 3})).timeout == 3
     operator.configure("ConnectTimeout 4")
-    assert adopted(fabric.Connection("web", config=operator.config(timeouts={"connect": 3}))).patience == 4
+    assert adopted(fabric.Connection("web", config=operator.config(timeouts={"connect": 3}))).timeout == 4
     assert (
-        adopted(fabric.Connection("web", config=operator.config(connect_kwargs={"timeout": 5}))).patience == 5
+        adopted(fabric.Connection("web", config=operator.config(connect_kwargs={"timeout": 5}))).timeout == 5
     )
-    assert adopted(fabric.Connection("web", config=operator.config(), connect_timeout=6)).patience == 6
+    assert adopted(fabric.Connection("web", config=operator.config(), connect_timeout=6)).timeout == 6
 
 
 def test_ipv6(operator, start_sshd):

@@ -55,6 +55,18 @@ def test_it_refuses_an_unknown_host_key(operator, stranger):
         c.run("true")
 
 
+def test_it_refuses_a_key_other_than_the_one_that_the_run_pinned(
+    operator, stranger, start_sshd, start_relay, new_key
+):
+    operator.configure("StrictHostKeyChecking accept-new")
+    shell = operator.shell(relay := start_relay(stranger))
+    assert works(shell)
+    relay.target_port = start_sshd(host_keys=[new_key("successor")]).port
+
+    with shell.fabric_connection() as c, pytest.raises(HostKeyRejected, match="changed during this run"):
+        c.run("true")
+
+
 def test_it_connects_when_used_and_closes_only_its_own_connection(operator, relay):
     shell = operator.shell(relay)
     assert works(shell)

@@ -4,8 +4,7 @@ import subprocess
 import pytest
 from paramiko.pkey import PublicBlob
 
-from fabroll.hosts.ssh.certificates import certificate_flaw
-from fabroll.hosts.ssh.known_hosts import KnownKeys, PublicKey
+from fabroll.hosts.ssh.host_keys import KnownKeys, PublicKey, certificate_flaw
 from fabroll.model.errors import HostKeyRejected
 from tests.unit.ssh.checks import refusal, works
 

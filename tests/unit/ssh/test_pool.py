@@ -1,61 +1,61 @@
 from unittest.mock import Mock
 
-from fabroll.hosts.ssh.pool import MOST_OPEN, Pool
+from fabroll.hosts.ssh.client import MOST_OPEN, Pool
 from fabroll.inventory.roster import Login
 from tests.unit.ssh.checks import works
 from tests.unit.ssh.sshd import wait_until
 
 
-def held_links(pool, count):
-    links = [Mock() for _ in range(count)]
-    for link in links:
-        pool.add(link)
-    return links
+def held_connections(pool, count):
+    connections = [Mock() for _ in range(count)]
+    for connection in connections:
+        pool.add(connection)
+    return connections
 
 
-def closed(links):
-    return [link.close.called for link in links]
+def closed(connections):
+    return [connection.close.called for connection in connections]
 
 
-def test_the_least_recently_used_idle_link_makes_room():
+def test_the_least_recently_used_idle_connection_makes_room():
     pool = Pool()
-    links = held_links(pool, MOST_OPEN)
-    pool.release(links[2])
-    pool.release(links[1])
+    connections = held_connections(pool, MOST_OPEN)
+    pool.release(connections[2])
+    pool.release(connections[1])
 
     pool.add(Mock())
 
-    assert [link for link in links if link.close.called] == [links[2]]
-    assert not pool.hold(links[2])
+    assert [connection for connection in connections if connection.close.called] == [connections[2]]
+    assert not pool.hold(connections[2])
 
 
-def test_links_in_use_exceed_the_limit_until_they_are_released():
+def test_connections_in_use_exceed_the_limit_until_they_are_released():
     pool = Pool(limit=2)
-    links = held_links(pool, 3)
-    assert closed(links) == [False, False, False]
+    connections = held_connections(pool, 3)
+    assert closed(connections) == [False, False, False]
 
-    for link in links:
-        pool.release(link)
+    for connection in connections:
+        pool.release(connection)
 
-    assert closed(links) == [True, False, False]
+    assert closed(connections) == [True, False, False]
 
 
-def test_a_retired_link_is_closed_by_its_last_user():
+def test_a_retired_connection_is_closed_by_its_last_user():
     pool = Pool()
-    (link,) = held_links(pool, 1)
-    assert pool.hold(link)
+    (connection,) = held_connections(pool, 1)
+    assert pool.hold(connection)
 
-    assert pool.retire(link)
-    pool.release(link)
-    assert not pool.hold(link)
-    assert not link.close.called
+    assert pool.retire(connection)
+    pool.release(connection)
+    assert not pool.hold(connection)
+    assert not connection.close.called
 
-    pool.release(link)
-    assert link.close.called
+    pool.release(connection)
+    assert connection.close.called
 
 
 def test_an_evicted_shell_connects_again_and_close_leaves_nothing(operator, relay, mocker):
-    mocker.patch("fabroll.hosts.ssh.switchboard.Pool", return_value=Pool(limit=2))
+    mocker.patch("fabroll.hosts.ssh.client.Pool", return_value=Pool(limit=2))
     connector = operator.connector()
     shells = [connector.shell(f"web{number}", Login("127.0.0.1", port=relay.port)) for number in range(3)]
 
@@ -67,14 +67,14 @@ def test_an_evicted_shell_connects_again_and_close_leaves_nothing(operator, rela
     wait_until(lambda: relay.open_connections == 0)
 
 
-def test_each_host_in_hand_makes_room_for_a_link():
+def test_each_host_in_hand_makes_room_for_a_connection():
     pool = Pool(limit=1)
     with pool.widened():
-        links = held_links(pool, 2)
-        for link in links:
-            pool.release(link)
-        assert closed(links) == [False, False]
+        connections = held_connections(pool, 2)
+        for connection in connections:
+            pool.release(connection)
+        assert closed(connections) == [False, False]
 
     pool.add(Mock())
 
-    assert closed(links) == [True, True]
+    assert closed(connections) == [True, True]

@@ -9,8 +9,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from fabroll.hosts.envelope import Envelope
 from fabroll.hosts.local import LocalShell
+from fabroll.hosts.wrapper import WrappedCommand
 from fabroll.model.commands import Output
 from fabroll.model.errors import NoRoot, OutcomeUnknown
 from tests.unit.ssh.checks import every_command_line_and_environment, host_behind
@@ -78,7 +78,7 @@ def test_sudo_is_never_given_the_text_as_a_password(operator, sshd, sudo, rule, 
 
 
 def test_a_command_does_not_run_on_part_of_its_input(tmp_path):
-    wrapped = Envelope("web1", ("touch", str(tmp_path / "ran")), stdin="secret " * 100)
+    wrapped = WrappedCommand("web1", ("touch", str(tmp_path / "ran")), stdin="secret " * 100)
 
     subprocess.run(wrapped.argv, input=wrapped.input[:-2], capture_output=True)
     assert not (tmp_path / "ran").exists()

@@ -1,7 +1,7 @@
 import pytest
 
-from fabroll.hosts.ssh.deadline import Deadline
-from fabroll.hosts.ssh.passwords import Password, Withheld
+from fabroll.hosts.deadline import Deadline
+from fabroll.hosts.ssh.login import Password, Withheld
 from fabroll.inventory.roster import Login
 from fabroll.model.commands import Output
 from fabroll.model.errors import NoRoot, Unreachable

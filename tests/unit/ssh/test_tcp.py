@@ -2,8 +2,8 @@ import socket
 
 import pytest
 
-from fabroll.hosts.ssh.deadline import Deadline
-from fabroll.hosts.ssh.tcp import TcpDialer
+from fabroll.hosts.deadline import Deadline
+from fabroll.hosts.ssh.connection import TcpOpener
 from tests.unit.ssh.sshd import free_port
 
 
@@ -15,26 +15,26 @@ def listener():
 
 
 @pytest.fixture
-def dialer(listener):
-    return TcpDialer(*listener.getsockname(), socket.AF_UNSPEC)
+def opener(listener):
+    return TcpOpener(*listener.getsockname(), socket.AF_UNSPEC)
 
 
-def test_nagle_is_off(dialer):
-    with dialer.dial(Deadline(5)) as connection:
+def test_nagle_is_off(opener):
+    with opener.open(Deadline(5)) as connection:
         assert connection.getsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY)
 
 
-def test_a_host_never_reached_gets_one_patient_attempt(listener, dialer, mocker):
+def test_a_host_never_reached_gets_one_patient_attempt(listener, opener, mocker):
     with socket.create_connection(listener.getsockname()):
-        attempts = mocker.spy(TcpDialer, "_connect")
+        attempts = mocker.spy(TcpOpener, "_connect")
         with pytest.raises(TimeoutError):
-            dialer.dial(Deadline(0.4))
+            opener.open(Deadline(0.4))
 
     assert attempts.call_count == 1
 
 
-def test_a_host_reached_before_gets_fresh_attempts_and_sees_only_the_last(listener, dialer, mocker):
-    dialer.dial(Deadline(5)).close()
+def test_a_host_reached_before_gets_fresh_attempts_and_sees_only_the_last(listener, opener, mocker):
+    opener.open(Deadline(5)).close()
     attempts, connect = [], socket.socket.connect
 
     def come_back_at_the_third(connection, address):
@@ -44,7 +44,7 @@ def test_a_host_reached_before_gets_fresh_attempts_and_sees_only_the_last(listen
         connect(connection, address)
 
     mocker.patch.object(socket.socket, "connect", come_back_at_the_third)
-    with dialer.dial(Deadline(10)) as connection:
+    with opener.open(Deadline(10)) as connection:
         accepted, peer = listener.accept()
         accepted.close()
         assert peer == connection.getsockname()
@@ -52,8 +52,8 @@ def test_a_host_reached_before_gets_fresh_attempts_and_sees_only_the_last(listen
     assert max(attempts) < 1
 
 
-def test_a_link_that_has_slowed_still_connects(listener, dialer, mocker):
-    dialer.dial(Deadline(5)).close()
+def test_a_network_that_has_slowed_still_connects(listener, opener, mocker):
+    opener.open(Deadline(5)).close()
     listener.accept()[0].close()
     connect = socket.socket.connect
 
@@ -63,7 +63,7 @@ def test_a_link_that_has_slowed_still_connects(listener, dialer, mocker):
         connect(connection, address)
 
     mocker.patch.object(socket.socket, "connect", needs_half_a_second)
-    with dialer.dial(Deadline(1.4)) as connection:
+    with opener.open(Deadline(1.4)) as connection:
         assert connection.getpeername() == listener.getsockname()
 
 
@@ -72,5 +72,5 @@ def test_each_address_of_a_name_is_tried(listener, mocker):
         places = [("127.0.0.1", free_port()), silent.getsockname(), listener.getsockname()]
         with socket.create_connection(silent.getsockname()):
             mocker.patch("socket.getaddrinfo", return_value=[(socket.AF_INET, 0, 0, "", at) for at in places])
-            with TcpDialer("many", 22, socket.AF_UNSPEC).dial(Deadline(0.6)) as connection:
+            with TcpOpener("many", 22, socket.AF_UNSPEC).open(Deadline(0.6)) as connection:
                 assert connection.getpeername() == listener.getsockname()

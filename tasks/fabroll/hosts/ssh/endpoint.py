@@ -1,27 +1,35 @@
-"""All that is needed to reach one hop, once the inventory, Fabric and ssh_config have each had their say."""
+"""All that is needed to reach one hop, from the inventory, Fabric's settings and `ssh -G`."""
 
 from __future__ import annotations
 
 import getpass
 import hashlib
 import os
+import pwd
 import re
 import socket
-from collections.abc import Mapping
+import subprocess
+import tempfile
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from pathlib import Path
 
 import paramiko
 
-from fabroll.hosts.ssh.deadline import Deadline
+from fabroll.hosts.deadline import Deadline
 from fabroll.hosts.ssh.options import Gateway, Hop
-from fabroll.hosts.ssh.ssh_config import SshSettings, look_up
 from fabroll.inventory.roster import Login
+from fabroll.model.commands import Command, Output
 from fabroll.model.errors import Unreachable
 
-DEFAULT_PATIENCE = 10.0
+SshSettings = defaultdict[str, list[str]]
 
+_DEFAULT_TIMEOUT = 10.0
+# Both can end up in a shell, through ProxyCommand or Match exec.
+_ADDRESS = re.compile(r"\w[\w.:%+/=-]*|:[\w.:%]+")
+_USER = re.compile(r"\w[\w.@+:#\\-]*\$?")
 _MOST_JUMPS = 8
 _JUMP = re.compile(r"(?:ssh://)?(?:(?P<user>.+)@)?(?P<address>\[.+\]|[^:]+|.+)(?::(?P<port>\d+))?")
 _STOCK_KEY_FILES = {"~/.ssh/id_rsa", "~/.ssh/id_ecdsa", "~/.ssh/id_ed25519"}
@@ -49,6 +57,10 @@ class Trust:
     files: tuple[Path, ...]
     accepts_unknown: bool
 
+    @property
+    def listed_name(self) -> str:
+        return self.name if self.port == 22 else f"[{self.name}]:{self.port}"
+
 
 @dataclass(frozen=True)
 class Endpoint:
@@ -57,7 +69,7 @@ class Endpoint:
     user: str
     credentials: Credentials
     trust: Trust
-    patience: float  # For each of connecting, logging in and opening a session.
+    timeout: float  # For each of connecting, logging in and opening a session.
     via: Endpoint | str | None  # A jump host or a proxy command.
     family: socket.AddressFamily
     disabled_algorithms: Mapping[str, list[str]] = field(hash=False)
@@ -75,7 +87,7 @@ def resolve(host: str, hop: Hop, deadline: Deadline, jumps_made: int = 0) -> End
             remedy = "Use keys, an agent or a password, and `gateway` or ssh_config for the route."
             raise Unreachable(host, f"`{name}` in connect_kwargs is not supported", remedy)
 
-    settings = look_up(host, hop, deadline.within(DEFAULT_PATIENCE))
+    settings = _look_up(host, hop, deadline.within(_DEFAULT_TIMEOUT))
     tokens = _tokens(settings, hop.login.address)
     gateway = _gateway(hop, settings)
     via: Endpoint | str | None = None
@@ -91,7 +103,7 @@ def resolve(host: str, hop: Hop, deadline: Deadline, jumps_made: int = 0) -> End
         user=tokens["r"],
         credentials=_credentials(hop, settings, tokens),
         trust=_trust(settings, tokens),
-        patience=next(filter(None, (float(seconds or 0) for seconds in timeouts)), DEFAULT_PATIENCE),
+        timeout=next(filter(None, (float(seconds or 0) for seconds in timeouts)), _DEFAULT_TIMEOUT),
         via=via,
         family=families.get(_value(settings, "addressfamily"), socket.AF_UNSPEC),
         disabled_algorithms=dict(options.connect_kwargs.get("disabled_algorithms") or {}),
@@ -180,3 +192,96 @@ def _last_jump(hop: Hop, jumps: str) -> Hop | None:
         login = Login(jump["address"], jump["user"], int(jump["port"] or 0) or None, ssh_arguments=arguments)
         previous = Hop(login, replace(hop.options, gateway=previous, default_gateway=None))
     return previous
+
+
+def _look_up(host: str, hop: Hop, deadline: Deadline) -> SshSettings:
+    """Every setting by its lower-case name, with all its values."""
+    arguments = tuple(_arguments(host, hop.login))
+    main_file = hop.options.runtime_ssh_config or hop.options.user_ssh_config
+    try:
+        text = "\n".join(_config_lines(hop, main_file))
+        # A file of our own, because ssh ignores $HOME and has no flag for a value that ssh_config may beat.
+        with tempfile.NamedTemporaryFile(prefix="fabroll-ssh-") as file:
+            Path(file.name).write_bytes(os.fsencode(text))
+            answer = ask_openssh(host, ("ssh", "-G", "-T", "-F", file.name, *arguments), deadline)
+    except (OSError, paramiko.SSHException) as error:
+        raise Unreachable(host, f"cannot read ssh_config: {error}") from None
+    if not answer.ok or "hostname " not in answer.stdout:
+        complaint = answer.complaint.replace(file.name, main_file or "ssh_config")
+        raise Unreachable(
+            host, f"ssh rejects its configuration: {complaint}", "Correct it until `ssh` works."
+        )
+
+    settings: SshSettings = defaultdict(list)
+    for line in answer.stdout.splitlines():
+        name, _, value = line.partition(" ")
+        values = re.split(" (?=[/~%])", value) if name.endswith("knownhostsfile") else [value]
+        settings[name] += values
+    as_written = "\n".join((text, *arguments))
+    settings["userknownhostsfile"] = [_rehomed(path, as_written) for path in settings["userknownhostsfile"]]
+    return settings
+
+
+def _arguments(host: str, login: Login) -> Iterator[str]:
+    if not _ADDRESS.fullmatch(address := login.address.removeprefix("[").removesuffix("]")):
+        raise Unreachable(host, f"{login.address!r} is not a host name or address")
+    if login.user:
+        if not _USER.fullmatch(login.user):
+            raise Unreachable(host, f"{login.user!r} is not a user name")
+        yield from ("-l", login.user)
+    if login.port:
+        yield from ("-p", str(login.port))
+    yield from (address, *login.ssh_arguments)  # In this order, a stray word cannot become the address.
+
+
+def _config_lines(hop: Hop, main_file: str | None) -> Iterator[str]:
+    options = hop.options
+    if options.parsed_ssh_config is not None:
+        yield from _rendered(options.parsed_ssh_config.lookup(hop.login.address))
+    elif main_file and (options.runtime_ssh_config or Path(main_file).expanduser().is_file()):
+        yield os.fsdecode(Path(main_file).expanduser().read_bytes())
+    yield "Host *"
+    if options.system_ssh_config and not options.runtime_ssh_config and options.parsed_ssh_config is None:
+        yield f'Include "{options.system_ssh_config}"'
+    if options.default_user:
+        yield f'User "{options.default_user}"'
+    if options.default_port:
+        yield f"Port {options.default_port}"
+
+
+def _rendered(settings: paramiko.SSHConfigDict) -> Iterator[str]:
+    yield "IgnoreUnknown *"
+    for name, value in settings.items():
+        if name == "identityfile":
+            yield from (f'{name} "{path}"' for path in value)
+        elif not name.endswith("forward"):
+            yield f"{name} {value or 'none'}"
+
+
+def _rehomed(path: str, as_written: str) -> str:
+    """Ssh has expanded `~` from the password database, where Fabric's users expect $HOME."""
+    account_home = pwd.getpwuid(os.getuid()).pw_dir
+    is_meant = path in as_written or Path(path).is_relative_to(Path.home() / ".ssh")
+    if is_meant or not Path(path).is_relative_to(account_home):
+        return path
+    return str(Path.home() / Path(path).relative_to(account_home))
+
+
+def ask_openssh(host: str, command: Command, deadline: Deadline) -> Output:
+    """Only OpenSSH's own programs read its files exactly as `ssh` does."""
+    try:
+        done = subprocess.run(
+            command,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            errors="surrogateescape",
+            timeout=deadline.remaining,
+            start_new_session=True,  # Out of reach of the operator's Ctrl-C.
+        )
+    except subprocess.TimeoutExpired:
+        raise Unreachable(host, f"`{command[0]}` did not read its files within {deadline}") from None
+    except (OSError, ValueError) as error:
+        remedy = "Install the OpenSSH client on this machine."
+        raise Unreachable(host, f"cannot run `{command[0]}`: {error}", remedy) from None
+    return Output(done.returncode, done.stdout, done.stderr)

@@ -1,30 +1,55 @@
-"""Whether the machine that answered is the host that was meant."""
+"""Whether the machine that answered is the host that was meant, by known_hosts or by certificate."""
 
+import base64
+import hashlib
+import os
 import shlex
+import time
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
 
+from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
+from cryptography.hazmat.primitives import serialization
 from paramiko.pkey import PKey, PublicBlob
 
-from fabroll.hosts.ssh.certificates import CERTIFICATE_SUFFIX, RevokedAuthority, certificate_flaw
-from fabroll.hosts.ssh.deadline import Deadline
-from fabroll.hosts.ssh.endpoint import Trust
-from fabroll.hosts.ssh.known_hosts import PublicKey, listed_name, read_known_keys
+from fabroll.hosts.deadline import Deadline
+from fabroll.hosts.ssh.endpoint import Trust, ask_openssh
 from fabroll.model.errors import HostKeyRejected
+
+CERTIFICATE_SUFFIX = "-cert-v01@openssh.com"
 
 _IF_REVOKED = "Give the host a new key. A revoked one is never accepted."
 
 
-class HostKeyJudge:
-    """Judges one host for a whole run, so a key that was taken on trust cannot change unnoticed."""
+@dataclass(frozen=True)
+class PublicKey:
+    kind: str
+    encoded: str  # In base64, as in the files.
+
+    def __str__(self) -> str:
+        digest = hashlib.sha256(base64.b64decode(self.encoded)).digest()
+        return f"{self.kind} SHA256:{base64.b64encode(digest).decode().rstrip('=')}"
+
+
+@dataclass
+class KnownKeys:
+    keys: dict[PublicKey, str] = field(default_factory=dict)  # Each with the file that lists it.
+    authorities: set[PublicKey] = field(default_factory=set)
+    revoked: set[PublicKey] = field(default_factory=set)
+
+
+class HostKeyChecker:
+    """Checks one host for a whole run, so a key that was taken on trust cannot change unnoticed."""
 
     def __init__(self, host: str, trust: Trust, deadline: Deadline) -> None:
         self._host = host
         self._trust = trust
-        self._name = listed_name(trust)
-        self._known = read_known_keys(host, self._name, trust, deadline)
+        self._name = trust.listed_name
+        self._known = _read_known_keys(host, self._name, trust, deadline)
         self._pinned: PublicKey | None = None
         self._portless_keys: set[PublicKey] = set()
         if self._name != trust.name and not self._known.keys:  # Ssh, too, then tries the name alone.
-            portless = read_known_keys(host, trust.name, trust, deadline)
+            portless = _read_known_keys(host, trust.name, trust, deadline)
             self._portless_keys = set(portless.keys)
             self._known.authorities |= portless.authorities
             self._known.revoked |= portless.revoked
@@ -43,7 +68,11 @@ class HostKeyJudge:
             raise HostKeyRejected(self._host, f"its host key {key} is revoked", _IF_REVOKED)
         description = str(key)
         if shown.public_blob:
-            flaw = self._certificate_flaw(key, shown.public_blob)
+            try:
+                flaw = certificate_flaw(shown.public_blob, self._trust.name, self._known)
+            except _RevokedAuthority as authority:
+                reason = f"its host key {key} is certified by {authority}, which is revoked"
+                raise HostKeyRejected(self._host, reason, _IF_REVOKED) from None
             if flaw is None:
                 return
             description += f", whose certificate {flaw},"
@@ -52,15 +81,13 @@ class HostKeyJudge:
         if self._known.keys or self._pinned:
             raise self._changed(description)
         if not self._trust.accepts_unknown:
-            raise self._unknown(description)
+            raise HostKeyRejected(
+                self._host,
+                f"its host key is unknown: {description} is not in known_hosts for {self._name}",
+                "Check the fingerprint, then log in once with `ssh` to record it; "
+                "or set `StrictHostKeyChecking accept-new` in ssh_config.",
+            )
         self._pinned = key
-
-    def _certificate_flaw(self, key: PublicKey, certificate: PublicBlob) -> str | None:
-        try:
-            return certificate_flaw(certificate, self._trust.name, self._known)
-        except RevokedAuthority as authority:
-            reason = f"its host key {key} is certified by {authority}, which is revoked"
-            raise HostKeyRejected(self._host, reason, _IF_REVOKED) from None
 
     def _changed(self, key: str) -> HostKeyRejected:
         if self._pinned:
@@ -74,10 +101,50 @@ class HostKeyJudge:
             f"Find out why. If the new key is right, run `{forget}`, then add it to known_hosts.",
         )
 
-    def _unknown(self, key: str) -> HostKeyRejected:
-        return HostKeyRejected(
-            self._host,
-            f"its host key is unknown: {key} is not in known_hosts for {self._name}",
-            "Check the fingerprint, then log in once with `ssh` to record it; "
-            "or set `StrictHostKeyChecking accept-new` in ssh_config.",
+
+def _read_known_keys(host: str, name: str, trust: Trust, deadline: Deadline) -> KnownKeys:
+    known = KnownKeys()
+    for path in filter(os.path.isfile, trust.files):
+        found = ask_openssh(host, ("ssh-keygen", "-q", "-F", name, "-f", str(path)), deadline)
+        for line in found.stdout.splitlines():
+            match line.split():
+                case ["@cert-authority", _, kind, encoded, *_]:
+                    known.authorities.add(PublicKey(kind, encoded))
+                case ["@revoked", _, kind, encoded, *_]:
+                    known.revoked.add(PublicKey(kind, encoded))
+                case [hosts, kind, encoded, *_] if not hosts.startswith(("#", "@")):
+                    known.keys.setdefault(PublicKey(kind, encoded), str(path))
+    return known
+
+
+class _RevokedAuthority(Exception):
+    """Unlike a flaw, this cannot be made good by the key being known in its own right."""
+
+
+def certificate_flaw(blob: PublicBlob, hostname: str, known: KnownKeys) -> str | None:
+    """Why the certificate does not vouch for `hostname`, if it does not. Paramiko checks none of this."""
+    try:
+        certificate = serialization.load_ssh_public_identity(
+            blob.key_type.encode() + b" " + base64.b64encode(blob.key_blob)
         )
+        assert isinstance(certificate, serialization.SSHCertificate)
+        certificate.verify_cert_signature()
+    except (ValueError, InvalidSignature, UnsupportedAlgorithm):
+        return "has a signature that cannot be verified"
+    signer = certificate.signature_key().public_bytes(
+        serialization.Encoding.OpenSSH, serialization.PublicFormat.OpenSSH
+    )
+    authority = PublicKey(*signer.decode().split())
+    if authority in known.revoked:
+        raise _RevokedAuthority(str(authority))
+
+    names = [name.decode(errors="replace") for name in certificate.valid_principals] or ["*"]
+    flaws = {
+        f"is signed by {authority}, which is no authority for this host": authority not in known.authorities,
+        "is not a host certificate": certificate.type is not serialization.SSHCertificateType.HOST,
+        "is not valid yet": time.time() < certificate.valid_after,
+        "has expired": time.time() >= certificate.valid_before,
+        f"does not name {hostname}": not any(fnmatchcase(hostname, name) for name in names),
+        "has critical options": bool(certificate.critical_options),
+    }
+    return next((flaw for flaw, present in flaws.items() if present), None)

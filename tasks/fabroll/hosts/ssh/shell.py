@@ -1,44 +1,93 @@
-"""The `Shell` for a host that is reached over SSH."""
+"""The `Shell` for a host that is reached over SSH, and the `Connector` that makes one from a login."""
 
 import re
 import threading
+from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack
 from functools import partial
+from math import inf
+from typing import Any, TypeVar
 
+import fabric
 import paramiko
+from invoke.config import Config
 from invoke.context import Context
 
-from fabroll.hosts.envelope import Envelope, Sudo
+from fabroll.hosts.deadline import Deadline
 from fabroll.hosts.hook_config import hook_config
-from fabroll.hosts.ssh.deadline import Deadline
-from fabroll.hosts.ssh.endpoint import Endpoint, resolve
-from fabroll.hosts.ssh.exchange import Exchange, PasswordRefused
-from fabroll.hosts.ssh.hook_connection import HookConnection
-from fabroll.hosts.ssh.line import Line
-from fabroll.hosts.ssh.link import Link
-from fabroll.hosts.ssh.listeners import MOST_AT_WORK
-from fabroll.hosts.ssh.options import Hop
-from fabroll.hosts.ssh.passwords import Password
-from fabroll.hosts.ssh.switchboard import Switchboard
-from fabroll.model.commands import Command, Manner, Output
+from fabroll.hosts.local import LocalShell
+from fabroll.hosts.ssh.client import Begin, Client, Clients, Pool, Route
+from fabroll.hosts.ssh.connection import MOST_AT_WORK, SshConnection
+from fabroll.hosts.ssh.endpoint import resolve
+from fabroll.hosts.ssh.login import Password, Passwords
+from fabroll.hosts.ssh.options import Hop, Options, command_line_flags, hop_of, options_of
+from fabroll.hosts.ssh.session import PasswordRefused, Session
+from fabroll.hosts.wrapper import WrappedCommand
+from fabroll.inventory.roster import Login
+from fabroll.model.commands import Command, Manner, Output, Shell
 from fabroll.model.errors import NoRoot, Unreachable
+
+T = TypeVar("T")
 
 _SUPERUSER = "root"
 _PREPARATION_LIMIT = 30.0
 _REQUIRETTY = re.compile("must have a (tty|terminal)")
 
 
+class Connector:
+    """Makes the shells of one run, and closes their connections at its end."""
+
+    def __init__(self, config: Config | None = None) -> None:
+        # Lazy, because Paramiko cannot parse every ssh_config.
+        if config is None:
+            config = fabric.Config(lazy=True)
+            config.load_base_conf_files()
+            config.merge()
+        self._config = config
+        self._options = options_of(config)
+        self._options_by_config: dict[int, Options] = {id(config): self._options}
+        self._adopted: dict[Login | str, Options] = {}
+        self._shells: dict[tuple[str, Login], Shell] = {}
+        self._clients = Clients()
+        self._sudo_passwords = Passwords()
+
+    def adopt(self, connection: fabric.Connection) -> Login:
+        """The login that a caller's connection stands for. The connection is only read, never used."""
+        config = connection.config
+        if id(config) not in self._options_by_config:  # Reading one takes time, and a fleet shares it.
+            self._options_by_config[id(config)] = options_of(config)
+        hop = hop_of(connection, self._options_by_config[id(config)])
+        self._adopted[hop.login] = self._adopted[hop.login.address] = hop.options
+        return hop.login
+
+    def shell(self, name: str, login: Login) -> Shell:
+        """Nothing is looked up or opened until the shell's first command."""
+        # An inventory may have added to an adopted login, or given its alias an address.
+        candidates = (self._adopted.get(key) for key in (login, login.address, name))
+        options = next(filter(None, candidates), self._options)
+        secret = login.become_password or options.sudo_password or self._options.sudo_password
+        if login.local:
+            become = login.become is not False
+            return LocalShell(name, become=become, config=options.config, sudo_password=secret)
+        shell = SshShell(name, Hop(login, options), self._clients, self._sudo_passwords.guard(secret))
+        return self._shells.setdefault((name, login), shell)
+
+    def resume_flags(self) -> list[str]:
+        """The flags that make another run connect as this one does."""
+        return command_line_flags(self._config)
+
+    def close(self) -> None:
+        self._clients.pool.close()
+
+
 class SshShell:
-    def __init__(self, name: str, hop: Hop, switchboard: Switchboard, sudo_password: Password | None) -> None:
-        self._name = name
-        self._hop = hop
-        self._switchboard = switchboard
+    def __init__(self, name: str, hop: Hop, clients: Clients, sudo_password: Password | None) -> None:
+        self._name, self._hop = name, hop
+        self._clients = clients
         self._sudo_password = sudo_password
-        self._resolving = threading.Lock()
-        self._resolved: tuple[Endpoint, Line] | None = None
-        self._sudo_needs_terminal = False
-        self._sudo_has_worked = False
-        self._sessions = threading.Semaphore(MOST_AT_WORK)
+        self._resolving, self._sessions = threading.Lock(), threading.Semaphore(MOST_AT_WORK)
+        self._resolved: Client | None = None
+        self._sudo_needs_terminal, self._sudo_has_worked = False, False
         self._keeps_shells, self._kept_shell_has_worked = True, False
 
     def run(
@@ -51,22 +100,29 @@ class SshShell:
         stdin: str | None = None,
     ) -> Output:
         deadline = Deadline(timeout)
-        if not self._sessions.acquire(timeout=deadline.remaining):
-            raise Unreachable(self._name, f"earlier commands left it no session within {deadline}")
-        try:
-            return self._run(command, deadline, root, manner if self._keeps_shells else "alone", stdin)
-        finally:
-            self._sessions.release()
+        crowded = Unreachable(self._name, f"earlier commands left it no session within {deadline}")
+        with deadline.holding(self._sessions, crowded):
+            manner = manner if self._keeps_shells else "alone"
+            wrap = partial(WrappedCommand, self._name, command, manner=manner, stdin=stdin)
+            user = self._client(deadline).route.endpoint.user
+            if root and user != _SUPERUSER and self._hop.login.become is not False:
+                return self._run_with_sudo(wrap, deadline)
+            return self._send(wrap(), None, deadline)
 
     def kept_connected(self) -> AbstractContextManager[object]:
-        return self._switchboard.pool.widened()
+        return self._clients.pool.widened()
 
     def fabric_connection(self) -> AbstractContextManager[Context]:
-        endpoint, line = self._resolve(Deadline(_PREPARATION_LIMIT))
-        config = hook_config(
-            self._hop.options.config, self._sudo_password.secret if self._sudo_password else None
-        )
-        return HookConnection(endpoint, config, line.separate(), self._try_sudo)
+        route, password = self._client(Deadline(_PREPARATION_LIMIT)).route, self._sudo_password
+        config = hook_config(self._hop.options.config, password.secret if password else None)
+        return _HookConnection(route, config, self._try_sudo)
+
+    def _client(self, deadline: Deadline) -> Client:
+        too_late = Unreachable(self._name, f"ssh_config was not read within {deadline}")
+        with deadline.holding(self._resolving, too_late):
+            if not self._resolved:
+                self._resolved = self._clients.client(self._name, resolve(self._name, self._hop, deadline))
+            return self._resolved
 
     def _try_sudo(self) -> bool:
         """Whether it needs a terminal. Fabric alone would try a wrong password on every host."""
@@ -74,88 +130,88 @@ class SshShell:
             self.run(("true",), timeout=_PREPARATION_LIMIT, manner="harmless")
         return self._sudo_needs_terminal
 
-    def _run(
-        self, command: Command, deadline: Deadline, root: bool, manner: Manner, stdin: str | None
-    ) -> Output:
-        endpoint, _ = self._resolve(deadline)
-        if not root or endpoint.user == _SUPERUSER or self._hop.login.become is False:
-            return self._send(Envelope(self._name, command, manner=manner, stdin=stdin), None, deadline)
+    def _run_with_sudo(self, wrap: Callable[..., WrappedCommand], deadline: Deadline) -> Output:
+        password, terminal = self._sudo_password, self._sudo_needs_terminal
+        wrapped = wrap("may-prompt" if password else "without-password", terminal=terminal)
         try:
-            output = self._run_with_sudo(command, deadline, manner, stdin)
-        except NoRoot as refusal:
+            output = self._send(wrapped, password, deadline)
+        except NoRoot as refusal:  # So the command has not run.
+            if not terminal and _REQUIRETTY.search(str(refusal)):
+                self._sudo_needs_terminal = True
+                return self._run_with_sudo(wrap, deadline)
             # A booting host may take logins before the directory that holds its sudo rules is up.
             refusal.worth_retrying = self._sudo_has_worked and not isinstance(refusal, PasswordRefused)
             raise
         self._sudo_has_worked = True
         return output
 
-    def _resolve(self, deadline: Deadline) -> tuple[Endpoint, Line]:
-        if not self._resolving.acquire(timeout=deadline.remaining):
-            raise Unreachable(self._name, f"ssh_config was not read within {deadline}")
-        try:
-            if not self._resolved:
-                endpoint = resolve(self._name, self._hop, deadline)
-                self._resolved = endpoint, self._switchboard.line(self._name, endpoint)
-            return self._resolved
-        finally:
-            self._resolving.release()
-
-    def _run_with_sudo(
-        self, command: Command, deadline: Deadline, manner: Manner, stdin: str | None
-    ) -> Output:
-        password = self._sudo_password
-        sudo: Sudo = "may-prompt" if password else "without-password"
-        if not self._sudo_needs_terminal:
-            try:
-                return self._send(
-                    Envelope(self._name, command, sudo, manner=manner, stdin=stdin), password, deadline
-                )
-            except NoRoot as refusal:  # So the command has not run.
-                if not _REQUIRETTY.search(str(refusal)):
-                    raise
-            self._sudo_needs_terminal = True
-        return self._send(Envelope(self._name, command, sudo, terminal=True, stdin=stdin), password, deadline)
-
-    def _send(self, envelope: Envelope, sudo_password: Password | None, deadline: Deadline) -> Output:
-        endpoint, line = self._resolve(deadline)
-
-        def begin(link: Link, patience: Deadline) -> Exchange:
-            if not (listener := link.listeners.take(envelope.sudo) if envelope.shares_shell else None):
-                return Exchange(self._open_session(link, patience), envelope, deadline)
-            exchange = Exchange(listener, envelope, deadline)
-            try:
-                with patience.enforced_by(partial(_give_up, line, link, exchange)):
-                    exchange.greet(patience)
-            except Unreachable:
-                self._keeps_shells &= self._kept_shell_has_worked  # A ForceCommand may pass no input on.
-                raise
-            self._kept_shell_has_worked = True
-            return exchange
-
-        with line.borrow(begin, deadline) as (link, exchange), ExitStack() as cleanup:
-            cleanup.callback(exchange.close)
-            if not exchange.is_sent:
-                with deadline.within(endpoint.patience).enforced_by(partial(_give_up, line, link, exchange)):
-                    exchange.send()
-            exchange.wait_for_start(sudo_password)
-            if envelope.input:  # Only now, or sudo might take it for the password.
-                with deadline.enforced_by(partial(_give_up, line, link, exchange)):
-                    exchange.send_input()
-            output = exchange.finish()
-            if envelope.shares_shell and link.listeners.keep(envelope.sudo, exchange.channel):
+    def _send(self, wrapped: WrappedCommand, sudo_password: Password | None, deadline: Deadline) -> Output:
+        begin = partial(self._begin, wrapped, deadline)
+        with self._client(deadline).borrow(begin, deadline) as (connection, session), ExitStack() as cleanup:
+            cleanup.callback(session.close)
+            output = session.run(sudo_password, connection.endpoint.timeout)
+            if wrapped.shares_shell and connection.keep_shell(wrapped.sudo, session.channel):
                 cleanup.pop_all()
             return output
 
-    def _open_session(self, link: Link, patience: Deadline) -> paramiko.Channel:
+    def _begin(
+        self, wrapped: WrappedCommand, deadline: Deadline, connection: SshConnection, limit: Deadline
+    ) -> Session:
+        def abort(session: Session) -> None:
+            """Only closing the connection frees a blocked write, but that would end other commands too."""
+            is_shared = self._clients.pool.retire(connection)
+            (session if is_shared else connection).close()
+
+        kept = connection.take_shell(wrapped.sudo) if wrapped.shares_shell else None
         try:
-            return link.open_session(patience)
+            session = Session(kept or connection.open_session(limit), wrapped, deadline, abort)
+            if kept:
+                session.check_kept_shell(limit)
+                self._kept_shell_has_worked = True
         except Unreachable:
-            if link.transport.is_active() and not patience.passed:
+            if kept:
+                self._keeps_shells &= self._kept_shell_has_worked  # A ForceCommand may pass no input on.
+            elif connection.transport.is_active() and not limit.passed:
                 self._keeps_shells = False  # MaxSessions is too low to spare any.
             raise
+        return session
 
 
-def _give_up(line: Line, link: Link, exchange: Exchange) -> None:
-    """Only closing the link frees a blocked write, but that would end other commands too."""
-    is_shared = line.retire(link)
-    (exchange if is_shared else link).close()
+class _HookConnection(fabric.Connection):  # type: ignore[misc]
+    """Logs in as fabroll does. Fabric's own login would accept any host key, and misread ssh_config."""
+
+    def __init__(self, route: Route, config: Config, try_sudo: Callable[[], bool]) -> None:
+        endpoint = route.endpoint
+        super().__init__(endpoint.hostname, endpoint.user, endpoint.port, config, gateway=False)
+        # Plain assignment would write to the configuration.
+        self._set(_client=Client(route, Pool()), _borrowed=ExitStack(), _try_sudo=try_sudo)
+
+    def open(self) -> None:
+        if not self.is_connected:
+            self._borrow(SshConnection.ping)
+
+    def create_session(self) -> paramiko.Channel:
+        channel = self._borrow(SshConnection.open_session)
+        if self.forward_agent:
+            self._agent_handler = paramiko.agent.AgentRequestHandler(channel)
+        return channel
+
+    def sudo(self, command: str, **kwargs: Any) -> Any:
+        if "password" not in kwargs and self._try_sudo():
+            kwargs.setdefault("pty", True)
+        return super().sudo(command, **kwargs)
+
+    def close(self) -> None:
+        with self._borrowed:
+            if self._agent_handler:
+                self._agent_handler.close()
+        self._client.pool.close()
+
+    def _borrow(self, begin: Begin[T]) -> T:
+        """Held until `close`, since a command may still be running. Each phase has its own time limit."""
+        result: T
+        connection, result = self._borrowed.enter_context(self._client.borrow(begin, Deadline(inf)))
+        if connection.transport is not self.transport:
+            self._set(transport=connection.transport, _sftp=None)
+            self.client._transport = connection.transport
+        return result

@@ -1,4 +1,4 @@
-"""Time limits, for the many Paramiko calls that have none of their own."""
+"""Time limits for one command, including the many Paramiko calls that have none of their own."""
 
 import threading
 import time
@@ -25,6 +25,15 @@ class Deadline:
     def within(self, seconds: float) -> "Deadline":
         """The deadline for one phase: that long from now, or this one if it is sooner."""
         return Deadline(seconds) if seconds < self.remaining else self
+
+    @contextmanager
+    def holding(self, lock: "threading.Lock | threading.Semaphore", otherwise: Exception) -> Iterator[None]:
+        if not lock.acquire(timeout=self.remaining):
+            raise otherwise
+        try:
+            yield
+        finally:
+            lock.release()
 
     @contextmanager
     def enforced_by(self, abort: Callable[[], None]) -> Iterator[None]:

@@ -1,4 +1,4 @@
-"""Reads and fabroll's own scripts share a shell that is kept listening."""
+"""Reads and fabroll's own scripts share a shell that is kept open."""
 
 import os
 import signal

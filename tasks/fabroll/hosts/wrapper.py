@@ -35,7 +35,7 @@ _ON_PIPES = 'frame "$@"'
 _ON_TERMINAL = f"""{{ held=$({{ frame "$@" 3>&- | cat >&3; }} 2>&1 | head -c {OUTPUT_LIMIT}); }} 3>&1
 printf %s "$held"
 """
-_THEN_LISTEN = "exec sh -s"
+_THEN_STAY_OPEN = "exec sh -s"
 _MARKS_IN_ALL = 5
 
 _ANNOUNCE_SUDO = """token=$1; shift; printf '(%s)' "$token" >&2"""
@@ -43,7 +43,7 @@ _SUDO = {"without-password": 'exec sudo -n "$@"', "may-prompt": 'exec sudo -S -p
 _VERBATIM_TERMINAL = "stty -opost -echo"
 
 
-class Envelope:
+class WrappedCommand:
     """One sending of one command: what to run, and what has come back so far."""
 
     def __init__(
@@ -79,7 +79,7 @@ class Envelope:
         frame = f"frame() {{ {_OPENING}; {run}; {_CLOSING}; }}"
         framing = [_ENVIRONMENT, _PREAMBLE, frame, _ON_TERMINAL if self.terminal else _ON_PIPES]
         if self.shares_shell:
-            framing.append(_THEN_LISTEN)
+            framing.append(_THEN_STAY_OPEN)
         framed = script("run", "\n".join(framing), self._token, *self._launcher, *self._command)
         if self.sudo == "never":
             return framed
@@ -88,13 +88,13 @@ class Envelope:
         return script("sudo", "\n".join(elevation), self._token, *framed)
 
     @property
-    def greeting(self) -> str:
-        """For a shell that an earlier command left listening. It draws the first mark and runs nothing."""
+    def liveness_check(self) -> str:
+        """For a shell that an earlier command left open. It draws the first mark and runs nothing."""
         return f"token={self._token}; {_OPENING}\n"
 
     @property
-    def order(self) -> str:
-        """What follows the greeting. Unless all of it arrives, none of it runs."""
+    def shell_input(self) -> str:
+        """The command, for that shell. Unless all of it arrives, none of it runs."""
         return f"{{ set -- {shlex.join(self._command)}; {_WITHOUT_INPUT}; {_CLOSING}; }}\n"
 
     def receive(self, stream: Stream, data: bytes) -> None:
