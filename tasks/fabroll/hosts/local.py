@@ -70,7 +70,11 @@ class LocalShell:
         try:
             return _collect(process, wrapped, deadline)
         except subprocess.TimeoutExpired:
-            _end_group(process)
+            if needs_sudo:
+                with suppress(subprocess.TimeoutExpired):
+                    process.wait(2 * _SECONDS_TO_END)  # For the launcher to end it.
+            else:
+                _end_group(process)
             raise wrapped.unknown(f"did not end within {deadline}, and was stopped") from None
         finally:
             _dismiss(process)
@@ -119,8 +123,6 @@ def _end_group(process: subprocess.Popen[bytes]) -> None:
             process.poll()
             os.killpg(process.pid, 0)  # Raises once all have gone.
         os.killpg(process.pid, signal.SIGKILL)
-    with suppress(subprocess.TimeoutExpired):
-        process.wait(2 * _SECONDS_TO_END)  # Under sudo, `timeout` does the ending.
 
 
 def _dismiss(process: subprocess.Popen[bytes]) -> None:
