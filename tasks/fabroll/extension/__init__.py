@@ -4,6 +4,7 @@ from fabroll.extension.cluster_type import ClusterType
 from fabroll.extension.health import has_health_check, healthy_and_unreplaced, why_replaced, why_unhealthy
 from fabroll.extension.leaders import Successors, rank_successors
 from fabroll.extension.peers import PeerCode, check_peers, check_some_stay, hosts_by_place, places_of, unwell
+from fabroll.extension.processes import Process, for_each_process, is_running, parse_processes, process_probe
 from fabroll.extension.units import UnitRestart, check_units
 from fabroll.hosts import http
 from fabroll.hosts.facts import Facts, ToolCode, check_client, check_job_tools
@@ -74,6 +75,7 @@ __all__ = [
     "OutcomeUnknown",
     "Output",
     "PeerCode",
+    "Process",
     "Refused",
     "Roster",
     "Rule",
@@ -99,6 +101,7 @@ __all__ = [
     "each",
     "errors_in",
     "first_answer",
+    "for_each_process",
     "gather",
     "glance",
     "has_health_check",
@@ -107,11 +110,14 @@ __all__ = [
     "hosts_by_place",
     "http",
     "independent_groups",
+    "is_running",
     "now",
     "once_per_look",
     "one_look",
+    "parse_processes",
     "parse_units",
     "places_of",
+    "process_probe",
     "rank_successors",
     "read_unit",
     "read_units",
