@@ -106,6 +106,9 @@ class ScriptedEtcd(Software):
             return "it leads etcd"
         return None
 
+    def configuration(self):
+        return self._site.etcd.lock
+
 
 class ScriptedMasters(Software):
     """OpenShift's native HA."""

@@ -36,7 +36,9 @@ class Site:
         cluster.members.append(member)
         peers = ",".join(f"m{peer}=https://192.0.2.{peer}:2380" for peer in first_peers)
         options = _OPTIONS.format(address=member.address, peers=peers)
-        probed = {"etcd": f"running 0::/system.slice/etcd.service{options}enabled etcd{options}"}
+        arguments = "".join(f"argument {word}\n" for word in ("etcd", *options.split()))
+        running = f"==process== 7\ncgroup 0::/system.slice/etcd.service\n{arguments}"
+        probed = {"etcd": f"{running}enabled etcd{options}"}
         self.hosts[member.name] = Machine(member.name, (member.address,), self.network.answer, probed)
         return member
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from fabroll.clusters.etcd.answers import parse_alarms
+from fabroll.clusters.etcd.client import parse_alarms
 from fabroll.model.commands import Output
 from fabroll.model.errors import WaitExpired
 from tests.unit.findings import codes
@@ -96,7 +96,7 @@ def test_a_member_that_would_not_start_at_boot_is_a_warning(site):
     ],
     ids=str,
 )
-def test_the_way_that_works_is_found_once(site, network):
+def test_the_transport_that_works_is_found_once(site, network):
     vars(site.network).update(network)
     site.etcd.alarms = [(site.m2.id, "NOSPACE")]
     cluster = site.discover()
@@ -134,7 +134,7 @@ def test_something_else_on_the_port_is_no_member(site):
 
 def test_an_error_is_not_taken_for_no_alarms():
     with pytest.raises(ValueError, match="denied"):
-        parse_alarms('{"error": "permission denied"}')
+        parse_alarms({"error": "permission denied"})
 
 
 def test_a_member_that_only_its_peers_know_of_is_gated_all_the_same(site):

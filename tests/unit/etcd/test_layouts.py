@@ -5,8 +5,7 @@ import json
 import pytest
 import yaml
 
-from fabroll.clusters.etcd.layouts import Identity, parse_layouts
-from fabroll.clusters.etcd.probe import ETCD_PROBE
+from fabroll.clusters.etcd.layouts import ETCD_PROBE, Identity, parse_layouts
 
 URL = "https://192.0.2.1:2379"
 UNIT = "0::/system.slice/etcd.service"

@@ -2,35 +2,64 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Sequence
-from dataclasses import replace
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import cache, partial
 from typing import ClassVar
 
-from fabroll.clusters.etcd.answers import Member
-from fabroll.clusters.etcd.codes import EtcdCode
-from fabroll.clusters.etcd.involved import find_involved
-from fabroll.clusters.etcd.leadership import hand_over
-from fabroll.clusters.etcd.membership import Membership
-from fabroll.clusters.etcd.probe import ETCD_PROBE
-from fabroll.clusters.etcd.quorum import NO_LEADER, Health, judge, why_undependable
-from fabroll.clusters.etcd.unreadable import UnreadableEtcd
+from fabroll.clusters.etcd.client import Alarm, Client, Member
+from fabroll.clusters.etcd.layouts import ETCD_PROBE
+from fabroll.clusters.etcd.lock import KEY, EtcdLock, LeftoverKey
+from fabroll.clusters.etcd.membership import Membership, find_memberships
 from fabroll.extension import (
     MEMBERSHIP,
+    Change,
     Cluster,
     ClusterType,
+    Code,
     Failed,
     Finding,
     Forecast,
     HostError,
+    LockStore,
     Look,
+    PeerCode,
     Roster,
+    Rule,
     Standing,
     Survey,
     Turn,
     check_peers,
     each,
+    rank_successors,
 )
+
+_NO_LEADER = "it knows of no leader"
+_FIRST_TO_MOVE_LEADER = (3, 3)
+
+
+class EtcdCode(Code):
+    ETCD_UNREADABLE = Rule("Start etcd, or disable its unit if the host is no longer a member.")
+    ETCD_MEMBER_UNHEALTHY = Rule("Mend that member, or restart its host alone, before any other goes down.")
+    ETCD_NO_QUORUM = Rule("Take fewer members at a time, or bring more voting members into the cluster.")
+    ETCD_NO_LEADER = Rule(
+        "Let the election end. If it does not, see etcd's log.", waivable=False, passing=True
+    )
+    ETCD_ALARM = Rule("Remove the cause, then run `etcdctl alarm disarm`.")
+    ETCD_NOT_ENABLED = Rule("Enable the unit, unless something else starts it.", severity="warning")
+
+
+@dataclass(frozen=True)
+class _Health:
+    member: Member
+    host: str | None
+    trouble: str | None = None
+    alarms: Sequence[Alarm] = ()
+    departure: Finding | None = None  # Its host is about to go down, or cannot say that it is not.
+
+    @property
+    def dependable(self) -> bool:
+        return not (self.trouble or self.departure)
 
 
 class Etcd(ClusterType):
@@ -44,17 +73,19 @@ class Etcd(ClusterType):
 
     @classmethod
     def discover(cls, survey: Survey, found: Sequence[Cluster]) -> Iterable[Cluster]:
-        memberships, strays = find_involved(survey)
+        memberships, unlisted = find_memberships(survey)
         named = (cls(name, survey, membership) for name, membership in memberships.items())
-        return [*named, *map(UnreadableEtcd, strays)]
+        return [*named, *(UnreadableEtcd(client, reason) for client, reason in unlisted.items())]
 
     def __init__(self, name: str, survey: Survey, membership: Membership) -> None:
         self.name = name
+        self.members = list(dict.fromkeys(filter(None, map(membership.host_of, membership.members))))
+        self.quorum_members = [membership.host_of(member) or str(member) for member in membership.voters]
         self._survey = survey
         self._membership = membership
+        self._lock = EtcdLock(membership, survey.targets)
         self._seen_well: set[str] = set()
         self._fallen: set[str] = set()  # Hosts whose member has failed during the run, before their turn.
-        self.members = list(dict.fromkeys(filter(None, map(membership.host_of, membership.members))))
 
     def forecast(self, batches: Sequence[Sequence[str]]) -> Forecast:
         """A member that is unwell now blocks the others: that a restart will mend it is only a hope."""
@@ -70,9 +101,9 @@ class Etcd(ClusterType):
             if not (going := self._membership.going(batch)):
                 continue
             staying = [health for health in healths if health.member not in going]
-            hoped = [Health(one.member, one.host) if one.member in earlier else one for one in staying]
-            findings += judge(self._membership.members, hoped, batch)
-            findings += why_undependable(staying)
+            hoped = [_Health(one.member, one.host) if one.member in earlier else one for one in staying]
+            findings += _judge(self._membership.members, hoped, batch)
+            findings += _why_undependable(staying)
             earlier.update(going)
         return Forecast(list(dict.fromkeys(findings)), self._moves(batches))
 
@@ -82,13 +113,12 @@ class Etcd(ClusterType):
                 leader_id = self._membership.status(member).leader_id
             except HostError as error:
                 return error.finding.message, False
-            return None if leader_id else NO_LEADER, leader_id == member.id
+            return None if leader_id else _NO_LEADER, leader_id == member.id
 
         members = [(host, member) for host in hosts for member in self._membership.going([host])]
         unhealthy, leaders = {}, {}
-        for (host, _), (trouble, leads) in zip(
-            members, each(lambda pair: look(pair[1]), members), strict=True
-        ):
+        looks = each(look, [member for _, member in members])
+        for (host, _), (trouble, leads) in zip(members, looks, strict=True):
             if trouble:
                 unhealthy[host] = f"etcd is unhealthy: {trouble}"
             elif leads:
@@ -104,40 +134,69 @@ class Etcd(ClusterType):
             self._membership.refresh()
         staying = self._examine_voters(without=self._membership.going(hosts))
         # A member that dies mid-run ends the run, even if it happens to be next: nobody knows why it died.
-        fallen = [
-            one for one in self._membership.going(self._fallen.intersection(hosts)) if not one.is_learner
-        ]
-        return [
-            *judge(self._membership.members, staying, hosts),
-            *why_undependable(each(self._examine, fallen)),
-        ]
+        fallen = self._membership.going(self._fallen.intersection(hosts))
+        healths = each(self._examine, (one for one in fallen if not one.is_learner))
+        return [*_judge(self._membership.members, staying, hosts), *_why_undependable(healths)]
 
     def hand_over(self, turn: Turn) -> None:
         self._fallen.discard(turn.host)  # From here on, the turn itself may stop the member.
         for member in self._membership.going([turn.host]):
-            hand_over(turn, self.name, self._membership, member, self._examine)
+            try:
+                status = self._membership.status(member)
+            except HostError:
+                continue  # A member that is down leads nobody.
+            if status.leader_id != member.id:
+                continue
+            if status.version < _FIRST_TO_MOVE_LEADER:
+                turn.note("etcd is too old to be told to hand over, and will elect a leader as it stops")
+                continue
+            ranked = rank_successors(turn, self._membership.voters, self._membership.goes_down_with)
+            # Where no voting member stays, the gate has already said what that means.
+            if successor := next((one for one in ranked.best_first if self._examine(one).dependable), None):
+                self._move_leader(turn, member, successor)
 
     def await_ready(self, turn: Turn) -> None:
         for member in self._membership.going([turn.host]):
             turn.wait(f"{member} to catch up", self._catching_up(member))
 
-    def _examine_voters(self, without: Collection[Member]) -> list[Health]:
-        voters = (one for one in self._membership.members if not one.is_learner and one not in without)
-        return each(self._examine, voters)
+    def locks(self) -> Sequence[LockStore]:
+        """A run that has every voting member locks each by its file, and writes nothing to etcd."""
+        if not set(self.quorum_members) <= set(self._survey.members):
+            return [self._lock]
+        return [LeftoverKey(self._lock.name, lambda: self._lock)] if self._survey.settings.resume else ()
 
-    def _examine(self, member: Member) -> Health:
-        health = Health(member, self._membership.host_of(member))
+    def _move_leader(self, turn: Turn, leader: Member, successor: Member) -> None:
+        client, url = next(self._membership.routes(leader))
+        summary = f"hand {self.name} leadership to {successor}"
+        output = turn.apply(
+            Change(summary, (client.host.name,), client.move_leader(url, successor.id)), check=False
+        )
+        # etcd answers once the transfer is over, so there is nothing to wait for.
+        if self._membership.status(leader).leader_id == leader.id:
+            raise Failed(f"{leader} did not hand over to {successor}: {output.complaint}")
+
+        def look() -> str | None:
+            leading = self._membership.leader()
+            return f"{leading} leads" if leading in self._membership.going(turn.leaving) else None
+
+        turn.wait(f"{self.name} to have a leader that stays", look)
+
+    def _examine_voters(self, without: Collection[Member]) -> list[_Health]:
+        return each(self._examine, (one for one in self._membership.voters if one not in without))
+
+    def _examine(self, member: Member) -> _Health:
+        health = _Health(member, self._membership.host_of(member))
         try:
             if not self._membership.status(member).leader_id:
-                return replace(health, trouble=NO_LEADER)
-            alarms = self._membership.alarms(member)
+                return replace(health, trouble=_NO_LEADER)
+            alarms = self._membership.ask(member, Client.alarms)
         except HostError as error:
             return replace(health, trouble=error.finding.message)
         departures = check_peers([self._survey.hosts[health.host]]) if health.host else []
         return replace(health, alarms=alarms, departure=next(iter(departures), None))
 
     def _moves(self, batches: Sequence[Sequence[str]]) -> dict[str, list[str]]:
-        if sum(not member.is_learner for member in self._membership.members) == 1:
+        if len(self._membership.voters) == 1:
             return {}
         leaders = self.standing([host for batch in batches for host in batch]).leaders
         return {host: [f"{self.name} leadership"] for host in leaders}
@@ -153,9 +212,85 @@ class Etcd(ClusterType):
 
     def _why_behind(self, member: Member) -> str | None:
         if not self._membership.status(member).leader_id:
-            return NO_LEADER
-        if any(
-            one.member_id == member.id and one.name == "CORRUPT" for one in self._membership.alarms(member)
-        ):
+            return _NO_LEADER
+        if Alarm(member.id, "CORRUPT") in self._membership.ask(member, Client.alarms):
             raise Failed(f"{member} has come back with the alarm CORRUPT")
         return None
+
+
+def _judge(
+    members: Sequence[Member], staying: Sequence[_Health], leaving: Collection[str]
+) -> Iterator[Finding]:
+    """`staying` has the voting members that stay, and `leaving` the hosts that go."""
+    voters = sum(not member.is_learner for member in members)
+    host = next(iter(leaving)) if len(leaving) == 1 else None
+    if voters == 1 and not staying:
+        yield PeerCode.OUTAGE.finding(
+            host, "it is etcd's only voting member, so etcd is away while it restarts"
+        )
+        return
+    if staying and all(health.trouble == _NO_LEADER for health in staying):
+        yield EtcdCode.ETCD_NO_LEADER.finding(None, "etcd has no leader")
+        return
+    yield from _why_undependable(staying)
+    names = {member.id: str(member) for member in members}
+    for alarm in dict.fromkeys(alarm for health in staying for alarm in health.alarms):
+        yield EtcdCode.ETCD_ALARM.finding(
+            None, f"{names.get(alarm.member_id, 'etcd')} has raised {alarm.name}"
+        )
+    left, quorum = sum(health.dependable for health in staying), voters // 2 + 1
+    if left < quorum:
+        who = "it" if host else ", ".join(leaving)
+        message = (
+            f"without {who}, {left} of etcd's {voters} voting members would be left, and it needs {quorum}"
+        )
+        yield EtcdCode.ETCD_NO_QUORUM.finding(host, message)
+
+
+def _why_undependable(healths: Sequence[_Health]) -> Iterator[Finding]:
+    for health in healths:
+        if health.trouble:
+            message = f"{health.member} is unhealthy: {health.trouble}"
+            yield EtcdCode.ETCD_MEMBER_UNHEALTHY.finding(health.host, message)
+        elif health.departure:
+            yield health.departure
+
+
+class UnreadableEtcd(Cluster):
+    """A member whose cluster cannot be told, and so cannot be known to spare it."""
+
+    layer = MEMBERSHIP
+
+    def __init__(self, client: Client, reason: str) -> None:
+        self._client, self._reason = client, reason
+        self._is_given_up = client.host.settings.allows(EtcdCode.ETCD_UNREADABLE, client.host.name)
+        self.members = [client.host.name]
+        self.name = f"etcd at {client.layout.client_url} on {client.host.name}"
+
+    def forecast(self, batches: Sequence[Sequence[str]]) -> Forecast:
+        return Forecast(self.may_leave(self.members))
+
+    def may_leave(self, hosts: Sequence[str]) -> Sequence[Finding]:
+        message = f"etcd is set up here, but no cluster that answers lists it: {self._reason}"
+        return [EtcdCode.ETCD_UNREADABLE.finding(self.members[0], message)]
+
+    def await_ready(self, turn: Turn) -> None:
+        """Unless the operator has given it up, this is a resumed run that found it still starting."""
+        if self._is_given_up:
+            turn.note(f"{self.name} could not be read before the restart, and is not waited for")
+        else:
+            turn.wait("etcd to answer", self._why_silent)
+
+    def locks(self) -> Sequence[LockStore]:
+        may_have_locked = self._client.host.settings.resume and not self._is_given_up
+        return [LeftoverKey(f"{self.name}:{KEY}", self._find_lock)] if may_have_locked else ()
+
+    def _find_lock(self) -> EtcdLock:
+        client, url = self._client, self._client.layout.client_url
+        status = client.status(url)
+        return EtcdLock(
+            Membership(status.cluster_id, client.members(url), {}, {status.member_id: client}), ()
+        )
+
+    def _why_silent(self) -> str | None:
+        return None if self._client.status(self._client.layout.client_url).leader_id else _NO_LEADER

@@ -6,6 +6,52 @@ from dataclasses import dataclass, replace
 
 import yaml
 
+from fabroll.extension import parse_processes, process_probe
+
+_KEYS = (
+    "advertise-client-urls|initial-advertise-peer-urls|initial-cluster|config-file|proxy"
+    "|(peer-)?(cert-file|key-file|trusted-ca-file|ca-file)"
+)
+_VARIABLES = f"ETCD_({_KEYS.upper().replace('-', '_')})|ETCDCTL_(CERT|KEY)(_FILE)?"
+
+_RUNNING = process_probe(
+    "etcd",
+    arguments=f"gateway|grpc-proxy|--?({_KEYS})(=.*)?",
+    variables=_VARIABLES,
+    details="""file=$({ echo; environment; arguments; } | options | config_name)
+[ -z "$file" ] || config "$(path_in_process "$file")\"""",
+    host_network=True,  # Any other is some container's own etcd, and not the host's.
+)
+
+# Other options can hold passwords, so they stay on the host. In a configuration file they are blanked.
+ETCD_PROBE = rf"""
+options() {{
+  grep -v '^[[:space:]]*#' | tr -d "\"'" | tr '\n\\' '  ' | grep -oE -e \
+    ' (--?({_KEYS})(=| +)|(Environment=)?({_VARIABLES})=)[^ -][^ ]*'
+}}
+config_name() {{ sed -nE 's/.*(config-file|CONFIG_FILE)[= ]+//p' | tail -n 1; }}
+config() {{
+  echo config
+  awk 1 "$1" | sed -E '/^ *#/d; s/((token|password)"? *: *)("[^"]*"|[^"]*$)/\1""/g; s/^/|/'
+}}
+describe() {{
+  said=$({{ echo; cat; }} | options)
+  printf '%s\n' "$1" "$said"
+  file=$(printf '%s\n' "$said" | config_name)
+  [ -z "$file" ] || config "/$file"
+}}
+{_RUNNING}
+for unit in etcd etcd_container etcd-events; do
+  set -- /etc/systemd/system/*.wants/$unit.service
+  [ -L "$1" ] && systemctl is-enabled --quiet $unit.service || continue
+  text=$(systemctl cat $unit.service)
+  case $text in *' grpc-proxy '* | *' gateway start'*) continue ;; esac
+  files=$(printf '%s\n' "$text" | sed -n "s/%p/$unit/; s/^EnvironmentFile=-\{{0,1\}}//p")
+  {{ printf '%s\n' "$text"; awk 1 $(ls $files /dev/null); }} | describe "enabled $unit"
+done
+[ ! -f /etc/kubernetes/manifests/etcd.yaml ] || describe pod < /etc/kubernetes/manifests/etcd.yaml
+[ ! -f /etc/origin/node/pods/etcd.yaml ] || cat /etc/etcd/etcd.conf | describe pod"""
+
 _CONTAINERS = re.compile(r"docker|containerd|crio|kubepods|libpod")
 # A container may be started by a unit that it is no part of, and goes down with its runtime.
 _CONTAINER_UNITS = frozenset(
@@ -37,23 +83,26 @@ class Layout:
     ca: str | None
     identities: tuple[Identity, ...]  # Those that the members might accept, the likeliest first.
     units: frozenset[str]  # Restarting any of them restarts etcd.
-    starts_at_boot: bool
+    starts_at_boot: bool = True
 
 
 def parse_layouts(probed: str) -> list[Layout]:
     """A running process overrules the files, which may have been edited since it started."""
-    _, *parts = re.split(r"^(running|enabled|pod)\b ?(.*)$", probed, flags=re.MULTILINE)
+    processes, *parts = re.split(r"^(?:enabled |pod$)(.*)$", probed, flags=re.MULTILINE)
     running, configured = [], []
-    for source, detail, text in zip(parts[::3], parts[1::3], parts[2::3], strict=True):
-        options = _parse_options(text)
-        if options.get("proxy", "off").lower() not in ("off", "false"):
-            continue
-        if source == "running":
-            running.append(_layout(options, _units_of_cgroup(detail)))
-        else:
-            configured.append(_layout(options, frozenset({detail}) if detail else _CONTAINER_UNITS))
+    for process in parse_processes(processes):
+        if not {"gateway", "grpc-proxy"}.intersection(process.arguments[1:2]):
+            listed = " ".join((*map("=".join, process.environment.items()), *process.arguments))
+            running += _unless_proxy(f"{listed}\n{process.details}", _units_of_cgroup(process.cgroup))
+    for unit, text in zip(parts[::2], parts[1::2], strict=True):
+        configured += _unless_proxy(text, frozenset({unit}) if unit else _CONTAINER_UNITS)
     stopped = [one for one in configured if not any(_are_one(one, other) for other in running)]
     return [replace(one, starts_at_boot=_starts_at_boot(one, configured)) for one in running] + stopped
+
+
+def _unless_proxy(text: str, units: frozenset[str]) -> list[Layout]:
+    options = _parse_options(text)
+    return [_layout(options, units)] if options.get("proxy", "off").lower() in ("off", "false") else []
 
 
 def _are_one(configured: Layout, running: Layout) -> bool:
@@ -77,7 +126,7 @@ def _parse_options(text: str) -> dict[str, str]:
     if has_file:
         return _parse_file(re.sub(r"^\|", "", file, flags=re.MULTILINE))
     variables = re.findall(r"\bETCD(?:_|(?=CTL))(\w+)=(\S+)", listed)
-    flags = re.findall(r"^ --?([a-z-]+)[= ]+(\S+)", listed, re.MULTILINE)
+    flags = re.findall(r" --?([a-z-]+)(?:=| +)([^\s-]\S*)", listed)
     options = [*((name.lower().replace("_", "-"), value) for name, value in variables), *flags]
     # A unit's own flags may only pass variables on.
     return {name: value for name, value in options if "$" not in value}
@@ -104,7 +153,6 @@ def _layout(options: Mapping[str, str], units: frozenset[str]) -> Layout:
         ca=options.get("trusted-ca-file") or options.get("ca-file"),
         identities=_identities(options),
         units=units,
-        starts_at_boot=True,
     )
 
 

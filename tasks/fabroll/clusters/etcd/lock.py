@@ -1,0 +1,139 @@
+"""The lock as a key in etcd, where runs that share no host still meet."""
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TypeVar
+
+from fabroll.clusters.etcd.client import Client, Entry, Member
+from fabroll.clusters.etcd.membership import Membership
+from fabroll.extension import HostError, OutcomeUnknown, Unreachable
+
+T = TypeVar("T")
+
+KEY = "/fabroll/lock"
+# A request is one argument of a command. The start names the run, and the hosts' lock files have it all.
+_MOST_BYTES = 48 * 1024
+_ATTEMPTS = 5
+_DENIED = re.compile(r"etcdserver: (permission denied|user name (is empty|not found)|authentication failed)")
+_REMEDY = f"Name every voting member with --peers or --inventory. The lock then needs no {KEY} in etcd."
+
+
+class EtcdLock:
+    """Each write compares the key's revision, so one that is repeated or arrives late does no harm."""
+
+    guards = ()
+
+    def __init__(self, membership: Membership, targets: Sequence[str]) -> None:
+        self.name = f"etcd {membership.cluster_id:x}:{KEY}"
+        self._membership, self._targets = membership, set(targets)
+        self._last_to_answer: Member | None = None
+        self._revision = 0  # The newest that any member has shown.
+
+    def read(self) -> str | None:
+        """Needs no quorum. A run that may not read the key finds out when it tries to create it."""
+        try:
+            return self._through_any_member(
+                lambda client, url: self._get(client, url, serializable=True)
+            ).value
+        except HostError as error:
+            if _is_denied(error):
+                return None
+            raise
+
+    def create(self, content: str) -> str:
+        try:
+            held = self._write(content, only_if=lambda value: value is None)
+        except HostError as error:
+            message = f"the lock could not be taken in etcd: {error.finding.message}"
+            raise HostError(error.finding.host or "etcd", message, _REMEDY) from None
+        return content if held is None else held
+
+    def replace(self, run_id: str, content: str) -> bool:
+        return _is_of(run_id, self._write(content, only_if=lambda value: _is_of(run_id, value)))
+
+    def remove(self, run_id: str) -> None:
+        try:
+            self._write(None, only_if=lambda value: _is_of(run_id, value))
+        except HostError as error:
+            if self._revision or not _is_denied(error):  # Otherwise it was never let in, and wrote nothing.
+                raise
+
+    def _write(self, content: str | None, only_if: Callable[[str | None], bool]) -> str | None:
+        """Returns what the key held before."""
+        value = content and content.encode()[:_MOST_BYTES].decode(errors="ignore")
+
+        def write(client: Client, url: str) -> str | None:
+            for _ in range(_ATTEMPTS):
+                entry = self._get(client, url, serializable=False)
+                if not only_if(entry.value):
+                    return entry.value
+                if client.swap(url, KEY, entry, value):
+                    self._revision = max(self._revision, entry.read_at + 1)
+                    return entry.value
+            raise HostError(client.host.name, f"something else keeps changing {KEY}")
+
+        return self._through_any_member(write)
+
+    def _get(self, client: Client, url: str, *, serializable: bool) -> Entry:
+        entry = client.get(url, KEY, serializable=serializable)
+        if entry.cluster_id != self._membership.cluster_id:
+            raise HostError(client.host.name, f"another etcd cluster answers at {url}")
+        if serializable and entry.read_at < self._revision:  # Or the lock would seem to be lost.
+            raise HostError(client.host.name, f"the member at {url} is behind")
+        self._revision = max(self._revision, entry.read_at)
+        return entry
+
+    def _through_any_member(self, call: Callable[[Client, str], T]) -> T:
+        """The one that answered last is asked first, and then those that the run does not restart."""
+        membership, errors, unreachable = self._membership, [], set()
+
+        def rank(member: Member) -> tuple[bool, bool]:
+            return member != self._last_to_answer, membership.host_of(member) in self._targets
+
+        for member in sorted(membership.voters, key=rank):
+            for client, url in membership.routes(member):
+                if client.host.name in unreachable:
+                    continue
+                try:
+                    answer = call(client, url)
+                except HostError as error:
+                    errors.append(error)
+                    if not isinstance(error, (Unreachable, OutcomeUnknown)):
+                        break  # The member's own trouble, which no other host would get round.
+                    unreachable.add(client.host.name)
+                else:
+                    self._last_to_answer = member
+                    return answer
+        raise next(filter(_is_denied, errors), errors[0])
+
+
+@dataclass
+class LeftoverKey:
+    """For a resumed run that does not take the key, although it may have at first. It only removes it."""
+
+    name: str
+    find: Callable[[], EtcdLock]  # Called at the end, when etcd answers.
+    guards: Sequence[str] = ()
+    _content: str | None = None
+
+    def read(self) -> str | None:
+        return self._content
+
+    def create(self, content: str) -> str:
+        self._content = content
+        return content
+
+    def replace(self, run_id: str, content: str) -> bool:
+        return _is_of(run_id, self._content)
+
+    def remove(self, run_id: str) -> None:
+        self.find().remove(run_id)
+
+
+def _is_of(run_id: str, value: str | None) -> bool:
+    return value is not None and value.startswith(run_id)
+
+
+def _is_denied(error: HostError) -> bool:
+    return bool(_DENIED.search(error.finding.message))
