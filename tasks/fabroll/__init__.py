@@ -2,17 +2,19 @@
 
 from fabroll.cli.collection import ns
 from fabroll.cli.looking import facts, probe_local_host, show_inventory, wait_for_api
+from fabroll.cli.out_of_service import out_of_service
 from fabroll.cli.pacemaker import detect_active, pcs_move, pcs_simulate, validate_pcs
 from fabroll.cli.reporting import report
 from fabroll.cli.rolling import reboot, restart_services, rolling_restart, unlock, validate
 from fabroll.extension.cluster_type import ClusterType
+from fabroll.hosts.hooks import with_connection
 from fabroll.hosts.survey import Survey
 from fabroll.inventory.settings import Setting
 from fabroll.model.changes import Change
 from fabroll.model.cluster import Forecast, Standing, Turn
 from fabroll.model.errors import FabrollError, Interrupted, Refused, Stopped, UsageError
 from fabroll.model.findings import Code, Finding, Rule
-from fabroll.roll.result import RollResult
+from fabroll.roll.progress import RollResult
 from fabroll.steps.validate_pcs import judge_pcs_status
 
 __all__ = [
@@ -36,6 +38,7 @@ __all__ = [
     "facts",
     "judge_pcs_status",
     "ns",
+    "out_of_service",
     "pcs_move",
     "pcs_simulate",
     "probe_local_host",
@@ -48,4 +51,5 @@ __all__ = [
     "validate",
     "validate_pcs",
     "wait_for_api",
+    "with_connection",
 ]

@@ -28,8 +28,7 @@ class Observer:
             self._broke(3, f"{name} went down after {', '.join(self._failed)} had failed")
         if machine.restarts[what] and name not in self._may_repeat:
             self._broke(2, f"{what} on {name} was restarted twice")
-        if what in ("system", "patch") or not machine.restarts:  # With its first unit, the host has left.
-            self._check_spared(name)
+        self._check_spared(name)
         for pool in world.pools:
             if name in pool.members and not pool.is_idle(name):
                 self._broke(1, f"{name} went down with connections from {pool.name}")

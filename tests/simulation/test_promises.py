@@ -6,7 +6,8 @@ from tempfile import TemporaryDirectory
 import pytest
 
 from fabroll.model.events import Undone
-from fabroll.roll.ledger import Ledger
+from fabroll.roll.changes import Changes
+from fabroll.roll.gate import Gate
 from fabroll.steps.reboot import Reboot
 from tests.simulation.scenarios import FAULTS, scenario
 
@@ -52,17 +53,17 @@ def test_killed_at_every_moment(seed):
         check(seed, kill_at)
 
 
-def _undo_on_paper(ledger, made):
-    ledger._recorder.emit(Undone(made))
+def _undo_on_paper(changes, made):
+    changes.recorder.emit(Undone(made))
 
 
 @pytest.mark.parametrize(
     ("target", "sabotage", "promise"),
     [
-        pytest.param(["fabroll.roll.gate.judge"], lambda site, hosts: [], 1, id="gate"),
+        pytest.param([Gate, "pass_"], lambda gate, also=(): None, 1, id="gate"),
         pytest.param([Reboot, "prove"], lambda reboot, turn, before: None, 2, id="reboot proof"),
         pytest.param([Reboot, "has_begun"], lambda reboot, before: False, 2, id="resumed reboot"),
-        pytest.param([Ledger, "undo"], _undo_on_paper, 4, id="restore"),
+        pytest.param([Changes, "undo"], _undo_on_paper, 4, id="restore"),
     ],
 )
 def test_the_property_notices_sabotage(monkeypatch, target, sabotage, promise):

@@ -14,9 +14,8 @@ from fabroll.model.events import Event, Waiting
 from fabroll.output.report import render_report
 from fabroll.output.terminal import Terminal
 from fabroll.roll.journal import journal_path, past_runs, read_journal
-from fabroll.roll.progress import Progress
+from fabroll.roll.progress import Progress, RollResult
 from fabroll.roll.request import Request
-from fabroll.roll.result import RollResult
 
 _LONGEST_NAME = 255
 

@@ -11,17 +11,25 @@ from fabroll.model.events import PlanEntry
 from fabroll.model.findings import Finding
 from fabroll.output import answers
 from fabroll.output.terminal import Terminal
+from fabroll.roll.progress import RollResult
 from fabroll.roll.request import Request
-from fabroll.roll.result import RollResult
 from fabroll.roll.rolling import roll
 from fabroll.roll.topology import Topology
 from fabroll.roll.unlock import Unlocked, remove_lock
 
-_AROUND_A_HOST = (
+AROUND_A_HOST = (
     *("load_balancer", "leader_command", "drain_command", "restore_command", "drain_timeout"),
-    *("while_drained", "while_drained_timeout", "before_host", "after_host"),
+    *("before_host", "after_host"),
 )
-_ONE_HOST = (*LOOKING, *READINESS, *_AROUND_A_HOST, *CHANGING, "units")
+_ONE_HOST = (
+    *LOOKING,
+    *READINESS,
+    *AROUND_A_HOST,
+    *CHANGING,
+    "units",
+    "while_drained",
+    "while_drained_timeout",
+)
 _MANY_HOSTS = (*_ONE_HOST, "mode", "only_if_needed", "batch", "batch_by", "stop_after", "pause", "until")
 
 _REPORT = {"report": "Write a self-contained HTML page about the run to this file, however it ends."}
@@ -44,15 +52,15 @@ def _rolling_restart(request: Request) -> RollResult:
 
 def _reboot(request: Request) -> RollResult:
     """Reboot exactly one host, with the lock, the gate, the drain and the proof of a whole roll."""
-    return _rolling_restart(_for_one_host(request, "system"))
+    return _rolling_restart(for_one_host(request, "system"))
 
 
 def _restart_services(request: Request) -> RollResult:
     """Restart the services on exactly one host, with the lock, the gate and the drain of a whole roll."""
-    return _rolling_restart(_for_one_host(request, "services"))
+    return _rolling_restart(for_one_host(request, "services"))
 
 
-def _for_one_host(request: Request, mode: str) -> Request:
+def for_one_host(request: Request, mode: str) -> Request:
     request = request.with_flags(mode=mode)
     if (count := len(request.roster().targets)) != 1:
         advice = "name the others with --peers, or use rolling-restart"

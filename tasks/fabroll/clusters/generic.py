@@ -84,7 +84,7 @@ class Generic(ClusterType):
             commands = (_as_command(drain, turn.host), _as_command(restore, turn.host))
             turn.apply(Change(f"{turn.host} is drained by --drain-command", (turn.host,), *commands))
         if callable(drain):
-            call_hook("drain_command", drain, turn.host)
+            call_hook("drain_command", drain, self._hosts[turn.host])
 
     def services(self, host: str) -> Sequence[Service]:
         return [UnitRestart(self._hosts[host], unit) for unit in self._hosts[host].settings.units]
@@ -100,7 +100,7 @@ class Generic(ClusterType):
             self._await_health(turn)
             self._unchecked.discard(turn.host)
         if callable(restore := self._hosts[turn.host].settings.restore_command) and turn.made():
-            call_hook("restore_command", restore, turn.host)
+            call_hook("restore_command", restore, self._hosts[turn.host])
         turn.undo_all()
 
     def _await_health(self, turn: Turn) -> None:
@@ -144,7 +144,7 @@ def _leads(host: Host) -> bool:
     if not (hook := host.settings.leader_command):
         return False
     if callable(hook):
-        return bool(call_hook("leader_command", hook, host.name))
+        return bool(call_hook("leader_command", hook, host))
     output = host.ask(hook_command(hook, host.name), once=True)
     if output.status in (126, 127):
         raise HostError(host.name, f"--leader-command cannot be run: {output.complaint}")

@@ -7,15 +7,15 @@ from fabroll.extension.peers import PeerCode, check_peers, check_some_stay, host
 from fabroll.extension.processes import Process, for_each_process, is_running, parse_processes, process_probe
 from fabroll.extension.units import UnitRestart, check_units
 from fabroll.hosts import http
+from fabroll.hosts.checks import gather_fresh, once_per_look, one_look
 from fabroll.hosts.facts import Facts, ToolCode, check_client, check_job_tools
 from fabroll.hosts.hooks import call_hook, hook_command
 from fabroll.hosts.host import Host, first_answer
 from fabroll.hosts.jobs import SECONDS_TO_DIE, Job
 from fabroll.hosts.lockfile import LockFile
-from fabroll.hosts.one_look import once_per_look, one_look
 from fabroll.hosts.parallel import each, gather, side_by_side
 from fabroll.hosts.ports import why_closed
-from fabroll.hosts.survey import Survey
+from fabroll.hosts.survey import THIS_MACHINE, Survey
 from fabroll.hosts.systemd import SHOW_UNITS, Unit, parse_units, read_unit, read_units
 from fabroll.hosts.waiting import glance, now, steadily
 from fabroll.inventory import values
@@ -56,6 +56,7 @@ __all__ = [
     "SECONDS_TO_DIE",
     "SERVICE",
     "SHOW_UNITS",
+    "THIS_MACHINE",
     "Change",
     "Cluster",
     "ClusterType",
@@ -103,6 +104,7 @@ __all__ = [
     "first_answer",
     "for_each_process",
     "gather",
+    "gather_fresh",
     "glance",
     "has_health_check",
     "healthy_and_unreplaced",

@@ -9,9 +9,12 @@ from fabroll.hosts.hooks import call_hook, hook_command
 from fabroll.hosts.host import Host
 from fabroll.hosts.ports import why_closed
 from fabroll.hosts.systemd import read_units
+from fabroll.hosts.waiting import now
 from fabroll.inventory.settings import Settings
 from fabroll.model.cluster import Look
 from fabroll.model.errors import Failed
+
+_SECONDS_TO_GROW_OLD = 1.0
 
 
 def has_health_check(settings: Settings) -> bool:
@@ -19,7 +22,14 @@ def has_health_check(settings: Settings) -> bool:
 
 
 def why_unhealthy(host: Host, facts: Facts) -> str | None:
-    return _units(host) or _port(host, facts) or _url(host, facts) or _command(host)
+    def quick_checks() -> str | None:
+        return _units(host) or _port(host, facts) or _url(host, facts)
+
+    began = now()
+    if reason := quick_checks() or _command(host):
+        return reason
+    was_slow = host.settings.health_command and now() - began > _SECONDS_TO_GROW_OLD
+    return quick_checks() if was_slow else None
 
 
 def healthy_and_unreplaced(host: Host, facts: Facts) -> Look:
@@ -35,9 +45,9 @@ def healthy_and_unreplaced(host: Host, facts: Facts) -> Look:
     return look
 
 
-def why_replaced(before: Mapping[str, str], now: Mapping[str, str]) -> str | None:
+def why_replaced(before: Mapping[str, str], after: Mapping[str, str]) -> str | None:
     """Both map each service to what identifies its present start."""
-    again = [name for name, instance in now.items() if before.get(name, instance) != instance]
+    again = [name for name, instance in after.items() if before.get(name, instance) != instance]
     return f"{', '.join(again)} started again" if again else None
 
 
@@ -74,7 +84,7 @@ def _command(host: Host) -> str | None:
         return None
     if callable(hook):
         try:
-            return None if call_hook("health_command", hook, host.name) else "health_command says no"
+            return None if call_hook("health_command", hook, host) else "health_command says no"
         except Failed as error:
             return str(error)
     output = host.ask(hook_command(hook, host.name), once=True)

@@ -2,9 +2,11 @@
 
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping, Set
+from functools import partial
 
+from fabroll.hosts.checks import gather_fresh
 from fabroll.hosts.host import Host
-from fabroll.hosts.parallel import each, side_by_side
+from fabroll.hosts.parallel import each
 from fabroll.hosts.survey import Survey
 from fabroll.hosts.systemd import read_system
 from fabroll.hosts.waiting import glance
@@ -24,7 +26,7 @@ class PeerCode(Code):
 
 def check_peers(peers: Iterable[Host], why_not_ready: Check = lambda host: None) -> list[Finding]:
     """Each peer must be ready, and must not be about to go down."""
-    return [finding for finding in each(lambda peer: _check(peer, why_not_ready), peers) if finding]
+    return gather_fresh(*(partial(_check, peer, why_not_ready) for peer in peers))
 
 
 def check_some_stay(members: Collection[str], batches: Iterable[Collection[str]]) -> list[Finding]:
@@ -41,16 +43,18 @@ def unwell(hosts: Iterable[Host], why_not_ready: Check) -> dict[str, str]:
     return {host.name: reason for host, reason in zip(hosts, reasons, strict=True) if reason}
 
 
-def _check(peer: Host, why_not_ready: Check) -> Finding | None:
+def _check(peer: Host, why_not_ready: Check) -> list[Finding]:
+    def not_ready(reason: str | None) -> list[Finding]:
+        return [PeerCode.PEER_NOT_READY.finding(peer.name, f"it is not ready: {reason}")] if reason else []
+
+    def leaving() -> list[Finding]:
+        reason = read_system(peer).why_not_staying
+        return [PeerCode.PEER_LEAVING.finding(peer.name, reason)] if reason else []
+
     try:
-        leaving, reason = side_by_side(
-            lambda: read_system(peer).why_not_staying, lambda: glance(lambda: why_not_ready(peer))
-        )
-        if leaving:
-            return PeerCode.PEER_LEAVING.finding(peer.name, leaving)
+        return gather_fresh(leaving, lambda: not_ready(glance(lambda: why_not_ready(peer))))[:1]
     except HostError as error:
-        reason = error.finding.message
-    return PeerCode.PEER_NOT_READY.finding(peer.name, f"it is not ready: {reason}") if reason else None
+        return not_ready(error.finding.message)
 
 
 def places_of(survey: Survey, host: str) -> set[str]:

@@ -12,21 +12,27 @@ _TIMED_OUT = (124, 137)
 _OUTPUT_KEPT = 256 * 1024
 
 # The command goes through a file because systemd would expand any $ in an argument.
-# KillMode spares the daemons that an upgrade starts.
+# KillMode spares the daemons that an upgrade starts. They keep the unit's name in use, so it is unique.
 _START = """\
 cd /run && mkdir -m 700 "$1" 2>/dev/null || exit 0
 printf '%s\\n' "$2" >"$1/job"
-systemd-run --unit="$1" --property=KillMode=process /bin/sh "/run/$1/job" || { rm -r "$1"; exit 1; }"""
+unit=$1-$(date +%s)-$$
+echo "$unit" >"$1/unit"
+systemd-run --unit="$unit" --property=KillMode=process /bin/sh "/run/$1/job" || { rm -r "$1"; exit 1; }"""
+
+# A job of the first release has no file named unit. Its unit has the name of its folder.
+_RUNS = """systemctl is-active --quiet "$(cat "/run/$1/unit" 2>/dev/null || echo "$1")" &&
+  [ ! -e "/run/$1/status" ]"""
 
 _POLL = f"""\
 cd "/run/$1" 2>/dev/null || {{ echo absent; exit; }}
-systemctl is-active --quiet "$1" && [ ! -e status ] && {{ echo running; exit; }}
+{_RUNS} && {{ echo running; exit; }}
 cat status 2>/dev/null || echo lost
 tail -c {_OUTPUT_KEPT} output 2>/dev/null
 exit 0"""
 
-_DISCARD = """\
-if systemctl is-active --quiet "$1" && [ ! -e "/run/$1/status" ]; then echo 'it still runs' >&2; exit 1; fi
+_DISCARD = f"""\
+if {_RUNS}; then echo 'it still runs' >&2; exit 1; fi
 rm -rf "/run/$1"\
 """
 
@@ -39,20 +45,20 @@ class Job:
     name: str
 
     @property
-    def _unit(self) -> str:
+    def _folder(self) -> str:
         return f"fabroll-{self.name}"
 
     def start(self, summary: str, command: Command, limit: float) -> Change:
         """The change that starts it. Undoing that deletes its files."""
-        here = f"/run/{self._unit}"
+        here = f"/run/{self._folder}"
         limited = shlex.join(("timeout", "--kill-after=10", f"{limit:g}", *command))
         body = (
             f"export HOME=~root\ncd\n{limited} >{here}/output 2>&1\n"
             f"echo $? >{here}/ending; mv {here}/ending {here}/status; exit 0"
         )
-        start = script("job-start", _START, self._unit, body)
-        discard = script("job-discard", _DISCARD, self._unit)
-        by_hand = f"systemctl is-active {self._unit} || rm -r {here}"
+        start = script("job-start", _START, self._folder, body)
+        discard = script("job-discard", _DISCARD, self._folder)
+        by_hand = f"systemctl is-active $(cat {here}/unit) || rm -r {here}"
         return Change(summary, (self.host.name,), start, discard, by_hand)
 
     def exists(self) -> bool:
@@ -69,5 +75,5 @@ class Job:
         return "it still runs" if self._poll()[0] == "running" else None
 
     def _poll(self) -> tuple[str, str]:
-        state, _, output = self.host.read(script("job-poll", _POLL, self._unit)).partition("\n")
+        state, _, output = self.host.read(script("job-poll", _POLL, self._folder)).partition("\n")
         return state, output

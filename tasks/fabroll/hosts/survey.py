@@ -1,19 +1,21 @@
 """A first look at every host, in parallel."""
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from fabroll.hosts.facts import Facts, gather_facts
 from fabroll.hosts.host import Host
 from fabroll.hosts.parallel import each
-from fabroll.inventory.roster import Login, Roster
+from fabroll.inventory.roster import Entry, Login, Roster, parse_hosts
 from fabroll.inventory.settings import Settings
 from fabroll.model.commands import Shell
-from fabroll.model.errors import HostError, NoRoot
+from fabroll.model.errors import HostError, NoRoot, UsageError
 from fabroll.model.findings import Finding
 
 Connect = Callable[[str, Login], Shell]
+
+THIS_MACHINE = "this machine"  # With its space, it can be no host's name.
 
 
 @dataclass(frozen=True)
@@ -22,6 +24,7 @@ class Survey:
     hosts: Mapping[str, Host]
     facts: Mapping[str, Facts]  # Only of the hosts that answered.
     troubles: Mapping[str, Finding]  # Why a host did not answer, or not as root.
+    connect: Connect | None = None
 
     @property
     def settings(self) -> Settings:
@@ -49,6 +52,23 @@ class Survey:
     def probed(self, host: str, key: str) -> str:
         return self.facts[host].probed.get(key, "")
 
+    def reach(self, name: str) -> Host:
+        """Any host, as `user@name:port` or by its name in the inventory, or else `THIS_MACHINE`."""
+        if name in self.hosts:
+            return self.hosts[name]
+        if name == THIS_MACHINE:
+            entry = Entry(name, Login(name, become=False, local=True), self.settings)
+        elif len(logins := parse_hosts(name)) == 1:
+            entry = self.roster.in_inventory(logins[0]) or Entry(name, logins[0], self.settings)
+        else:
+            raise UsageError(f"{name!r} is not the name of one host")
+        assert self.connect
+        return Host(replace(entry, name=name), self.connect(entry.name, entry.login))
+
+    def facts_of(self, name: str) -> Facts:
+        """Of any host that `reach` takes. One that was not surveyed is asked now."""
+        return self.facts.get(name) or gather_facts(self.reach(name), {}, root=False)
+
     def _usable(self, names: Iterable[str]) -> list[str]:
         return [name for name in names if name not in self.troubles]
 
@@ -63,6 +83,7 @@ def take_survey(roster: Roster, connect: Connect, probes: Mapping[str, str]) -> 
         hosts,
         facts={name: facts for name, (facts, _) in looks.items() if facts},
         troubles={name: trouble for name, (_, trouble) in looks.items() if trouble},
+        connect=connect,
     )
 
 

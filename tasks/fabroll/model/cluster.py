@@ -141,6 +141,9 @@ class Cluster:
         """Judge the cluster as it is now, without these members. Their own health does not count."""
         return ()
 
+    def begin_run(self, turn: Turn) -> None:
+        """Act once the lock is taken, and again on resuming. This turn's `host` is empty."""
+
     def hand_over(self, turn: Turn) -> None:
         """Move leadership off the host, to one that is done where possible."""
 
@@ -148,7 +151,7 @@ class Cluster:
         """Take the host out of service, and wait until it is idle."""
 
     def hold(self, turn: Turn) -> None:
-        """See that the drain still stands. Called before the restart and while the host is out."""
+        """See that the drain still stands. An error from it holds the restart back."""
 
     def services(self, host: str) -> Sequence[Service]:
         """What services mode restarts on the host now, in order."""
@@ -163,6 +166,14 @@ class Cluster:
 
     def settle(self, turn: Turn) -> None:
         """Wait until the cluster is at rest with the host back in it."""
+
+    def end_run(self, turn: Turn) -> None:
+        """Act when the run ends or pauses with no host in hand. This turn's `host` is empty."""
+        turn.undo_all()
+
+    def secret(self, name: str) -> str | None:
+        """The text for the standard input of a `Change` that names it. Nothing stores it."""
+        return None
 
     def locks(self) -> Sequence[LockStore]:
         """Where the cluster itself can keep the lock."""

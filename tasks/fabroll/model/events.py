@@ -14,7 +14,7 @@ from fabroll.model.changes import Outstanding
 from fabroll.model.findings import Finding
 
 Outcome = Literal["done", "dry-run", "refused", "paused", "failed", "interrupted"]
-Step = Literal["gate", "drain", "patch", "restart", "prove", "ready", "restore", "settle"]
+Phase = Literal["gate", "drain", "patch", "restart", "prove", "ready", "restore", "settle"]
 
 
 @dataclass(frozen=True)
@@ -61,8 +61,10 @@ class HostStarted(Event, frozen=True):
 
 
 class StepStarted(Event, frozen=True):
+    """The host has entered this phase, and has left the one before."""
+
     host: str
-    step: Step
+    step: Phase
 
 
 class Waiting(Event, frozen=True):
@@ -90,6 +92,13 @@ class Changing(Event, frozen=True):
     """Written before the change is made."""
 
     made: Outstanding
+
+
+class Identified(Event, frozen=True):
+    """A change has given the id that its undo needs, and is known from now on with that filled in."""
+
+    made: Outstanding
+    identified: Outstanding
 
 
 class Undone(Event, frozen=True):
@@ -149,6 +158,7 @@ AnyEvent = (
     | Noted
     | Found
     | Changing
+    | Identified
     | Undone
     | Patched
     | Restarting

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TextIO
 
 from fabroll.model import events
-from fabroll.model.events import Event, Step
+from fabroll.model.events import Event, Phase
 from fabroll.output import wording
 from fabroll.output.text import Line, Span, Width, word
 
@@ -65,11 +65,11 @@ class Screen:
 @dataclass
 class HostInHand:
     since: float
-    step: Step = "gate"
+    step: Phase = "gate"
     furthest: int = 0  # In `wording.STEPS`. It may be past `step`, as the gate comes again after the drain.
     wait: str = ""
 
-    def begin(self, step: Step) -> None:
+    def begin(self, step: Phase) -> None:
         self.step, self.wait = step, ""
         self.furthest = max(self.furthest, list(wording.STEPS).index(step))
 

@@ -22,7 +22,7 @@ from fabroll.output.text import (
     table,
     word,
 )
-from fabroll.roll.result import RollResult
+from fabroll.roll.progress import RollResult
 
 _MOST_NAMED = 5
 

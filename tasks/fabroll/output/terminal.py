@@ -17,7 +17,7 @@ from fabroll.model.findings import Finding
 from fabroll.output.screen import SafeStream, Screen
 from fabroll.output.summary import finding_lines, left_changed_lines, plan_lines, summary_lines
 from fabroll.output.text import BAD, BLANK, QUIET, STRONG, Line, Span, paragraph, table, word
-from fabroll.roll.result import RollResult
+from fabroll.roll.progress import RollResult
 
 _SECONDS_BETWEEN_REDRAWS = 0.1
 

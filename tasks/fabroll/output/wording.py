@@ -7,11 +7,11 @@ from collections.abc import Sequence
 from fabroll.model import events
 from fabroll.model.changes import Change, Outstanding
 from fabroll.model.errors import Refused
-from fabroll.model.events import Outcome, PlanEntry, Step
+from fabroll.model.events import Outcome, Phase, PlanEntry
 from fabroll.model.findings import errors_in
-from fabroll.roll.result import RollResult
+from fabroll.roll.progress import RollResult
 
-STEPS: dict[Step, str] = {
+STEPS: dict[Phase, str] = {
     "gate": "checking that it can be spared",
     "drain": "draining",
     "patch": "patching",

@@ -1,116 +1,97 @@
-"""May these hosts go down now?"""
+"""May these hosts go down now? Nothing disruptive is sent without a fresh yes."""
 
-import threading
 from collections.abc import Callable, Sequence
-from math import inf
+from dataclasses import dataclass
+from functools import partial
 
-from fabroll.hosts.parallel import gather
+from fabroll.hosts.checks import Check, fresh_findings
 from fabroll.hosts.systemd import read_inhibitors
 from fabroll.hosts.waiting import now
 from fabroll.model import events
-from fabroll.model.cluster import Look
+from fabroll.model.changes import Change, Outstanding
+from fabroll.model.commands import Output
 from fabroll.model.errors import Refused, WaitExpired, checked
 from fabroll.model.findings import Finding, errors_in
+from fabroll.roll.drain import DrainedTurn
 from fabroll.roll.topology import Topology
-from fabroll.roll.turn import ClusterTurn
+from fabroll.roll.turn import HostTurn
 from fabroll.steps.reboot import check_inhibitors
 
 _GRACE = 5.0  # Any finding gets this long to clear, since a peer can stumble over an election.
-_FRESH_FOR = 1.0
-_OUTDATED_AFTER = 5.0  # The few commands between the gate and the restart never take this long when well.
 
 
-class BatchVerdict:
-    """What the clusters say of one batch. Its hosts share each look, or B hosts would cost B times B."""
+def cluster_checks(topology: Topology, hosts: Sequence[str]) -> list[Check]:
+    """Whether each cluster can spare a batch. Its hosts share these, or B hosts would cost B times B."""
+    concerned = topology.members_by_cluster(hosts).items()
+    return [_check(topology, partial(cluster.may_leave, members)) for cluster, members in concerned]
 
-    def __init__(self, topology: Topology, hosts: Sequence[str]) -> None:
-        self._topology, self._hosts = topology, hosts
-        self._mutex = threading.Lock()
-        self._looks_begun, self._reached_at = 0, -inf
-        self._findings: list[Finding] = []
 
-    def ask(self, *, fresh_will_do: bool) -> tuple[list[Finding], float]:
-        """The findings and their time, from a look begun after this call or a fresh one that passed."""
-        begun_before = self._looks_begun
-        with self._mutex:
-            is_good = fresh_will_do and _is_fresh(self._reached_at) and not errors_in(self._findings)
-            if not is_good and (self._looks_begun == begun_before or self._reached_at == -inf):
-                self._looks_begun, self._reached_at = self._looks_begun + 1, -inf
-                self._findings = judge(self._topology, self._hosts)
-                self._reached_at = now()
-            return self._findings, self._reached_at
+def _check(topology: Topology, ask: Callable[[], Sequence[Finding]]) -> Check:
+    return Check(lambda: topology.waive(checked(ask)))
 
 
 class Gate:
-    """One turn's gate, which is asked again before each step that relies on it."""
+    """One host's gate. To pass it costs nothing while every answer is fresh."""
 
-    def __init__(self, topology: Topology, turn: ClusterTurn, verdict: BatchVerdict) -> None:
-        self._topology, self._turn, self._verdict = topology, turn, verdict
-        self._passed_at = -inf
+    def __init__(self, turn: HostTurn, of_clusters: Sequence[Check]) -> None:
+        topology = turn.changes.topology
+        self._turn, self._checks = turn, list(of_clusters)
+        if topology.settings.reboots:  # Only its own count, since the rest of its batch may be down already.
+            host = topology.survey.hosts[turn.host]
+            self._checks.append(_check(topology, lambda: check_inhibitors(host.name, read_inhibitors(host))))
 
-    @property
-    def is_outdated(self) -> bool:
-        return now() - self._passed_at > _OUTDATED_AFTER
+    def pass_(self, also: Sequence[Check] = ()) -> None:
+        """Return once every check has a fresh answer with no error in it, or raise `Refused`."""
+        turn = self._turn
+        for warning in await_no_errors(turn, lambda: fresh_findings([*also, *self._checks])):
+            if warning not in turn.changes.recorder.progress.findings:
+                turn.emit(events.Found(warning))
+        turn.heed_stop()
 
-    def pass_unless_fresh(self) -> bool:
-        """Says whether it had to look."""
-        if is_stale := not _is_fresh(self._passed_at):
-            self._pass(fresh_will_do=True)
-        return is_stale
-
-    def pass_now(self) -> None:
-        self._pass(fresh_will_do=False)
-
-    def _pass(self, *, fresh_will_do: bool) -> None:
-        judged_at = -inf
-
-        def ask_clusters() -> list[Finding]:
-            nonlocal judged_at
-            findings, judged_at = self._verdict.ask(fresh_will_do=fresh_will_do)
-            return findings
-
-        # Only this host's own inhibitors count, since the rest of its batch may be down already.
-        checks = [ask_clusters, self._check_inhibitors] if self._topology.settings.reboots else [ask_clusters]
-        self._turn.step("gate")
-        for warning in pass_gate(self._topology, lambda: gather(*checks), self._turn.wait):
-            self._turn.recorder.emit(events.Found(warning))
-        self._passed_at = judged_at
-
-    def _check_inhibitors(self) -> list[Finding]:
-        host = self._turn.target
-        return self._topology.waive(checked(lambda: check_inhibitors(host.name, read_inhibitors(host))))
+    def expire(self) -> None:
+        """For when the run itself has done something that may have changed the cluster."""
+        for check in self._checks:
+            check.expire()
 
 
-def judge(topology: Topology, hosts: Sequence[str]) -> list[Finding]:
-    """One fresh look at every cluster that the hosts belong to."""
-    verdicts = topology.ask_clusters(
-        hosts, lambda cluster, members: checked(lambda: cluster.may_leave(members))
-    )
-    return topology.waive(finding for verdict in verdicts for finding in verdict)
+@dataclass(frozen=True, kw_only=True)
+class GatedTurn(DrainedTurn):
+    """The only turn that a patch or a restart is given. Each of its changes passes the gate."""
+
+    gate: Gate
+
+    def apply(self, change: Change, *, check: bool = True) -> Output:
+        made = Outstanding(self.host, self.cluster, change)
+        also = [Check(lambda: checked(self._check_lock)), *self.drain.checks()]
+        with self.changes.about_to_make(made):
+            self.gate.pass_(also)
+            self.emit(events.Changing(made))
+        self.gate.pass_(also)  # It asks again only if the journal was slow to write.
+        return self.changes.send(made, check=check)
+
+    def _check_lock(self) -> list[Finding]:
+        self.changes.confirm_lock(self.host)
+        return []
 
 
-def pass_gate(
-    topology: Topology, judgement: Callable[[], list[Finding]], wait: Callable[[str, Look], None]
-) -> list[Finding]:
+def await_no_errors(turn: HostTurn, judge: Callable[[], list[Finding]]) -> list[Finding]:
     """Return the warnings once nothing stands in the way. Only what clears by itself is waited out."""
     last_clear = now()  # Of lasting errors.
     findings: list[Finding] = []
 
     def look() -> str | None:
         nonlocal last_clear
-        findings[:] = judgement()
-        if not topology.lasting_errors(findings):
+        findings[:] = dict.fromkeys(judge())
+        if not turn.changes.topology.lasting_errors(findings):
             last_clear = now()
         elif now() - last_clear >= _GRACE:
             raise Refused.over(findings)
         return "; ".join(map(str, errors_in(findings))) or None
 
     try:
-        wait("the cluster to be able to spare it", look)
+        turn.wait("the cluster to be able to spare it", look)
     except WaitExpired:
+        if not errors_in(findings):  # Then it was a hold that waited in vain.
+            raise
         raise Refused.over(findings) from None
     return findings
-
-
-def _is_fresh(at: float) -> bool:
-    return now() - at <= _FRESH_FOR

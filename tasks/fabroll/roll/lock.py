@@ -76,7 +76,7 @@ class Lock:
         try:
             holder = LockRecord.decode(store.create(self._record.encode()))
         except HostError:
-            if resuming and self._has_twin(store):  # `confirm` asks both.
+            if resuming and (self._has_twin(store) or not store.guards):  # `confirm` asks it again.
                 return self._record
             raise
         if holder.run_id != self._record.run_id:

@@ -24,6 +24,7 @@ class LockCode(Code):
         waivable=False,
     )
     UNFINISHED_RUN = Rule("Continue it with --resume, or give it up with `unlock`.", waivable=False)
+    QUORUM_NOT_LOCKED = Rule("Name every member, with --peers or --inventory.", waivable=False)
     LOCK_LOST = Rule("Find out who removed it. If no other run is under way, use --resume.", waivable=False)
     LOCK_LEFT = Rule("When that host answers again, use --resume or `unlock`.", waivable=False)
     CHANGES_UNLISTED = Rule("See them all with the `report` task, on the machine where it ran.", "warning")
@@ -60,7 +61,7 @@ class LockRecord:
         return self if updated == self else replace(updated, serial=self.serial + 1)
 
     def encode(self) -> str:
-        return f"{self.run_id} {msgspec.json.encode(self).decode()}"
+        return f"{self.run_id} {_encode(self).decode()}"
 
     @classmethod
     def decode(cls, content: str) -> LockRecord:
@@ -81,7 +82,12 @@ class LockRecord:
         return LockCode.LOCKED.finding(None, f"the cluster is locked by {self}")
 
 
+def _encode(value: object) -> bytes:
+    """Without two fields that few changes use, since room is short."""
+    return msgspec.json.encode(value).replace(b',"secret":"","id_pattern":""', b"")
+
+
 def _size(value: object) -> int:
     """At the most, once XML and the shell have had their say."""
-    encoded = msgspec.json.encode(value)
+    encoded = _encode(value)
     return len(encoded) + len("quot;") * len(_ESCAPED.findall(encoded))

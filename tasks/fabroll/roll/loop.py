@@ -6,20 +6,22 @@ from datetime import datetime
 from fabroll.hosts.parallel import each
 from fabroll.model import events
 from fabroll.model.errors import Interrupted
-from fabroll.roll.gate import BatchVerdict
-from fabroll.roll.ledger import Ledger
+from fabroll.roll.changes import Changes
+from fabroll.roll.gate import cluster_checks
 from fabroll.roll.plan import Candidate, make_batches
-from fabroll.roll.recorder import Recorder
 from fabroll.roll.request import Request
 from fabroll.roll.sequence import HostSequence, OwnRebootScheduled
-from fabroll.roll.topology import Topology
-from fabroll.roll.turn import ClusterTurn
+from fabroll.roll.turn import HostTurn
 
 
 class Loop:
-    def __init__(self, request: Request, topology: Topology, recorder: Recorder, ledger: Ledger) -> None:
-        self._request, self._topology, self._recorder, self._ledger = request, topology, recorder, ledger
-        self._progress = recorder.progress
+    def __init__(self, request: Request, changes: Changes) -> None:
+        self._request, self._changes = request, changes
+        self._topology, self._recorder, self._progress = (
+            changes.topology,
+            changes.recorder,
+            changes.recorder.progress,
+        )
 
     def run(self, candidates: Sequence[Candidate]) -> str | None:
         """Roll the hosts that remain. Returns why it paused, or None when all are done."""
@@ -91,12 +93,20 @@ class Loop:
         for host in batch:
             self._waiting.pop(host, None)
         later = [candidate.host for group in make_batches(self._waiting.values()) for candidate in group]
-        done = self._progress.having("done", "skipped")
-        self._ledger.batch = frozenset(batch)
-        sequences, verdict = [], BatchVerdict(self._topology, batch)
-        for host in batch:
-            pending = [other for other in (*batch, *later) if other != host]
-            target = self._topology.survey.hosts[host]
-            turn = ClusterTurn("fabroll", target, self._ledger, self._recorder, batch, pending, done)
-            sequences.append(HostSequence(self._topology, turn, verdict, self._request.stop))
-        each(HostSequence.run, sequences, width=len(batch))
+        each(HostSequence.run, sequences_for(self._request, self._changes, batch, later), width=len(batch))
+
+
+def sequences_for(
+    request: Request, changes: Changes, batch: Sequence[str], later: Sequence[str] = ()
+) -> list[HostSequence]:
+    changes.batch = frozenset(batch)
+    done, checks = (
+        changes.recorder.progress.having("done", "skipped"),
+        cluster_checks(changes.topology, batch),
+    )
+
+    def turn_of(host: str) -> HostTurn:
+        pending = [other for other in (*batch, *later) if other != host]
+        return HostTurn(host, changes, leaving=batch, pending=pending, done=done, stop=request.stop)
+
+    return [HostSequence(turn_of(host), checks) for host in batch]

@@ -7,15 +7,15 @@ from fabroll.model import events
 from fabroll.model.changes import Outstanding
 from fabroll.model.errors import FabrollError, Interrupted, Refused
 from fabroll.model.findings import Finding, errors_in
-from fabroll.roll.gate import pass_gate
+from fabroll.roll.gate import await_no_errors
 from fabroll.roll.lock_stores import check_lock
 from fabroll.roll.options import command_for
 from fabroll.roll.preflight import check_access
+from fabroll.roll.progress import RollResult
 from fabroll.roll.request import Request
-from fabroll.roll.result import RollResult
 from fabroll.roll.run import Run
 from fabroll.roll.topology import Topology
-from fabroll.roll.turn import ClusterTurn
+from fabroll.roll.turn import HostTurn
 from fabroll.steps.pcs_move import ResourceMove
 
 
@@ -33,7 +33,9 @@ class MoveResult:
 def move(request: Request, to: str | None) -> MoveResult:
     moving = _Moving(Run(request, resumable=False), request.roster(), to)
     try:
-        return moving.account(moving.run.perform(moving.work))
+        with moving.run.accounting():
+            moving.run.ending = moving.work()
+        return moving.account(moving.run.result)
     except FabrollError as error:
         if isinstance(error.result, RollResult):
             error.result = moving.account(error.result)
@@ -71,16 +73,16 @@ class _Moving:
         return events.RunEnded("done")
 
     def _carry_out(self, topology: Topology, step: ResourceMove) -> None:
-        ledger = self.run.begin(topology, command_for(self.run.request, self._roster, "unlock"))
+        changes = self.run.begin(topology, command_for(self.run.request, self._roster, "unlock"))
         tools = step.pacemaker.tools
         host = tools.hosts.get(tools.host_of(step.source) or "") or tools.hosts[tools.via[0]]
-        turn = ClusterTurn(step.pacemaker.name, host, ledger, self.run.recorder)
-        pass_gate(
-            topology, lambda: topology.waive(step.check()), replace(turn, while_waiting=self._heed_stop).wait
-        )
-        self._heed_stop()
-        self._known = replace(self._known, destination=step.carry_out(turn, step.plan()))
+        turn = HostTurn(host.name, changes, step.pacemaker.name)
 
-    def _heed_stop(self) -> None:
-        if self.run.request.stop.pressed:
-            raise Interrupted("stopped on request")
+        def judge() -> list[Finding]:
+            findings = topology.waive(step.check())
+            if self.run.request.stop.pressed:
+                raise Interrupted("stopped on request")
+            return findings
+
+        await_no_errors(turn, judge)
+        self._known = replace(self._known, destination=step.carry_out(turn, step.plan()))

@@ -5,19 +5,19 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from fabroll.extension.peers import PeerCode
-from fabroll.hosts.one_look import one_look
+from fabroll.hosts.checks import fresh_findings, one_look
 from fabroll.hosts.parallel import each
 from fabroll.model.cluster import Cluster, Forecast
 from fabroll.model.errors import FabrollError, checked, findings_of
 from fabroll.model.events import PlanEntry, Planned
 from fabroll.model.findings import Finding
-from fabroll.roll.gate import judge
+from fabroll.roll.gate import cluster_checks
 from fabroll.roll.lock_stores import check_lock
 from fabroll.roll.plan import Candidate, make_batches
 from fabroll.roll.topology import Topology
 from fabroll.steps import validate
 from fabroll.steps.probe_local_host import own_host_warning
-from fabroll.steps.reboot_needed import needs_reboot
+from fabroll.steps.reboot import needs_reboot
 from fabroll.steps.restart_services import check_services
 
 
@@ -67,7 +67,7 @@ def check_access(topology: Topology) -> list[Finding]:
 
 def _first_gate(topology: Topology, hosts: Sequence[str]) -> list[Finding]:
     """Without what the real gate will wait out. The forecast reports it if it is there to stay."""
-    findings = judge(topology, hosts)
+    findings = fresh_findings(cluster_checks(topology, hosts))
     return [
         *topology.lasting_errors(findings),
         *(finding for finding in findings if finding.severity == "warning"),
@@ -76,6 +76,8 @@ def _first_gate(topology: Topology, hosts: Sequence[str]) -> list[Finding]:
 
 def _action(topology: Topology, host: str, findings: list[Finding]) -> str | None:
     """What its turn would do. If that cannot be told, it stays in the plan, so that the rest is checked."""
+    if topology.restarts_nothing:
+        return "take out of service"
     if not (topology.settings.reboots or topology.discovery_findings):  # Those may be why nothing is known.
         findings += check_services(host, topology.clusters_of(host))
     try:

@@ -1,14 +1,55 @@
-"""Where a run stands, worked out from its events alone, live or from the journal."""
+"""Where a run stands, worked out from its events alone, and the result that is made of that."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
+
+import msgspec
 
 from fabroll.model import events
 from fabroll.model.changes import Outstanding
-from fabroll.model.events import Event, PlanEntry
+from fabroll.model.events import Event, Outcome, PlanEntry
 from fabroll.model.findings import Finding
-from fabroll.roll.result import HostResult, RollResult
+
+OWN_CHANGES = "fabroll"  # In place of a cluster, for the changes of a patch or a restart.
+
+_EXIT_STATUS = {"done": 0, "dry-run": 0, "refused": 2, "failed": 3, "paused": 4, "interrupted": 130}
+
+
+@dataclass(frozen=True)
+class HostResult:
+    outcome: str
+    reason: str
+    seconds: float
+    kernel_before: str
+    kernel_after: str
+
+
+@dataclass(frozen=True)
+class RollResult:
+    """What a roll did. Every target is in exactly one of `done`, `failed`, `skipped` and `untouched`."""
+
+    outcome: Outcome
+    reason: str
+    done: list[str]
+    failed: list[str]  # Also a host whose turn the run ended in the middle of.
+    skipped: list[str]
+    untouched: list[str]
+    rebooting: list[str]  # The operator's own host. It stays among the untouched until its reboot is proven.
+    findings: list[Finding]
+    plan: list[PlanEntry]
+    hosts: dict[str, HostResult]
+    left_changed: list[Outstanding]
+    resume_command: str | None
+    clients: list[events.ClientsSaw]
+    run_id: str | None
+
+    @property
+    def exit_status(self) -> int:
+        return _EXIT_STATUS[self.outcome]
+
+    def to_json(self) -> dict[str, Any]:
+        return dict(msgspec.to_builtins(self))
 
 
 @dataclass
@@ -20,10 +61,17 @@ class HostProgress:
     seconds: float = 0.0
     kernel_before: str = ""
     kernel_after: str = ""
+    phase: events.Phase = "gate"
+    has_left: bool = False  # The drain has begun, and with it --before-host.
     committed: bool = False  # Patching or a restart has begun, so the turn can no longer be given up.
     patched: bool = False
     sent: dict[str, str] = field(default_factory=dict)  # Each service asked to restart, and what ran before.
     proven: set[str] = field(default_factory=set)
+    half_done: bool = False  # A patch or a restart has been set going, and has not been seen to succeed.
+
+    @property
+    def is_returning(self) -> bool:
+        return self.phase in ("ready", "restore", "settle")
 
 
 class Progress:
@@ -36,6 +84,7 @@ class Progress:
         self.hosts: dict[str, HostProgress] = {}
         self.outstanding: list[Outstanding] = []
         self.clients: list[events.ClientsSaw] = []
+        self.changed_clusters: set[str] = set()
         self.ever_changed = False
         self.changed_since_resuming = False
         self.resumed = False
@@ -60,17 +109,26 @@ class Progress:
                 self.clients.append(event)
             case events.RunEnded():
                 self.ended = event
-            case events.Changing() | events.Undone():
+            case events.Changing() | events.Identified() | events.Undone():
                 self._record_change(event)
             case _:
                 self._record_turn(event)
 
-    def _record_change(self, event: events.Changing | events.Undone) -> None:
+    def _record_change(self, event: events.Changing | events.Identified | events.Undone) -> None:
         self.ever_changed = self.changed_since_resuming = True
+        made = event.made
+        self.changed_clusters.add(made.cluster)
         if isinstance(event, events.Undone):
-            self.outstanding = [made for made in self.outstanding if made != event.made]
-        elif event.made.change.undo is not None and event.made not in self.outstanding:
-            self.outstanding = [*self.outstanding, event.made]
+            self.outstanding = [it for it in self.outstanding if it != made]
+        elif isinstance(event, events.Identified):
+            self.outstanding = list(
+                dict.fromkeys(event.identified if it == made else it for it in self.outstanding)
+            )
+        else:
+            if made.change.undo is not None and made not in self.outstanding:
+                self.outstanding = [*self.outstanding, made]
+            if made.cluster == OWN_CHANGES and made.host in self.hosts:
+                self.hosts[made.host].half_done = True
 
     def _record_turn(self, event: Event) -> None:
         match event:
@@ -81,16 +139,22 @@ class Progress:
                 turn.outcome, turn.reason, self._last_heard[event.host] = None, "", event.at
             case events.StepStarted():
                 turn = self._heard_of(event.host, event.at)
+                turn.phase = event.step
+                turn.has_left |= event.step == "drain"
+                turn.half_done |= event.step in ("patch", "prove")
                 if event.step == "patch":  # A Python function changes the host without a `Changing`.
                     turn.committed = self.ever_changed = self.changed_since_resuming = True
             case events.Patched():
-                self._heard_of(event.host, event.at).patched = True
+                turn = self._heard_of(event.host, event.at)
+                turn.patched, turn.half_done = True, False
             case events.Restarting():
                 turn = self._heard_of(event.host, event.at)
                 turn.committed, turn.sent[event.service] = True, event.before
                 turn.proven.discard(event.service)
             case events.Restarted():
-                self._heard_of(event.host, event.at).proven.add(event.service)
+                turn = self._heard_of(event.host, event.at)
+                turn.proven.add(event.service)
+                turn.half_done = False
             case events.HostEnded():
                 turn = self._heard_of(event.host, event.at)
                 turn.outcome, turn.reason, turn.kernel_after = event.outcome, event.reason, event.kernel

@@ -11,7 +11,7 @@ from fabroll.roll.progress import Progress
 
 # What these announce may not happen unless they are on disk.
 _ANNOUNCEMENTS = (events.RunStarted, events.Planned, events.RunResumed, events.Changing, events.Restarting)
-_WORTH_SYNCING = (*_ANNOUNCEMENTS, events.Patched, events.RunEnded)
+_WORTH_SYNCING = (*_ANNOUNCEMENTS, events.Identified, events.Patched, events.RunEnded)
 
 
 class Recorder:

@@ -12,6 +12,8 @@ from fabroll.inventory.settings import Settings
 from fabroll.model.errors import Refused
 from fabroll.model.events import Event, Listener
 
+OUT_OF_SERVICE = "out-of-service"  # The task of a run that `fabroll.out_of_service` began.
+
 
 class StopSwitch:
     """A wish to stop, which the roll grants at its next safe point."""

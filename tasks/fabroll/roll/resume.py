@@ -1,7 +1,8 @@
-"""Finding a cluster's unfinished run, and taking it up again."""
+"""Finding a cluster's unfinished run, and taking it up again with the options that it had."""
 
 from collections.abc import Collection, Iterator
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from fabroll.hosts.boot import read_boot
@@ -16,13 +17,15 @@ from fabroll.model.findings import Code, Finding, Rule
 from fabroll.roll.journal import Journal, is_live, past_runs, read_journal
 from fabroll.roll.lock_record import LockCode
 from fabroll.roll.options import restored
-from fabroll.roll.progress import Progress
+from fabroll.roll.progress import OWN_CHANGES, Progress
 from fabroll.roll.request import Request
 from fabroll.roll.run import Run
+from fabroll.roll.topology import Topology
 
 
 class ResumeCode(Code):
     OTHER_MACHINE = Rule("Check that the name still means the same host; allow this if it was reinstalled.")
+    CLUSTER_GONE = Rule("If the run was given a cluster type in Python, pass it again as clusters=.")
     FLAG_IGNORED = Rule("To roll with other settings, give this run up with `unlock` first.", "warning")
     ABANDONED_RUN = Rule("See what it left changed with the `report` task.", "warning")
 
@@ -57,7 +60,9 @@ def take_up(run: Run, roster: Roster) -> list[Finding]:
     progress = Progress(past)
     if progress.finished or not progress.started:
         raise UsageError(f"run {path.stem} has just been finished by another command")
-    run.request, ignored = restored(run.request, progress.started.options)
+    run.request, ignored = restored(
+        replace(run.request, task=progress.started.task), progress.started.options
+    )
     if run.request.roster().settings.dry_run:
         run.recorder.journal.close()
         run.recorder.journal = None
@@ -72,7 +77,7 @@ def await_hosts_in_hand(run: Run, roster: Roster) -> None:
     """One may still be rebooting. If it never answers, the survey will say so."""
     progress = run.recorder.progress
     for entry in roster.targets:
-        if entry.name in progress.in_hand and progress.hosts[entry.name].sent:
+        if entry.name in progress.in_hand and progress.hosts[entry.name].committed:
             with suppress(WaitExpired):
                 _await_steady(run, Host(entry, run.request.connect(entry.name, entry.login)))
 
@@ -96,6 +101,14 @@ def check_same_hosts(survey: Survey, started: events.RunStarted) -> Iterator[Fin
             yield ResumeCode.OTHER_MACHINE.finding(
                 host, "its machine id is not the one that the run began with"
             )
+
+
+def check_same_clusters(topology: Topology, progress: Progress) -> Iterator[Finding]:
+    """For a journal that does not list its cluster types. Only its changes can show that one is missing."""
+    if progress.started and "cluster_types" not in progress.started.options:
+        for name in sorted(progress.changed_clusters - {OWN_CHANGES, *(it.name for it in topology.clusters)}):
+            message = f"the run changed the cluster {name}, which is not found now, so its checks are missing"
+            yield ResumeCode.CLUSTER_GONE.finding(None, message)
 
 
 def _find_unfinished(request: Request, roster: Roster) -> Path:

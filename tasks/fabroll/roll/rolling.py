@@ -1,23 +1,26 @@
 """The roll from end to end."""
 
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 
 from fabroll.inventory.roster import Roster
 from fabroll.model import events
+from fabroll.model.changes import WHOLE_RUN
+from fabroll.model.cluster import Cluster
 from fabroll.model.errors import FabrollError, Refused, UsageError
 from fabroll.model.findings import Finding, errors_in
 from fabroll.roll import resume
+from fabroll.roll.changes import Changes
 from fabroll.roll.clients import watching
-from fabroll.roll.ledger import Ledger
-from fabroll.roll.loop import Loop
+from fabroll.roll.loop import Loop, sequences_for
 from fabroll.roll.options import command_for
 from fabroll.roll.plan import Candidate
 from fabroll.roll.preflight import check_access, run_preflight
+from fabroll.roll.progress import RollResult
 from fabroll.roll.request import Request
-from fabroll.roll.result import RollResult
 from fabroll.roll.run import Run
 from fabroll.roll.topology import Topology
+from fabroll.roll.turn import HostTurn
 from fabroll.steps.probe_local_host import LocalCode
 
 
@@ -26,10 +29,34 @@ def roll(request: Request) -> RollResult:
     if roster.settings.pause and not (request.ask or roster.settings.dry_run):
         raise UsageError("--pause needs a terminal to ask on; --stop-after pauses without one")
     run = Run(request)
-    return run.perform(lambda: (_resume if roster.settings.resume else _start)(run, roster))
+    with run.accounting():
+        if begun := (_resume if roster.settings.resume else _start)(run, roster):
+            changes, candidates = begun
+            with _under_way(changes):
+                if pause := Loop(run.request, changes).run(candidates):
+                    run.ending = events.RunEnded("paused", pause)
+        else:
+            run.ending = events.RunEnded("dry-run")
+    return run.result
 
 
-def _start(run: Run, roster: Roster) -> events.RunEnded:
+@contextmanager
+def one_host_out(request: Request) -> Iterator[None]:
+    """A roll of one host, with the caller's block in place of the patch and the restart."""
+    run = Run(request)
+    with run.accounting():
+        if begun := _start(run, request.roster()):
+            changes, (candidate,) = begun
+            (sequence,) = sequences_for(request, changes, [candidate.host])
+            with _under_way(changes), sequence.out_of_service():
+                yield
+        else:
+            run.ending = events.RunEnded("dry-run")
+            yield
+
+
+def _start(run: Run, roster: Roster) -> tuple[Changes, Sequence[Candidate]] | None:
+    """Everything up to the lock. A dry run gets no means of making changes."""
     topology = Topology.survey_for(run.request, roster)
     preflight = run_preflight(topology)
     planned = _with(preflight.planned, _further_findings(run.request, topology, preflight.planned.findings))
@@ -37,19 +64,20 @@ def _start(run: Run, roster: Roster) -> events.RunEnded:
     if errors_in(planned.findings):
         raise Refused.over(planned.findings)
     if topology.settings.dry_run:
-        return events.RunEnded("dry-run")
+        return None
     _confirm(run.request, topology, len(preflight.candidates))
-    ledger = run.begin(topology, command_for(run.request, roster, "rolling-restart", "--resume"), planned)
-    return _loop(run, topology, ledger, preflight.candidates)
+    resume_command = command_for(run.request, roster, "rolling-restart", "--resume")
+    return run.begin(topology, resume_command, planned), preflight.candidates
 
 
-def _resume(run: Run, roster: Roster) -> events.RunEnded:
+def _resume(run: Run, roster: Roster) -> tuple[Changes, Sequence[Candidate]] | None:
     findings = resume.take_up(run, roster)
     progress, roster = run.recorder.progress, run.request.roster()
     assert progress.started
     resume.await_hosts_in_hand(run, roster)
     topology = Topology.survey_for(run.request, roster)
     findings += [*check_access(topology), *resume.check_same_hosts(topology.survey, progress.started)]
+    findings += resume.check_same_clusters(topology, progress)
     to_come = {*progress.remaining, *progress.in_hand}
     hosts = [entry.host for entry in progress.plan if entry.action and entry.host in to_come]
     own = progress.hosts.get(topology.own_host or "")
@@ -61,20 +89,41 @@ def _resume(run: Run, roster: Roster) -> events.RunEnded:
     if errors_in(findings):
         raise Refused.over(findings)
     if topology.settings.dry_run:
-        return events.RunEnded("dry-run")
+        return None
     if may_reboot_own:
         _confirm(run.request, topology, len(hosts))
-    ledger = run.take_lock(topology, progress.started)
+    changes = run.take_lock(topology, progress.started)
     candidates = topology.candidates(hosts)
     with suppress(FabrollError):  # This only orders them, and must not keep the host in hand waiting.
         candidates = topology.look_at(candidates)
-    return _loop(run, topology, ledger, candidates)
+    return changes, candidates
 
 
-def _loop(run: Run, topology: Topology, ledger: Ledger, candidates: Sequence[Candidate]) -> events.RunEnded:
-    with watching((cluster.address for cluster in topology.clusters if cluster.address), run.recorder.emit):
-        pause = Loop(run.request, topology, run.recorder, ledger).run(candidates)
-    return events.RunEnded("paused", pause) if pause else events.RunEnded("done")
+@contextmanager
+def _under_way(changes: Changes) -> Iterator[None]:
+    """From the lock to the last host: the clusters' changes for the whole run, and the clients' view."""
+    clusters, recorder = changes.topology.clusters, changes.recorder
+
+    def turn_of(cluster: Cluster) -> HostTurn:
+        done, pending = recorder.progress.having("done", "skipped"), recorder.progress.remaining
+        return HostTurn(WHOLE_RUN, changes, cluster.name, pending=pending, done=done)
+
+    def end_run() -> None:
+        if not recorder.progress.in_hand:
+            for cluster in reversed(clusters):
+                cluster.end_run(turn_of(cluster))
+            changes.undo_the_rest(WHOLE_RUN)
+
+    with watching((cluster.address for cluster in clusters if cluster.address), recorder.emit):
+        try:
+            for cluster in clusters:
+                cluster.begin_run(turn_of(cluster))
+            yield
+        except Exception:
+            with suppress(FabrollError):  # The first error is the one to report, and what is left is listed.
+                end_run()
+            raise
+        end_run()
 
 
 def _further_findings(request: Request, topology: Topology, findings: Sequence[Finding]) -> list[Finding]:

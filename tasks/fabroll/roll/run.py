@@ -3,21 +3,22 @@
 import getpass
 import secrets
 import socket
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from datetime import datetime, timezone
 
 from fabroll.model import events
 from fabroll.model.errors import FabrollError, Interrupted, Refused, Stopped, UsageError
 from fabroll.model.findings import Finding
+from fabroll.roll.changes import Changes
 from fabroll.roll.journal import FORMAT, Journal, journal_path
-from fabroll.roll.ledger import Ledger
 from fabroll.roll.lock import Lock
 from fabroll.roll.lock_record import LockRecord
 from fabroll.roll.lock_stores import lock_stores
 from fabroll.roll.options import stored_options
+from fabroll.roll.progress import RollResult
 from fabroll.roll.recorder import Recorder
 from fabroll.roll.request import Request
-from fabroll.roll.result import RollResult
 from fabroll.roll.topology import Topology
 
 _ERRORS: dict[str, type[FabrollError]] = {"refused": Refused, "failed": Stopped, "interrupted": Interrupted}
@@ -28,13 +29,20 @@ class Run:
         self.request = request
         self.recorder = Recorder(request.listeners)
         self.resumable = resumable  # If not, the lock is kept only while something is left changed.
+        self.ending = events.RunEnded("done")
         self._lock: Lock | None = None
 
-    def perform(self, work: Callable[[], events.RunEnded]) -> RollResult:
-        """Return the result if `work` ends as planned, and otherwise raise an error that carries it."""
+    @property
+    def result(self) -> RollResult:
+        return self.recorder.progress.result()
+
+    @contextmanager
+    def accounting(self) -> Iterator[None]:
+        """Around the whole run, which sets `ending`. Any error becomes one that carries the result."""
         cause: BaseException | None = None
         try:
-            result = self._end(work())
+            yield
+            result = self._end(self.ending)
         except KeyboardInterrupt:
             result = self._end(events.RunEnded("interrupted", "stopped at once"))
             if not self.request.stop.pressed:  # It came from a caller's own process, which should end too.
@@ -52,9 +60,10 @@ class Run:
             self.request.stop.must_wait = False
         if error_type := _ERRORS.get(result.outcome):
             raise error_type(result.reason, findings=result.findings, result=result) from cause
-        return result
 
-    def begin(self, topology: Topology, resume_command: str, planned: events.Planned | None = None) -> Ledger:
+    def begin(
+        self, topology: Topology, resume_command: str, planned: events.Planned | None = None
+    ) -> Changes:
         """Start the journal and take the lock."""
         run_id = f"{datetime.now(timezone.utc):%Y%m%dT%H%M%S%f}"[:-3] + f"Z-{secrets.token_hex(3)}"
         survey = topology.survey
@@ -75,13 +84,14 @@ class Run:
             self.recorder.write(planned)
         return self.take_lock(topology, started)
 
-    def take_lock(self, topology: Topology, started: events.RunStarted) -> Ledger:
+    def take_lock(self, topology: Topology, started: events.RunStarted) -> Changes:
         self.request.stop.must_wait = True
         since = f"{datetime.fromtimestamp(started.at, timezone.utc):%Y-%m-%d %H:%M:%S} UTC"
-        self._lock = Lock(lock_stores(topology), LockRecord(started.run_id, started.operator, since))
-        self._lock.acquire(resuming=self.recorder.progress.resumed)  # `_end` gives a part back.
+        resumed = started.run_id if self.recorder.progress.resumed else None
+        self._lock = Lock(lock_stores(topology, resumed), LockRecord(started.run_id, started.operator, since))
+        self._lock.acquire(resuming=bool(resumed))  # `_end` gives a part back.
         self._report(self._lock.check_reach(started.machines))
-        return Ledger(topology.survey.hosts, self.recorder, self._lock)
+        return Changes(topology, self.recorder, self._lock)
 
     def _account_for(self, error: Exception) -> events.RunEnded:
         progress = self.recorder.progress
@@ -106,7 +116,7 @@ class Run:
             if remnants and ended.outcome == "done":
                 ended = events.RunEnded("failed", "the work is done, but the lock could not be removed")
         self.recorder.emit(events.RunEnded(ended.outcome, ended.reason, resumable))
-        return self.recorder.progress.result()
+        return self.result
 
     def _is_over(self, outcome: events.Outcome) -> bool:
         progress = self.recorder.progress

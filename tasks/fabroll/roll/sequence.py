@@ -1,221 +1,260 @@
-"""One host's turn: gate, drain, patch, restart, prove, ready, restore, settle.
+"""One host's turn. `_steps` is the whole of it, and the rest of this file is what each step does.
 
-Each step first consults the run's progress, so the same code finishes a turn that a dead run began.
+The host is in exactly one phase, which the journal records as each step begins. A resumed run enters the
+steps at that phase. It trusts the journal about what must not happen twice: a patch that has succeeded, and
+a restart that has begun. Whatever else a step relies on, it does again, since that may no longer hold.
 """
 
-from collections.abc import Callable, Iterator
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import replace
-from functools import partial
-from typing import Literal
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from itertools import dropwhile
+from typing import Literal, get_args
 
 from fabroll.hosts.boot import read_boot
+from fabroll.hosts.checks import Check
 from fabroll.model import events
 from fabroll.model.cluster import Service
 from fabroll.model.errors import FabrollError, Failed, Interrupted, Refused, WaitExpired
-from fabroll.roll.absence import Absence
-from fabroll.roll.gate import BatchVerdict, Gate
+from fabroll.model.events import Phase
+from fabroll.roll.drain import Drain, DrainedTurn
+from fabroll.roll.gate import Gate, GatedTurn
 from fabroll.roll.local_hooks import run_local_hook
 from fabroll.roll.progress import HostProgress
-from fabroll.roll.request import StopSwitch
-from fabroll.roll.topology import Topology
-from fabroll.roll.turn import ClusterTurn
+from fabroll.roll.turn import HostTurn
 from fabroll.steps.patch import patch
-from fabroll.steps.reboot import Reboot
-from fabroll.steps.reboot_needed import needs_reboot
+from fabroll.steps.reboot import Reboot, needs_reboot, why_not_steady
 
+_PHASES: tuple[Phase, ...] = get_args(Phase)
 _SECONDS_TO_RECOVER = 10.0  # A failed host that was mended just now may still be warming up.
-_MOST_DRAINS = 5
 
 
 class OwnRebootScheduled(Exception):
     """The machine that we run on is about to go down."""
 
 
+@dataclass(frozen=True)
+class Step:
+    phase: Phase
+    act: Callable[[], None]
+    relies_on: Step | None = None  # It is taken first, unless this process has taken it already.
+
+
 class HostSequence:
-    def __init__(
-        self, topology: Topology, turn: ClusterTurn, verdict: BatchVerdict, stop: StopSwitch
-    ) -> None:
-        self._topology, self._stop = topology, stop
-        self._turn = replace(turn, while_waiting=self._while_waiting)
-        self._host, self._name = turn.target, turn.host
-        self._emit, self._progress = turn.recorder.emit, turn.recorder.progress
-        self._gate = Gate(topology, self._turn, verdict)
-        self._absence = Absence(topology.clusters_of(turn.host), self._turn)
-        self._failed_before = self._name in self._progress.having("failed")
-        # What this process has done, as against what the journal knows of the whole turn.
-        self._announced = self._drained = self._restarted = self._returning = False
-        self._held_back = False  # Its restart is in the journal, but was never sent.
+    def __init__(self, turn: HostTurn, cluster_checks: Sequence[Check]) -> None:
+        self._turn, self._name = turn, turn.host
+        self._topology, self._progress = turn.changes.topology, turn.changes.recorder.progress
+        self._host, self._clusters = (
+            self._topology.survey.hosts[turn.host],
+            self._topology.clusters_of(turn.host),
+        )
+        self._gate, self._drain = Gate(turn, cluster_checks), Drain(self._clusters, turn)
+        self._drained_turn = DrainedTurn(**vars(turn), drain=self._drain)
+        self._gated_turn = GatedTurn(**vars(self._drained_turn), gate=self._gate)
+        self._has_failed_before = self._name in self._progress.having("failed")
+        self._taken: list[Phase] = []  # By this process.
+
+    # The sequence
+
+    def run(self) -> None:
+        with self._in_hand():
+            self._take(self._steps(), first=self._phase_to_enter())
+
+    def _steps(self) -> Iterator[Step]:
+        """Each line is reached only when the step before it is over."""
+        gate = Step("gate", self._gate.pass_)
+        drain = Step("drain", self._hand_over_and_drain, relies_on=gate)
+        if self._is_patch_due or self._services:
+            yield gate
+            yield drain
+        if self._is_patch_due:
+            yield Step("patch", self._patch, relies_on=drain)
+        for service in self._services:
+            if not self._has_begun(service):
+                yield Step("restart", partial(self._restart, service), relies_on=drain)
+            yield Step("prove", partial(self._prove, service))
+        yield from self._steps_back()
+
+    def _steps_back(self) -> list[Step]:
+        if not self._past.committed:  # At the most it was drained, so there is nothing to wait for.
+            return [Step("restore", self._restore)]
+        ready = Step("ready", self._await_ready)
+        restore = Step("restore", self._restore, relies_on=ready)
+        return [ready, restore, Step("settle", self._settle, relies_on=restore)]
+
+    def _phase_to_enter(self) -> Phase:
+        if self._topology.restarts_nothing:  # An out_of_service block is gone with its process.
+            return "ready"
+        if self._past.is_returning and (self._is_patch_due or self._services):
+            return "gate"  # It was put back before its work was done, or it is to be restarted again.
+        return "restart" if self._past.phase == "prove" else self._past.phase  # The two alternate.
+
+    def _take(self, steps: Iterable[Step], first: Phase = "gate") -> None:
+        for step in dropwhile(lambda step: _PHASES.index(step.phase) < _PHASES.index(first), steps):
+            if step.relies_on and step.relies_on.phase not in self._taken:
+                self._take([step.relies_on])
+            if step.phase in ("patch", "restart"):
+                self._gate.pass_(self._drain.checks())
+            self._turn.emit(events.StepStarted(self._name, step.phase))
+            step.act()
+            self._taken.append(step.phase)
+
+    @contextmanager
+    def out_of_service(self) -> Iterator[None]:
+        """The same steps, with the caller's block as the patch and no restart."""
+        with self._in_hand():
+            self._take([Step("gate", self._gate.pass_), Step("drain", self._hand_over_and_drain)])
+            self._take([Step("patch", lambda: None)])
+            yield
+            self._turn.emit(events.Patched(self._name))
+            self._take(self._steps_back())
+
+    # What is left to do
 
     @property
     def _past(self) -> HostProgress:
         return self._progress.hosts[self._name]
 
     @property
-    def _is_intact(self) -> bool:
-        return self._held_back or (not self._past.sent and (self._past.patched or not self._past.committed))
+    def _is_patch_due(self) -> bool:
+        has_patch = self._host.settings.while_drained and not self._topology.restarts_nothing
+        return bool(has_patch) and not (self._past.patched or self._past.sent)
 
-    def run(self) -> None:
-        self._emit(events.HostStarted(self._name, self._topology.survey.facts[self._name].kernel))
-        with self._host.kept_connected(), self._ending_on_error():
-            self._patch_if_due()
-            self._restart_if_due()
-            self._bring_back()
-        if self._past.sent:
-            self._end("done")
-        else:
-            self._end("skipped", self._topology.why_passed_by)
-
-    def _patch_if_due(self) -> None:
-        if (hook := self._host.settings.while_drained) and not self._past.patched:
-            self._take_out()
-            self._turn.step("patch")
-            patch(self._turn, self._host, hook)
-            self._emit(events.Patched(self._name))
-        if self._past.sent.keys() <= self._past.proven:  # Or a restart under way may depend on them.
-            self._turn.undo_all()
-
-    def _restart_if_due(self) -> None:
+    @cached_property
+    def _services(self) -> Sequence[Service]:
+        """Those still to be restarted and proven. Asked after any patch, which may call for a reboot."""
         if self._topology.settings.only_if_needed and not self._past.sent and not needs_reboot(self._host):
-            return
+            return ()
+        services = self._topology.services_of(self._name)
+        return [it for it in services if self._needs_another_restart or it.name not in self._past.proven]
+
+    def _has_begun(self, service: Service) -> bool:
+        """The journal says what a killed run was about to send. Only the host knows whether it arrived."""
+        before = self._past.sent.get(service.name)
+        return before is not None and not self._needs_another_restart and service.has_begun(before)
+
+    @cached_property
+    def _needs_another_restart(self) -> bool:
+        """Only a host that failed after its restart, and is still unhealthy, is ever restarted twice."""
         # A reboot that only came late has yet to be given its chance to be ready.
-        was_tried = bool(self._past.proven if self._topology.settings.reboots else self._past.sent)
-        again = self._failed_before and was_tried and self._is_still_unhealthy()
-        for service in self._topology.services_of(self._name):
-            if service.name in self._past.proven and not again:
-                continue
-            before = self._past.sent.get(service.name)  # A dead run may have sent this restart.
-            if again or before is None or not service.has_begun(before):
-                before = self._restart(service)
-            self._prove(service, before)
-
-    def _bring_back(self) -> None:
-        self._returning = True
-        if self._past.committed:
-            self._absence.await_ready()
-        self._absence.restore()
-        if self._past.committed:
-            self._absence.settle()
-
-    def _take_out(self) -> None:
-        """Ends with the host drained, and the gate only just passed."""
-        if not self._drained:
-            self._gate.pass_unless_fresh()
-            self._heed_stop()
-            self._announced = True
-            if hook := self._topology.settings.before_host:
-                run_local_hook(self._turn, "before_host", hook)
-                self._gate.pass_now()  # However quick it was, it may have changed the cluster.
-            self._absence.drain(self._heed_stop)
-            self._drained = True
-        self._absence.hold()
-        # The gate can take long enough for a drain to be undone, and draining again for a peer to fail.
-        _until_undisturbed(lambda: self._gate.pass_unless_fresh() and self._absence.hold())
-        self._heed_stop()
-
-    def _restart(self, service: Service) -> str:
-        if self._restarted:  # With its first service the host has left, so there is no more to gate.
-            _until_undisturbed(self._absence.hold)
-        else:
-            self._take_out()
-        before = service.instance()
-        self._turn.step("restart")
-        if self._name == self._topology.own_host and self._progress.started:
-            self._turn.note(f"when this machine is back, run: {self._progress.started.resume_command}")
-        last_look = partial(self._look_again_if_held_up, was_intact=self._is_intact)
-        self._emit(events.Restarting(self._name, service.name, before))
-        service.restart(replace(self._turn, before_sending=last_look))
-        self._restarted = True
-        return before
-
-    def _look_again_if_held_up(self, *, was_intact: bool) -> None:
-        """As by a peer that has just died, and so does not answer about the lock."""
-        if not self._restarted and self._gate.is_outdated:
-            self._held_back = was_intact
-            self._absence.hold_if_due()
-            self._gate.pass_now()
-        self._restarted, self._held_back = True, False
-
-    def _prove(self, service: Service, before: str) -> None:
-        self._absence.keep_out()
-        if isinstance(service, Reboot):
-            if service.is_own_host and not service.is_over(before):
-                raise OwnRebootScheduled
-            self._turn.ledger.away.add(self._name)
-        self._turn.step("prove")
-        service.prove(self._turn, before)
-        self._turn.ledger.away.discard(self._name)
-        self._emit(events.Restarted(self._name, service.name))
-
-    def _is_still_unhealthy(self) -> bool:
-        def look() -> str | None:
-            return self._topology.look_at(self._topology.candidates([self._name]))[0].unhealthy
-
-        self._absence.keep_out()
+        was_restarted = self._past.proven if self._topology.settings.reboots else self._past.sent
+        if not (self._has_failed_before and was_restarted):
+            return False
+        candidates = self._topology.candidates([self._name])
         try:
-            self._turn.wait(
-                "it to be healthy", look, limit=min(_SECONDS_TO_RECOVER, self._host.settings.timeout)
+            self._drained_turn.wait(
+                "it to be healthy",
+                lambda: self._topology.look_at(candidates)[0].unhealthy,
+                limit=min(_SECONDS_TO_RECOVER, self._host.settings.timeout),
             )
         except WaitExpired:
             return True
         return False
 
-    @contextmanager
-    def _ending_on_error(self) -> Iterator[None]:
-        """A host goes back in service unless its restart, or its patching, is what went wrong."""
-        try:
-            yield
-        except OwnRebootScheduled:
-            raise
-        except Exception as error:
-            if self._turn.recorder.is_sealed:  # By a second Ctrl-C, which allows no more changes.
-                raise
-            reason = (str(error) or repr(error)).removeprefix(f"{self._name}: ")
-            if self._is_intact and not self._returning:
-                self._give_up(reason, at_fault=not isinstance(error, Refused | Interrupted))
-            else:
-                self._emit(events.HostEnded(self._name, "failed", reason))
-            raise
+    # The steps
 
-    def _give_up(self, reason: str, *, at_fault: bool) -> None:
+    def _hand_over_and_drain(self) -> None:
+        if hook := self._topology.settings.before_host:
+            run_local_hook(self._turn, "before_host", hook)
+            self._gate.expire()
+        for cluster in self._clusters:
+            for act in (cluster.hand_over, cluster.drain):
+                self._gate.pass_()
+                act(replace(self._turn, cluster=cluster.name))
+
+    def _patch(self) -> None:
+        assert self._host.settings.while_drained
+        patch(self._gated_turn, self._host, self._host.settings.while_drained)
+        self._turn.emit(events.Patched(self._name))
+        self._turn.undo_all()
+        self._gate.expire()
+
+    def _restart(self, service: Service) -> None:
+        if self._name == self._topology.own_host and self._progress.started:
+            self._turn.note(f"when this machine is back, run: {self._progress.started.resume_command}")
+        self._turn.emit(events.Restarting(self._name, service.name, service.instance()))
+        service.restart(self._gated_turn)
+
+    def _prove(self, service: Service) -> None:
+        before, away = self._past.sent[service.name], self._turn.changes.away
+        if isinstance(service, Reboot):
+            if service.is_own_host and not service.is_over(before):
+                raise OwnRebootScheduled
+            away.add(self._name)
+        service.prove(self._drained_turn, before)
+        away.discard(self._name)
+        self._turn.emit(events.Restarted(self._name, service.name))
+        if service is not self._services[-1]:
+            self._gate.expire()
+
+    def _await_ready(self) -> None:
+        if self._topology.restarts_nothing:  # The block may have set a reboot going.
+            self._drained_turn.wait("it to be up, and to stay up", partial(why_not_steady, self._host))
+        for cluster in reversed(self._clusters):
+            cluster.await_ready(replace(self._drained_turn, cluster=cluster.name))
+
+    def _restore(self) -> None:
+        self._turn.undo_all()
+        for cluster in reversed(self._clusters):
+            cluster.restore(replace(self._turn, cluster=cluster.name))
+        self._turn.changes.undo_the_rest(self._name)
+
+    def _settle(self) -> None:
+        for cluster in reversed(self._clusters):
+            cluster.settle(replace(self._turn, cluster=cluster.name))
+
+    # How a turn ends
+
+    @contextmanager
+    def _in_hand(self) -> Iterator[None]:
+        self._turn.emit(events.HostStarted(self._name, self._topology.survey.facts[self._name].kernel))
+        with self._host.kept_connected():
+            try:
+                yield
+            except OwnRebootScheduled:
+                raise
+            except Exception as error:
+                if not self._turn.changes.recorder.is_sealed:  # A second Ctrl-C allows no more changes.
+                    self._give_up(error)
+                raise
+            if self._past.sent or (self._topology.restarts_nothing and self._past.patched):
+                self._end("done")
+            else:
+                self._end("skipped", self._topology.why_passed_by)
+
+    def _give_up(self, error: Exception) -> None:
+        """The host goes back in service, unless its patch, its restart or its return is what went wrong."""
+        reason = (str(error) or repr(error)).removeprefix(f"{self._name}: ")
+        past = self._past
+        if past.half_done or past.is_returning or (self._has_failed_before and past.proven):
+            self._turn.emit(events.HostEnded(self._name, "failed", reason))
+            return
         try:
-            self._bring_back()
-        except FabrollError as error:
-            self._emit(
-                events.HostEnded(self._name, "failed", f"{reason}; and it could not be put back: {error}")
+            self._take(self._steps_back())
+        except FabrollError as second:
+            self._turn.emit(
+                events.HostEnded(self._name, "failed", f"{reason}; and it could not be put back: {second}")
             )
             return
-        failed = self._past.committed or (at_fault and self._progress.ever_changed)
+        is_at_fault = self._progress.ever_changed and not isinstance(error, Refused | Interrupted)
         with suppress(FabrollError):  # The first error is the one to report.
-            self._end("failed" if failed else "untouched", reason)
+            self._end("failed" if past.committed or is_at_fault else "untouched", reason)
 
     def _end(self, outcome: Literal["done", "failed", "skipped", "untouched"], reason: str = "") -> None:
-        """For a host that is in service."""
+        """For a host that is in service. If --after-host is cut off, the turn has not ended."""
         rebooted = outcome == "done" and self._topology.settings.reboots
         kernel = "" if rebooted else self._past.kernel_before
         with suppress(FabrollError):  # Neither is worth failing a healthy host for.
-            self._turn.ledger.note_in_lock(self._name)
+            self._turn.changes.confirm_lock(self._name)
             if rebooted:
                 kernel = read_boot(self._host).kernel
-        try:  # The hook comes first, so that a run which dies in it calls it again on resuming.
-            if self._announced or self._past.committed:
+        try:
+            if self._past.has_left:
                 run_local_hook(self._turn, "after_host", self._topology.settings.after_host, outcome)
-        finally:
-            self._emit(events.HostEnded(self._name, outcome, reason, kernel))
-
-    def _while_waiting(self) -> None:
-        self._heed_stop()
-        self._absence.hold_if_due()
-
-    def _heed_stop(self) -> None:
-        """A safe point is one at which the host can simply be put back."""
-        is_safe = not (self._past.committed or self._returning)
-        if self._turn.recorder.is_sealed or (is_safe and self._stop.pressed):
-            raise Interrupted("stopped on request")
-        if is_safe and (failed := self._progress.setbacks("failed")):
-            raise Refused(f"{failed[0].host}, in the same batch, has failed")
-
-
-def _until_undisturbed(had_to_wait: Callable[[], bool]) -> None:
-    if all(had_to_wait() for _ in range(_MOST_DRAINS)):
-        raise Failed(f"its drain was undone {_MOST_DRAINS} times running; is a balancer being reloaded?")
+        except Failed:
+            self._turn.emit(events.HostEnded(self._name, outcome, reason, kernel))
+            raise
+        self._turn.emit(events.HostEnded(self._name, outcome, reason, kernel))

@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import TypeVar
 
 from fabroll.extension.cluster_type import ClusterType
-from fabroll.hosts.one_look import one_look
+from fabroll.hosts.checks import one_look
 from fabroll.hosts.parallel import each
 from fabroll.hosts.survey import Survey, take_survey
 from fabroll.inventory.roster import Roster
@@ -15,7 +15,7 @@ from fabroll.model.cluster import Cluster, Service, independent_groups
 from fabroll.model.errors import FabrollError, UsageError, findings_of
 from fabroll.model.findings import Finding, Rule, errors_in
 from fabroll.roll.plan import Candidate, batch_sizes
-from fabroll.roll.request import Request
+from fabroll.roll.request import OUT_OF_SERVICE, Request
 from fabroll.steps import validate
 from fabroll.steps.probe_local_host import find_own_host
 from fabroll.steps.reboot import Reboot
@@ -25,9 +25,19 @@ T = TypeVar("T")
 
 
 class Topology:
-    def __init__(self, survey: Survey, types: Iterable[type[ClusterType]], rules: Mapping[str, Rule]) -> None:
+    def __init__(
+        self,
+        survey: Survey,
+        types: Iterable[type[ClusterType]],
+        rules: Mapping[str, Rule],
+        *,
+        restarts_nothing: bool = False,
+    ) -> None:
         self.survey, self.settings, self._rules = survey, survey.settings, rules
-        self.own_host = find_own_host(survey) if survey.settings.reboots else None
+        self.restarts_nothing = (
+            restarts_nothing  # The host is only taken out of service, for a caller's block.
+        )
+        self.own_host = find_own_host(survey) if self.settings.reboots and not restarts_nothing else None
         self.clusters: list[Cluster] = []
         self.discovery_findings: list[Finding] = []
         for kind in types:
@@ -36,7 +46,7 @@ class Topology:
                     if isinstance(found, Finding):
                         self.discovery_findings.append(found)
                     else:
-                        self.clusters.append(found)
+                        self._add(found)
             except UsageError:
                 raise
             except FabrollError as error:
@@ -46,6 +56,14 @@ class Topology:
             for member in cluster.members:
                 self._clusters_of[member].append(cluster)
 
+    def _add(self, cluster: Cluster) -> None:
+        """Changes are filed under a cluster's name, so two types with one name would undo each other's."""
+        for other in self.clusters:
+            if other.name == cluster.name and type(other) is not type(cluster):
+                kinds = f"{type(other).__name__} and {type(cluster).__name__}"
+                raise UsageError(f"the cluster types {kinds} both name a cluster {cluster.name}; rename one")
+        self.clusters.append(cluster)
+
     @classmethod
     def survey_for(cls, request: Request, roster: Roster | None = None) -> "Topology":
         roster = roster or request.roster()
@@ -53,10 +71,12 @@ class Topology:
         kinds = [kind for kind in request.registry.types if kind.may_matter(roster)]
         probes = {key: code for kind in kinds for key, code in kind.probes.items()}
         survey = take_survey(roster, request.connect, probes | validate.probes_for(roster.settings))
-        return cls(survey, kinds, request.registry.rules)
+        return cls(survey, kinds, request.registry.rules, restarts_nothing=request.task == OUT_OF_SERVICE)
 
     @property
     def why_passed_by(self) -> str:
+        if self.restarts_nothing:
+            return "it was put back, although its out_of_service block never finished"
         return "it needs no reboot" if self.settings.reboots else "nothing to restart runs on it"
 
     def waive(self, findings: Iterable[Finding]) -> list[Finding]:
@@ -81,17 +101,23 @@ class Topology:
 
     def services_of(self, host: str) -> Sequence[Service]:
         clusters = self.clusters_of(host)
+        if self.restarts_nothing:
+            return ()
         if not self.settings.reboots:
             return services_of(host, clusters)
         is_plain = not any(cluster.judges_readiness for cluster in clusters)
         return [Reboot(self.survey.hosts[host], is_plain, is_own_host=host == self.own_host)]
 
-    def ask_clusters(self, hosts: Iterable[str], ask: Callable[[Cluster, list[str]], T]) -> list[T]:
-        """Ask each cluster, side by side and in one look, about those of the hosts that are its members."""
+    def members_by_cluster(self, hosts: Iterable[str]) -> dict[Cluster, list[str]]:
         concerned: dict[Cluster, list[str]] = defaultdict(list)
         for host in hosts:
             for cluster in self.clusters_of(host):
                 concerned[cluster].append(host)
+        return concerned
+
+    def ask_clusters(self, hosts: Iterable[str], ask: Callable[[Cluster, list[str]], T]) -> list[T]:
+        """Ask each cluster, side by side and in one look, about those of the hosts that are its members."""
+        concerned = self.members_by_cluster(hosts)
         with one_look():
             return each(lambda cluster: ask(cluster, concerned[cluster]), concerned)
 

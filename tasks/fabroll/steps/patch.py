@@ -11,7 +11,7 @@ from fabroll.model.errors import Failed
 def patch(turn: Turn, host: Host, hook: Hook) -> None:
     """Run it, or on resuming wait for the one that was left running. The caller undoes what is left."""
     if callable(hook):
-        call_hook("while_drained", hook, host.name)
+        call_hook("while_drained", hook, host)
         return
     limit, job = host.settings.while_drained_timeout, Job(host, "while-drained")
     start = job.start(

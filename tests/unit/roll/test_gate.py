@@ -1,13 +1,17 @@
 """When the gate looks, and how much it asks."""
 
+import itertools
+import random
 from functools import partial
 
 import pytest
 
 from fabroll.extension.cluster_type import ClusterType
+from fabroll.hosts.checks import Check, fresh_findings
 from fabroll.model import events
 from fabroll.model.cluster import BALANCER
-from fabroll.model.errors import Failed
+from fabroll.model.commands import Output
+from fabroll.model.errors import Failed, Unreachable
 from tests.simulation.cluster_types import PoolType
 from tests.unit.roll.helpers import NEVER, ONCE_EACH, codes, reboot
 
@@ -41,26 +45,21 @@ def test_the_drain_is_looked_at_again_before_each_unit(plain):
     )
 
 
-def undo_the_drain_in_the_second_gate(world, pool, meanwhile):
-    """As a reload of the balancer would. Draining again takes 20 s, and `meanwhile` happens after 5."""
+def reload_just_before_the_restart(world, pool, meanwhile):
+    """The balancer forgets the drain. Draining again takes 20 s, and `meanwhile` happens after 5."""
 
     def reload():
         pool.idle_at.pop("m1")
         pool.seconds_to_drain = 20
         world.clock.after(5, meanwhile)
 
-    pool.seconds_to_drain = 2
-    return lambda event: (
-        isinstance(event, events.StepStarted)
-        and [it.step for it in world.heard(events.StepStarted)] == ["gate", "drain", "gate"]
-        and reload()
-    )
+    world.when(events.Restarting, reload)
 
 
 def test_a_peer_that_fails_while_the_host_is_drained_again_is_seen(plain):
-    reloading = undo_the_drain_in_the_second_gate(plain, plain.add_pool(plain.hosts), plain["m2"].fall_sick)
+    reload_just_before_the_restart(plain, plain.add_pool(plain.hosts), plain["m2"].fall_sick)
 
-    result = reboot(plain, health_command="check-health", listeners=[reloading])
+    result = reboot(plain, health_command="check-health")
 
     assert (codes(result), plain.restarts()) == ({"peer-not-ready"}, NEVER)
 
@@ -79,44 +78,148 @@ def test_another_clusters_hold_is_asked_again_after_the_balancer_has_waited(plai
             if overruled:
                 raise Failed("its standby was lifted")
 
-    reloading = undo_the_drain_in_the_second_gate(
-        plain, plain.add_pool(plain.hosts), lambda: overruled.append(True)
-    )
+    reload_just_before_the_restart(plain, plain.add_pool(plain.hosts), lambda: overruled.append(True))
 
-    result = reboot(plain, health_command="check-health", listeners=[reloading], cluster_types=[Early])
+    result = reboot(plain, health_command="check-health", cluster_types=[Early])
 
     assert (result.reason, plain.restarts()) == ("m1: its standby was lifted", NEVER)
 
 
-def test_the_drain_is_checked_last_however_slow_the_checks_are(plain, mocker):
-    pool, calls = plain.add_pool(plain.hosts), []
-    pool.seconds_to_drain = 2
-    hold = PoolType.hold
+@pytest.mark.parametrize("slow", ["hold", "may_leave"])
+def test_neither_the_drain_nor_the_verdict_grows_old_while_the_other_is_slow(plain, mocker, slow):
+    plain.add_pool(plain.hosts)
+    answered_at, ages = {}, []
 
-    def slow_hold(cluster, turn):
-        calls.append("hold")
-        plain.clock.advance(1.5)
-        hold(cluster, turn)
+    def timed(name, method):
+        def call(*arguments):
+            plain.clock.advance(4 if name == slow else 0)
+            answered_at[name] = plain.clock.now
+            return method(*arguments)
 
-    mocker.patch.object(PoolType, "hold", slow_hold)
-    mocker.patch.object(PoolType, "may_leave", side_effect=lambda hosts: calls.append("gate") or [])
-    plain.when(events.Restarting, lambda: calls.append("restart"))
+        return call
 
-    assert reboot(plain, health_command="check-health", stop_after=1).done == ["m1"]
-    assert calls[: calls.index("restart")][-3:] == ["hold", "gate", "hold"]
+    def on_event(event):
+        if isinstance(event, events.Changing) and event.made.change.summary == "reboot":
+            ages.extend(plain.clock.now - at for at in answered_at.values())
+
+    for name in ("hold", "may_leave"):
+        mocker.patch.object(PoolType, name, timed(name, getattr(PoolType, name)))
+
+    assert reboot(plain, health_command="check-health", stop_after=1, listeners=[on_event]).done == ["m1"]
+    assert (len(ages), max(ages) < 1) == (2, True)
 
 
-def test_a_drain_that_is_undone_again_and_again_ends_the_turn(plain):
-    pool = plain.add_pool(plain.hosts)
-    pool.seconds_to_drain = 2
+def test_a_drain_that_is_undone_again_and_again_ends_the_turn(plain, mocker):
+    pool, hold = plain.add_pool(plain.hosts), PoolType.hold
+    mocker.patch.object(PoolType, "hold", lambda *arguments: (pool.idle_at.pop("m1"), hold(*arguments)))
 
-    def reload_in_each_gate(event):
-        if isinstance(event, events.StepStarted) and event.step == "gate":
-            pool.idle_at.pop("m1", None)
-
-    result = reboot(plain, listeners=[reload_in_each_gate])
+    result = reboot(plain)
 
     assert ("undone 5 times" in result.reason, plain.restarts(), plain.out_of_service()) == (True, NEVER, [])
+
+
+@pytest.mark.parametrize(
+    "refusal", [Output(1, "", "Permission denied"), Unreachable("lb", "Permission denied")]
+)
+def test_a_host_that_serves_again_and_cannot_be_drained_is_not_restarted(plain, refusal):
+    pool = plain.add_pool(plain.hosts)
+
+    def reload():
+        pool.idle_at.clear()
+        plain["lb"].faults.broken["pool drain"] = refusal
+        plain.clock.advance(6)
+
+    plain.when(events.Restarting, reload)
+    result = reboot(plain, health_command="check-health")
+
+    assert (result.exit_status, "Permission denied" in result.reason, plain.restarts()) == (3, True, NEVER)
+
+
+def test_a_drain_that_cannot_be_made_again_during_the_reboot_is_told_once(plain):
+    pool = plain.add_pool(plain.hosts)
+    plain["m1"].seconds_off = 10
+
+    def reload():
+        pool.idle_at.clear()
+        plain["lb"].faults.broken["pool drain"] = Output(1, "", "Permission denied")
+
+    plain.when(events.StepStarted, reload, step="prove")
+    reboot(plain, health_command="check-health", stop_after=1)
+
+    assert ["Permission denied" in note.text for note in plain.heard(events.Noted)] == [True]
+
+
+def test_each_unit_passes_the_gate_however_quickly_the_one_before_restarted(world):
+    world["m1"].seconds_to_stop = world["m1"].seconds_to_start = world["m1"].seconds_to_warm_up = 0.1
+    world.when(events.Restarted, world["m2"].fall_sick, service="app")
+
+    result = world.roll(units="app,sidecar")
+
+    assert (result.exit_status, world.restarts("sidecar"), world.out_of_service()) == (3, NEVER, [])
+    world["m2"].mend()
+    assert world.roll(resume=True).outcome == "done"
+    assert world.restarts("app") == world.restarts("sidecar") == ONCE_EACH
+
+
+def test_a_peer_that_fails_while_the_balancer_drains_keeps_the_host_in_the_quorum(world):
+    world.pools[0].seconds_to_drain = 20
+    world.when(events.StepStarted, lambda: world.clock.after(5, world["m2"].fall_sick), step="drain")
+
+    assert reboot(world).exit_status == 3
+    assert [name for _, name in world.cluster_changes()] == ["pool drain", "pool enable"]
+
+
+@pytest.mark.parametrize("always", [True, False], ids=["always slow", "slow once"])
+@pytest.mark.parametrize("cluster", ["quorum", "none"])
+def test_a_peer_that_fails_during_another_peers_slow_check_is_seen(plain, cluster, always):
+    if cluster == "quorum":
+        plain.add_quorum(plain.hosts).leader = "m3"
+    is_slow = []
+
+    def health(host):
+        if host == "m3" and is_slow:
+            plain.clock.after(5, plain["m2"].fall_sick)
+            plain.clock.advance(15)
+            is_slow[:] = [True] * always
+        return cluster == "quorum" or plain[host].is_healthy
+
+    plain.when(events.HostStarted, lambda: is_slow.append(True))
+
+    assert (reboot(plain, health_command=health).exit_status, plain.restarts()) == (2, NEVER)
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_checks_that_are_always_slow_only_delay_the_roll(world, seed):
+    dice = random.Random(seed)
+    seconds = {host: dice.choice([0, 0.7, 1.5, 4, 9, 15]) for host in world.hosts}
+
+    def health(host):
+        world.clock.advance(seconds[host] * dice.uniform(0.9, 1.1))
+        return world[host].is_healthy
+
+    assert reboot(world, health_command=health, timeout=300).outcome == "done"
+
+
+def test_a_peer_that_fails_while_the_journal_is_slow_to_write_is_seen(world):
+    def stall(event):
+        if isinstance(event, events.Changing) and event.made.change.summary == "reboot":
+            world["m2"].fall_sick()
+            world.clock.advance(10)
+
+    assert (reboot(world, listeners=[stall]).exit_status, world.restarts()) == (3, NEVER)
+
+
+def test_a_check_that_stalls_for_longer_each_time_gives_no_verdict(plain):
+    askings = itertools.count()
+
+    def stalls():
+        plain.clock.advance(5 * 3 ** next(askings))
+        return []
+
+    with plain.command():
+        findings = fresh_findings([Check(stalls)])
+
+    assert [finding.code for finding in findings] == ["unreadable"]
 
 
 @pytest.mark.parametrize("flags", [{"mode": "system"}, {"mode": "services", "units": "app"}], ids=str)

@@ -13,7 +13,7 @@ LONGEST_ARGUMENT = 128 * 1024 - 1
 
 
 def listing(count, undo, **fields):
-    change = Change("a server is in maint", ("lb",), ("secret",), (undo,), **fields)
+    change = Change("a server is in maint", ("lb",), ("hunter2",), (undo,), **fields)
     return LockRecord("run").listing([Outstanding("w1", "pool", change)] * count).encode()
 
 
@@ -24,7 +24,7 @@ def test_it_shortens_changes_before_it_leaves_any_out(count, listed, in_full):
     stored = listing(count, "x" * 2000, by_hand="enable it")
 
     claim = LockRecord.decode(stored)
-    assert ("secret" in stored, bool(claim.left[0].change.undo)) == (False, in_full)
+    assert ("hunter2" in stored, bool(claim.left[0].change.undo)) == (False, in_full)
     assert (len(claim.left) >= listed, len(claim.left) + claim.unlisted) == (True, count)
 
 

@@ -1,4 +1,4 @@
-"""The lock and the ledger under real threads, which the simulation never runs at the same time."""
+"""The lock and the changes under real threads, which the simulation never runs at the same time."""
 
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -9,11 +9,13 @@ from fabroll.hosts.parallel import WIDTH, each
 from fabroll.model.changes import Change, Outstanding
 from fabroll.model.commands import Output
 from fabroll.model.errors import Interrupted, OutcomeUnknown, Refused
-from fabroll.roll.ledger import Ledger
+from fabroll.roll.changes import Changes
 from fabroll.roll.lock import Lock
 from fabroll.roll.lock_record import LockRecord
 from fabroll.roll.recorder import Recorder
 from fabroll.roll.run import Run
+from fabroll.roll.topology import Topology
+from fabroll.roll.turn import HostTurn
 from tests.unit.stand_ins import Machine, survey_of
 
 PATIENCE = 20
@@ -49,34 +51,34 @@ def names(count):
     return [f"w{number:03}" for number in range(count)]
 
 
-def ledger_for(batch, stores, on_change=lambda command: None, recorder=None):
+def changes_for(batch, stores, on_change=lambda command: None, recorder=None):
     machines = [Machine(name, (), lambda command: on_change(command) or Output(0)) for name in batch]
     lock = Lock(stores, LockRecord("run"))
     lock.acquire()
-    ledger = Ledger(survey_of(machines).hosts, recorder or Recorder([]), lock)
-    ledger.batch = batch
-    return ledger
+    changes = Changes(Topology(survey_of(machines), [], {}), recorder or Recorder([]), lock)
+    changes.batch = batch
+    return changes
 
 
-def change(ledger, host, undo=None):
+def change(changes, host, undo=None):
     made = Outstanding(host, "pool", Change(host, (host,), ("change", host), undo))
-    ledger.apply(made, lambda: None, check=True)
+    HostTurn(host, changes, "pool").apply(made.change)
     return made
 
 
-def change_all(ledger, undo=None):
-    each(lambda host: change(ledger, host, undo), ledger.batch, width=len(ledger.batch))
+def change_all(changes, undo=None):
+    each(lambda host: change(changes, host, undo), changes.batch, width=len(changes.batch))
 
 
 @pytest.mark.parametrize("shared", [False, True], ids=["a file each", "one in the cluster"])
 def test_no_host_of_a_batch_queues_for_its_restart_while_another_reads_the_lock(shared):
     batch, restarted, arrivals = names(20), [], []
     stores = [Store("cluster", batch)] if shared else [Store(name) for name in names(21)]
-    ledger = ledger_for(batch, stores, lambda command: restarted.append(command[1]))
+    changes = changes_for(batch, stores, lambda command: restarted.append(command[1]))
     everyone = threading.Barrier(len(batch), timeout=PATIENCE)
     stores[-1].before = lambda operation: arrivals.append(everyone.wait())
 
-    change_all(ledger)
+    change_all(changes)
 
     assert (sorted(restarted), len(arrivals)) == (batch, len(batch))
 
@@ -84,7 +86,7 @@ def test_no_host_of_a_batch_queues_for_its_restart_while_another_reads_the_lock(
 def test_the_second_witness_is_not_one_that_goes_down_with_the_batch():
     stores = [Store(name) for name in names(4)]
 
-    change_all(ledger_for(names(3), stores))
+    change_all(changes_for(names(3), stores))
 
     assert [store.calls.count("read") for store in stores] == [1, 1, 1, 3]
 
@@ -97,7 +99,7 @@ def test_the_lock_lists_each_change_of_a_batch_before_it_is_made_and_drops_none(
         made.append(command[1])
         missing.extend(set(made) - {it.host for it in LockRecord.decode(store.content).left})
 
-    change_all(ledger_for(batch, [store], on_change), undo=("undo",))
+    change_all(changes_for(batch, [store], on_change), undo=("undo",))
 
     assert (sorted(made), missing) == (batch, [])
 
@@ -131,7 +133,7 @@ def test_a_release_does_not_overtake_the_taking_that_a_second_ctrl_c_left_runnin
 
 def test_a_batch_waits_out_a_dead_witness_together():
     batch, stores, attempts = names(8), [Store(name) for name in names(9)], []
-    ledger = ledger_for(batch, stores)
+    changes = changes_for(batch, stores)
 
     def hang(operation):
         attempts.append(operation)
@@ -139,23 +141,23 @@ def test_a_batch_waits_out_a_dead_witness_together():
         raise OutcomeUnknown(stores[-1].name, "it timed out")
 
     stores[-1].before = hang
-    change_all(ledger, undo=("undo",))
+    change_all(changes, undo=("undo",))
 
     assert 0 < len(attempts) < len(batch)
 
 
 def test_threads_that_a_second_ctrl_c_left_behind_change_nothing_while_the_lock_is_given_back(mocker):
     run, sent, store = Run(mocker.Mock(listeners=[])), [], Store("w000")
-    ledger = ledger_for(["w000"], [store], sent.append, run.recorder)
+    changes = changes_for(["w000"], [store], sent.append, run.recorder)
 
     def release():
         with pytest.raises(Interrupted):
-            change(ledger, "w000", undo=("undo",))
+            change(changes, "w000", undo=("undo",))
         return []
 
     run._lock = mocker.Mock(release=release)
-    with pytest.raises(Interrupted, match="stopped at once") as stopped:
-        run.perform(mocker.Mock(side_effect=KeyboardInterrupt))
+    with pytest.raises(Interrupted, match="stopped at once") as stopped, run.accounting():
+        raise KeyboardInterrupt
 
     assert (sent, stopped.value.result.left_changed) == ([], [])
 

@@ -6,14 +6,14 @@ from fabroll.clusters.generic import Generic
 from fabroll.clusters.pacemaker.cluster import Pacemaker
 from fabroll.model.commands import Output
 from fabroll.model.errors import Failed, Refused, WaitExpired
-from fabroll.roll.absence import Absence
-from fabroll.roll.ledger import Ledger
+from fabroll.roll.changes import Changes
 from fabroll.roll.lock import Lock
 from fabroll.roll.lock_record import LockRecord
 from fabroll.roll.lock_stores import lock_stores
 from fabroll.roll.recorder import Recorder
+from fabroll.roll.sequence import HostSequence
 from fabroll.roll.topology import Topology
-from fabroll.roll.turn import ClusterTurn
+from fabroll.roll.turn import HostTurn
 from tests.lab.rig.software.cib import clone
 from tests.unit.pacemaker.acting.file_cluster import database, dummy, location, site
 from tests.unit.stand_ins import bring_back
@@ -23,9 +23,7 @@ def under_the_real_lock(cluster, host, *types):
     found, recorder = Topology(cluster.survey, types, {}), Recorder([])
     lock = Lock(lock_stores(found), LockRecord("run"))
     lock.acquire()
-    hosts = cluster.survey.hosts
-    turn = ClusterTurn("fabroll", hosts[host], Ledger(hosts, recorder, lock), recorder, [host])
-    return lock, turn, Absence(found.clusters_of(host), turn)
+    return lock, HostTurn(host, Changes(found, recorder, lock), leaving=[host])
 
 
 def test_a_node_whose_instance_does_not_start_stays_out_however_often_the_run_is_resumed(cluster_of):
@@ -65,10 +63,11 @@ def test_the_operators_health_check_waits_until_standby_has_ended(cluster_of):
         return answers[-1]
 
     cluster.discover(timeout=1, health_command=serves)
-    _, _, absence = under_the_real_lock(cluster, "B", Pacemaker, Generic)
-    absence.drain(lambda: None)
-    absence.await_ready()
-    absence.restore()
+    _, turn = under_the_real_lock(cluster, "B", Pacemaker, Generic)
+    sequence = HostSequence(turn, [])
+    sequence._hand_over_and_drain()
+    sequence._await_ready()
+    sequence._restore()
     assert answers == [True]
 
 
@@ -88,10 +87,10 @@ def test_the_lock_holds_through_a_lone_host_whose_stack_is_down(cluster_of):
         return files.get(command[3]) or working(command)
 
     machine.answer = answer
-    lock, turn, _ = under_the_real_lock(cluster, "B", Pacemaker)
+    lock, turn = under_the_real_lock(cluster, "B", Pacemaker)
     stack_is_up = False
     lock.acquire(resuming=True)
-    turn.ledger.note_in_lock("B")
+    turn.changes.confirm_lock("B")
     files["fabroll-lock-read"] = Output(0, "other")
     with pytest.raises(Refused, match="no longer"):
-        turn.ledger.note_in_lock("B")
+        turn.changes.confirm_lock("B")
