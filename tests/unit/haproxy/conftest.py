@@ -6,7 +6,7 @@ import pytest
 
 from fabroll.clusters.haproxy import HAProxy
 from fabroll.model.commands import Output, command_name
-from tests.unit.haproxy.fake_haproxy import FakeHAProxy, FakeServer
+from tests.unit.haproxy.fake_haproxy import INSTANCE, FakeHAProxy, FakeServer
 from tests.unit.stand_ins import Machine, Turn, survey_of
 
 
@@ -35,7 +35,7 @@ class Pool:
         return twin
 
     def add_balancer(self, name, process):
-        probed = {"haproxy": f"instance\nglobal\nsocket {process.path}\n", "haproxy-tool": "perl"}
+        probed = {"haproxy": f"{INSTANCE}global\nsocket {process.path}\n", "haproxy-tool": "perl"}
         self.balancers.append(Machine(name, (f"192.0.2.{20 + len(self.balancers)}",), self._answer, probed))
         return self.balancers[-1]
 

@@ -4,6 +4,7 @@ import socketserver
 import threading
 from dataclasses import dataclass
 
+INSTANCE = "==process== 7\n==details==\ninstance\n"  # How the probe begins a configuration.
 _COLUMNS = (
     "pxname,svname,qcur,qmax,scur,smax,slim,stot,bin,bout,dreq,dresp,ereq,econ,eresp,wretr,wredis,"
     "status,weight,act,bck,tracked,check_status"
@@ -47,6 +48,7 @@ class FakeHAProxy:
         self.is_admin, self.is_ancient = True, False
         self.process, self.process_count = 1, 1
         self.orders = []
+        self.refuses, self.ignores = (), ()  # States.
         answer = self._answer
 
         class Handler(socketserver.StreamRequestHandler):
@@ -89,6 +91,10 @@ class FakeHAProxy:
         if not words:
             return "Require 'backend/server'.\n"
         path, what, value = words
+        if value in self.refuses:
+            return "Permission denied\n"
+        if value in self.ignores:
+            return ""
         self.orders.append(f"{path} {value}")
         if what == "state":
             self.servers[path].set_state(value)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from fabroll.clusters.haproxy.config import CONFIG_PROBE, Endpoint, Entrance, parse_configs, parse_endpoint
+from fabroll.clusters.haproxy.servers import CONFIG_PROBE, Endpoint, Frontend, parse_configs, parse_endpoint
 
 GLOBAL = """\
 global
@@ -42,10 +42,10 @@ def test_files_and_directories_are_read_from_inside_a_container(tree):
     (config,) = parse_configs(probed)
     assert config.sockets == ["/run/haproxy/admin.sock", "/run/haproxy/look.sock"]
     assert config.servers == {"web/w1": Endpoint("w1.example.com", 8080)}
-    assert config.entrances == [
-        Entrance("web", Endpoint("", 443), speaks_http=False),
-        Entrance("web", Endpoint("192.0.2.20", 80), speaks_http=True),
-        Entrance("db", Endpoint("", 5432), speaks_http=False),
+    assert config.frontends == [
+        Frontend("web", Endpoint("", 443), speaks_http=False),
+        Frontend("web", Endpoint("192.0.2.20", 80), speaks_http=True),
+        Frontend("db", Endpoint("", 5432), speaks_http=False),
     ]
     assert not config.spares_connections("web/w1")
     assert "hunter2" not in probed

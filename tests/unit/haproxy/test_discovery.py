@@ -6,10 +6,10 @@ import subprocess
 import pytest
 
 from fabroll.clusters.haproxy import HAProxy
-from fabroll.clusters.haproxy.wire import TOOL_NAMES
+from fabroll.clusters.haproxy.balancer import TOOL_NAMES
 from fabroll.model.errors import HostError
 from tests.unit.findings import codes
-from tests.unit.haproxy.fake_haproxy import FakeServer
+from tests.unit.haproxy.fake_haproxy import INSTANCE, FakeServer
 from tests.unit.stand_ins import survey_of
 
 
@@ -36,7 +36,7 @@ def test_each_tool_can_drain(pool, tool):
     [
         ({"haproxy-tool": ""}, "tool-missing"),
         ({"haproxy": ""}, "haproxy-unreadable"),
-        ({"haproxy": "instance\nglobal\n"}, "haproxy-no-admin-socket"),
+        ({"haproxy": f"{INSTANCE}global\n"}, "haproxy-no-admin-socket"),
     ],
 )
 def test_a_balancer_that_cannot_be_driven_closes_the_gate(pool, probed, code):
@@ -48,7 +48,7 @@ def test_a_balancer_that_cannot_be_driven_closes_the_gate(pool, probed, code):
 
 
 def test_a_socket_that_is_gone_is_named(pool):
-    pool.lb.probed["haproxy"] = f"instance\nsocket {pool.haproxy.path}.gone"
+    pool.lb.probed["haproxy"] = f"{INSTANCE}socket {pool.haproxy.path}.gone"
 
     (finding,) = pool.discover().may_leave(["w1"])
 
@@ -67,13 +67,13 @@ def test_the_admin_socket_is_chosen_among_several(pool):
     lowly, another = pool.add_process(), pool.add_process()
     lowly.is_admin = another.is_admin = False
     sockets = (lowly, pool.haproxy, another)
-    pool.lb.probed["haproxy"] = "instance\n" + "".join(f"socket {one.path}\n" for one in sockets)
+    pool.lb.probed["haproxy"] = INSTANCE + "".join(f"socket {one.path}\n" for one in sockets)
 
     assert drained_with(pool, "w1") == ["web/w1"]
 
 
 def test_the_setting_overrules_the_configuration(pool):
-    pool.lb.probed["haproxy"] = f"instance\nsocket {pool.haproxy.path}.gone"
+    pool.lb.probed["haproxy"] = f"{INSTANCE}socket {pool.haproxy.path}.gone"
     pool.lb.settings = {"haproxy_socket": pool.haproxy.path}
 
     assert drained_with(pool, "w1") == ["web/w1"]

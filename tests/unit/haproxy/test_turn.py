@@ -2,7 +2,7 @@
 
 import pytest
 
-from fabroll.model.errors import Failed, Unreachable, WaitExpired
+from fabroll.model.errors import Failed, HostError, Unreachable, WaitExpired
 from tests.unit.haproxy.fake_haproxy import FakeServer
 from tests.unit.stand_ins import bring_back
 
@@ -133,6 +133,67 @@ def test_a_balancer_that_is_away_does_not_keep_another_from_being_held(pool):
     other.reload()
 
     with pytest.raises(Unreachable):
+        cluster.hold(turn)
+
+    assert other.states() == ["maint", "ready", "ready"]
+
+
+@pytest.mark.parametrize("refused", ["drain", "maint"])
+def test_holding_fails_for_as_long_as_a_second_drain_is_refused(pool, refused):
+    cluster, turn = drained(pool)
+    pool.haproxy.reload()
+    pool.haproxy.refuses = [refused]
+
+    for _ in range(2):
+        with pytest.raises(Failed, match="Permission denied"):
+            cluster.hold(turn)
+
+    pool.haproxy.refuses = ()
+    cluster.hold(turn)
+    assert pool.w1.state == "maint"
+
+
+def test_holding_fails_where_a_second_drain_has_no_effect(pool):
+    cluster, turn = drained(pool)
+    pool.haproxy.reload()
+    pool.haproxy.ignores = ["drain", "maint"]
+
+    with pytest.raises(Failed, match="still has w1 in service"):
+        cluster.hold(turn)
+
+
+def test_holding_fails_where_the_socket_cannot_be_read(pool):
+    cluster, turn = drained(pool)
+    pool.haproxy.close()
+
+    with pytest.raises(HostError, match="haproxy-show failed"):
+        cluster.hold(turn)
+
+
+def test_a_balancer_that_falls_silent_is_not_taken_for_open_connections(pool):
+    cluster, turn = drained(pool)
+    pool.haproxy.reload()
+    pool.old_connections = 1
+
+    def reload_unseen(saw):
+        if pool.w1.state == "maint":
+            pool.haproxy.reload()
+            pool.lb.reachable = False
+
+    turn.meanwhile = reload_unseen
+    with pytest.raises(Unreachable):
+        cluster.hold(turn)
+
+
+def test_a_balancer_that_refuses_does_not_keep_another_from_being_held(pool):
+    other = pool.add_twin()
+    pool.add_balancer("lb2", other)
+    cluster, turn = drained(pool)
+    pool.haproxy.reload()
+    other.reload()
+    pool.haproxy.is_admin = False
+
+    with pytest.raises(Failed, match="Permission denied"):
         cluster.hold(turn)
 
     assert other.states() == ["maint", "ready", "ready"]

@@ -1,15 +1,115 @@
-"""One HAProxy process, as its socket shows it."""
+"""One HAProxy process: finding its socket, reading its servers, and changing their state."""
 
 import re
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from shlex import quote
 
-from fabroll.clusters.haproxy import wire
-from fabroll.clusters.haproxy.config import Config
-from fabroll.clusters.haproxy.servers import SHOW_SERVERS, Server, parse_servers
-from fabroll.extension import Change, Command, Failed, Host, HostError, http, why_closed
+from fabroll.clusters.haproxy.servers import SHOW_SERVERS, Config, Server, parse_servers
+from fabroll.extension import (
+    Change,
+    Code,
+    Command,
+    Failed,
+    Finding,
+    Host,
+    HostError,
+    Rule,
+    Setting,
+    ToolCode,
+    for_each_process,
+    http,
+    is_running,
+    script,
+    values,
+    why_closed,
+)
 
+SOCKET = Setting[str | None](
+    "haproxy_socket",
+    values.text,
+    "The path of HAProxy's admin socket (default: the one that its configuration names).",
+    default=None,
+)
+
+
+class HAProxyCode(Code):
+    HAPROXY_UNREADABLE = Rule("Start HAProxy, or name its socket with the haproxy_socket setting.")
+    HAPROXY_NO_ADMIN_SOCKET = Rule("Give HAProxy a stats socket with `level admin`, and reload it.")
+    NOT_IN_BACKEND = Rule(
+        "Check that this is the host's load balancer, and that it lists the host's address."
+    )
+    LAST_LIVE_SERVER = Rule(
+        "Bring another server of the backend into service, or take fewer hosts at a time."
+    )
+    ONLY_BACKUP_LEFT = Rule("Check that the backup servers can do the work.", severity="warning")
+    BALANCER_UNUSED = Rule("If it serves them at other addresses, set each host's ip.", severity="warning")
+
+
+_PYTHON = """-ESc 'import socket, sys
+peer = socket.socket(socket.AF_UNIX)
+try:
+    peer.connect(sys.argv[1])
+    peer.sendall(sys.stdin.read().encode())
+    getattr(sys.stdout, "buffer", sys.stdout).write(peer.makefile("rb").read())
+except socket.error as error:
+    sys.exit(str(error))' "$socket\""""
+
+# Each copies standard input to $socket and prints the answer. The quickest to start come first.
+# Perl's Socket module would take six times as long, so its constants are written out. Only MIPS has others.
+_TOOLS = {
+    "socat": 'socat -t 20 stdio "unix-connect:$socket"',
+    "perl": """perl -e 'socket(S, 1, 1, 0) && connect(S, pack("S Z*", 1, shift))
+  or die "$!\\n"; syswrite(S, <STDIN>); print <S>' "$socket\"""",
+    "python3": f"python3 {_PYTHON}",
+    "python2": f"python2 {_PYTHON}",
+    "curl": 'curl -qsS --noproxy "*" --unix-socket "$socket" telnet://localhost',
+}
+TOOL_NAMES = tuple(_TOOLS)
+
+TOOL_PROBE = f"""\
+{is_running("haproxy")} || exit
+for tool in {" ".join(_TOOLS)}; do
+  [ $tool != perl ] || case $(uname -m) in mips*) continue ;; esac
+  command -v $tool >/dev/null && echo $tool && break
+done"""
+
+# A container's socket is reached through its process, whose id cannot be kept: it changes.
+_IN_CONTAINER = for_each_process(
+    "haproxy", '[ -S "$process/root$socket" ] && socket=$process/root$socket && break'
+)
+
+_SHOW = f"""\
+said=$(tell '{SHOW_SERVERS}') || exit
+printf '%s\\n' "$said" | grep -Fw -e "$1" || printf '%s\\n' "$said\""""
+
+# `show servers state` has the last word, since `show stat` hides a drain behind DOWN.
+# HAProxy answers a good `set server` with a blank line, and a bad one with text.
+_SWITCH = f"""\
+from=$1 to=$2; shift 2
+said=$(tell '{SHOW_SERVERS}') || exit
+case $said in '# pxname'*) ;; *) echo "$said" >&2; exit 1 ;; esac
+orders=$(printf '%s\\n' "$said" | awk -v from="$from" -v to="$to" -v servers="$*" '
+  split($0, stat, ",") > 18 {{
+    status = stat[18]
+    state[stat[1] "/" stat[2]] = status ~ /^MAINT/ ? "maint" : status ~ /^(DRAIN|DOWN)/ ? "drain" : "ready"
+    next
+  }}
+  $1 ~ /^[0-9]+$/ && NF > 7 {{ state[$2 "/" $4] = $7 % 2 ? "maint" : int($7 / 8) % 2 ? "drain" : "ready" }}
+  END {{
+    for (n = split(servers, name, " "); n; n--)
+      if (name[n] in state && index(from, state[name[n]])) printf "set server %s state %s;", name[n], to
+  }}') || exit
+[ -n "$orders" ] || exit 0
+said=$(tell "${{orders%;}}") || exit
+[ -z "$said" ] || {{ echo "$said" >&2; exit 1; }}"""
+
+
+# With no server named, `set server` changes nothing, and every version checks the level first.
+_INTRODUCTION = "show info;set server"
+_ADMIN_IS_TOLD = "Require 'backend/server'"
+_FIRST_ARGUMENT = len(script("", ""))
+_USUAL_SOCKET = "/var/lib/haproxy/stats"
 # HAProxy is lax about servers' names, and a semicolon in one would start another command.
 _SAFE_PATH = re.compile(r"[\w.:-]+/[\w.:-]+", re.ASCII)
 
@@ -30,29 +130,37 @@ class Balancer:
     tool: str
     socket: str
     config: Config
-    is_admin: bool
+    is_admin: bool = False
 
     def __str__(self) -> str:
         return self.host.name
 
+    def introduce(self) -> tuple[dict[str, str], bool]:
+        """What `show info` says, and whether the socket has admin level."""
+        output = self.host.ask(self._tell(_INTRODUCTION))
+        info = dict(re.findall(r"^(\w+): (.*)$", output.stdout, re.MULTILINE))
+        if not output.ok or "Pid" not in info:
+            raise HostError(self.host.name, f"HAProxy does not answer at {self.socket}: {output.complaint}")
+        return info, _ADMIN_IS_TOLD in output.stdout
+
     def servers(self, at: Collection[str] | None = None) -> list[Server]:
         """All of them, or those at these addresses and names. Only those cross the network."""
         if at is None:
-            return self._read(wire.tell(self.tool, self.socket, SHOW_SERVERS))
+            return self._read(self._tell(SHOW_SERVERS))
         named = {path for path, endpoint in self.config.servers.items() if endpoint.host in at}
-        words = (*at, *(path.partition("/")[2] for path in named))
-        servers = self._read(wire.show(self.tool, self.socket, words))
+        words = ("pxname", "be_id", *at, *(path.partition("/")[2] for path in named))
+        servers = self._read(self._script("haproxy-show", _SHOW, "\n".join(words)))
         return [server for server in servers if server.endpoint.host in at or server.path in named]
 
     def switch(self, servers: Iterable[Server], *, was: Sequence[str], to: str, back_to: str) -> Change:
-        """Its undo touches only the servers that are still as it left them."""
+        """It touches only servers in a state of `was`, and its undo only those still as it left them."""
         paths = [self._checked(server) for server in servers]
         orders = "; ".join(f"set server {path} state {back_to}" for path in paths)
         return Change(
             f"{', '.join(paths)} {'is' if len(paths) == 1 else 'are'} in {to} on {self}",
             (self.host.name,),
-            wire.switch(self.tool, self.socket, paths, was=was, to=to),
-            undo=wire.switch(self.tool, self.socket, paths, was=[to], to=back_to),
+            self._script("haproxy-switch", _SWITCH, ",".join(was), to, *paths),
+            undo=self._script("haproxy-switch", _SWITCH, to, back_to, *paths),
             by_hand=f"echo {quote(orders)} | socat stdio {quote(self.socket)}",
         )
 
@@ -60,16 +168,16 @@ class Balancer:
         switches = []
         for change in changes:
             if change.undo and change.via == (self.host.name,):
-                socket, to, servers = wire.read_switch(change.command)
+                socket, _, to, *servers = change.command[_FIRST_ARGUMENT:]
                 if socket == self.socket:
-                    switches.append(Switch(change, servers, to, back_to=wire.read_switch(change.undo)[1]))
+                    switches.append(Switch(change, servers, to, back_to=change.undo[_FIRST_ARGUMENT + 2]))
         return switches
 
-    def distrust(self, server: Server) -> Change:
-        """Mark the server down, so that nothing but its own checks can bring it up."""
+    def mark_down(self, server: Server) -> Change:
+        """Nothing but its own checks can then bring it up."""
         line = f"set server {self._checked(server)} health down"
         summary = f"have {self} check {server.path} afresh"
-        return Change(summary, (self.host.name,), wire.tell(self.tool, self.socket, line))
+        return Change(summary, (self.host.name,), self._tell(line))
 
     def why_closed(self, server: Server) -> str | None:
         port = server.endpoint.port
@@ -78,11 +186,18 @@ class Balancer:
 
     def count_connections(self, server: Server) -> int:
         """As the kernel has it: the socket knows nothing of those from before a reload."""
-        peer = http.bracketed(server.endpoint.host) + (
-            f":{server.endpoint.port}" if server.endpoint.port else ""
-        )
+        address, port = http.bracketed(server.endpoint.host), server.endpoint.port
+        peer = f"{address}:{port}" if port else address
         command = ("ss", "-tn", "state", "established", "dst", peer)
         return len(self.host.read(command).splitlines()[1:])
+
+    def _tell(self, line: str) -> Command:
+        return self._script("haproxy-tell", 'tell "$1"', line)
+
+    def _script(self, name: str, body: str, *arguments: str) -> Command:
+        find = f'socket=$1; shift\n[ -S "$socket" ] || {_IN_CONTAINER}'
+        tell = f"""tell() {{ printf '%s\\n' "$1" | {_TOOLS[self.tool]}; }}"""
+        return script(name, f"{find}\n{tell}\n{body}", self.socket, *arguments)
 
     def _read(self, command: Command) -> list[Server]:
         said = self.host.read(command)
@@ -96,3 +211,48 @@ class Balancer:
                 f"{self} has a server named {server.path!r}, which is not safe to send to its socket"
             )
         return server.path
+
+
+def find_balancers(host: Host, tool: str, configs: list[Config]) -> tuple[list[Balancer], list[Finding]]:
+    """One for each process, and why any cannot be driven. Under `nbproc`, each has its own server states."""
+    if not configs:
+        return [], [HAProxyCode.HAPROXY_UNREADABLE.finding(host.name, "HAProxy is not running")]
+    if tool not in TOOL_NAMES:
+        message = f"it has none of {', '.join(TOOL_NAMES)} to speak to HAProxy with"
+        return [], [ToolCode.TOOL_MISSING.finding(host.name, message)]
+    if chosen := host.settings[SOCKET]:
+        config = next((config for config in configs if chosen in config.sockets), configs[0])
+        configs = [replace(config, sockets=[chosen])]
+    findings: list[Finding] = []
+    return [one for config in configs for one in _processes_of(host, tool, config, findings)], findings
+
+
+def _processes_of(host: Host, tool: str, config: Config, findings: list[Finding]) -> Iterable[Balancer]:
+    by_process: dict[str, Balancer] = {}
+    process_count, complaints = 1, []
+    for socket in config.sockets:
+        balancer = Balancer(host, tool, socket, config)
+        try:
+            info, is_admin = balancer.introduce()
+        except HostError as error:
+            complaints.append(HAProxyCode.HAPROXY_UNREADABLE.finding(host.name, error.finding.message))
+            continue
+        process_count, process = int(info.get("Nbproc", 1)), info.get("Process_num", "1")
+        if process not in by_process or is_admin > by_process[process].is_admin:
+            by_process[process] = replace(balancer, is_admin=is_admin)
+    if sum(balancer.is_admin for balancer in by_process.values()) < process_count:
+        findings += complaints[:1] or [_ask_for_admin(host.name, config.sockets, process_count)]
+    return by_process.values()
+
+
+def _ask_for_admin(host: str, sockets: list[str], process_count: int) -> Finding:
+    if process_count > 1:
+        message = f"not all of HAProxy's {process_count} processes have an admin socket"
+        remedy = (
+            "Give each process a line like `stats socket PATH level admin process N`, and reload HAProxy."
+        )
+    else:
+        line = f"stats socket {sockets[0] if sockets else _USUAL_SOCKET} mode 600 level admin"
+        message = "HAProxy has no Unix socket with admin level, so no server can be drained"
+        remedy = f"Put `{line}` in the global section of its configuration, and reload HAProxy."
+    return HAProxyCode.HAPROXY_NO_ADMIN_SOCKET.finding(host, message, remedy)

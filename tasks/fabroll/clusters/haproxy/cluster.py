@@ -8,20 +8,15 @@ from functools import partial
 from typing import ClassVar
 from urllib.parse import quote
 
-from fabroll.clusters.haproxy.balancer import Balancer
-from fabroll.clusters.haproxy.capacity import Backends
-from fabroll.clusters.haproxy.codes import HAProxyCode
-from fabroll.clusters.haproxy.config import CONFIG_PROBE, parse_configs
-from fabroll.clusters.haproxy.gate import Gate
-from fabroll.clusters.haproxy.owners import ALIAS_PROBE, Table, find_owners
-from fabroll.clusters.haproxy.seat import Seat
-from fabroll.clusters.haproxy.servers import READY, Server
-from fabroll.clusters.haproxy.sockets import SOCKET, Access, gain_access
-from fabroll.clusters.haproxy.wire import TOOL_PROBE
+from fabroll.clusters.haproxy.balancer import SOCKET, TOOL_PROBE, Balancer, HAProxyCode, find_balancers
+from fabroll.clusters.haproxy.drain import Drain
+from fabroll.clusters.haproxy.gate import ALIAS_PROBE, Backends, Gate, Table, find_owners
+from fabroll.clusters.haproxy.servers import CONFIG_PROBE, READY, Server, parse_configs
 from fabroll.extension import (
     BALANCER,
     Cluster,
     ClusterType,
+    Failed,
     Finding,
     Forecast,
     HostError,
@@ -55,22 +50,21 @@ class HAProxy(ClusterType):
 
     @classmethod
     def discover(cls, survey: Survey, found: Sequence[Cluster]) -> Iterable[Cluster]:
-        def access(name: str) -> Access:
+        def find(name: str) -> tuple[list[Balancer], list[Finding]]:
             configs = parse_configs(survey.probed(name, "haproxy"))
-            return gain_access(survey.hosts[name], survey.probed(name, "haproxy-tool"), configs)
+            return find_balancers(survey.hosts[name], survey.probed(name, "haproxy-tool"), configs)
 
-        accesses = each(access, survey.balancers)
-        balancers = [balancer for access in accesses for balancer in access.balancers]
+        answers = each(find, survey.balancers)
+        balancers = [balancer for own, _ in answers for balancer in own]
         table = dict(zip(balancers, each(Balancer.servers, balancers), strict=True))
-        findings = [finding for access in accesses for finding in access.findings]
-        return [cls(survey, table, findings)] if accesses else []
+        return [cls(survey, table, [one for _, findings in answers for one in findings])] if answers else []
 
     def __init__(self, survey: Survey, table: Table, findings: Sequence[Finding]) -> None:
         self._survey = survey
         aliases = {host: survey.probed(host, "haproxy-aliases").split() for host in survey.facts}
         self._owners = find_owners(survey, table, aliases)
         self._findings = list(findings)
-        self._seats: dict[str, list[Seat]] = {}
+        self._drains: dict[str, list[Drain]] = {}
         self._restarted: set[str] = set()
 
         targets, listed = set(survey.targets), set()
@@ -124,16 +118,17 @@ class HAProxy(ClusterType):
         return [*self._findings, *(finding for verdict in verdicts for finding in verdict)]
 
     def drain(self, turn: Turn) -> None:
-        self._take_out(turn, self._seats_of(turn))
+        self._take_out(turn, self._drains_of(turn))
 
     def hold(self, turn: Turn) -> None:
+        """Raises unless every balancer was seen to have the host out of service."""
         errors = []
-        for seat in self._seats_of(turn):
+        for drain in self._drains_of(turn):
             try:
-                if seat.is_back_in_service(turn):
-                    self._take_out(turn, [seat])
-            except HostError as error:
-                errors.append(error)  # A balancer may be the very host that reboots. The others still count.
+                if drain.is_back_in_service(turn) or drain.is_unfinished:
+                    self._take_out(turn, [drain])
+            except (HostError, Failed) as error:
+                errors.append(error)  # The other balancers still have to be held.
         if errors:
             raise errors[0]
 
@@ -143,15 +138,15 @@ class HAProxy(ClusterType):
 
     def restore(self, turn: Turn) -> None:
         if turn.host in self._restarted:
-            for seat in self._seats_of(turn):
-                seat.prove(turn)
+            for drain in self._drains_of(turn):
+                drain.prove(turn)
         super().restore(turn)
 
     def settle(self, turn: Turn) -> None:
-        seats = self._seats.pop(turn.host, [])
-        seats += [Seat(one, self._owners, turn.host) for one in self._balancers if not one.is_admin]
-        for seat in seats:
-            turn.wait(f"{seat.balancer} to have it up", partial(seat.why_not_up, turn))
+        drains = self._drains.pop(turn.host, [])
+        drains += [Drain(one, self._owners, turn.host) for one in self._balancers if not one.is_admin]
+        for drain in drains:
+            turn.wait(f"{drain.balancer} to have it up", partial(drain.why_not_up, turn))
 
     def locks(self) -> Sequence[LockStore]:
         pools = sorted({(balancer.host.name, backend) for balancer, backend in self._pools})
@@ -160,33 +155,35 @@ class HAProxy(ClusterType):
             for host, backend in pools
         ]
 
-    def _seats_of(self, turn: Turn) -> list[Seat]:
+    def _drains_of(self, turn: Turn) -> list[Drain]:
         """None on a balancer without an admin socket, which the operator has to have allowed."""
-        seats = [Seat(one, self._owners, turn.host) for one in self._balancers if one.is_admin]
-        return self._seats.setdefault(turn.host, seats)
+        drains = [Drain(one, self._owners, turn.host) for one in self._balancers if one.is_admin]
+        return self._drains.setdefault(turn.host, drains)
 
-    def _take_out(self, turn: Turn, seats: Sequence[Seat]) -> None:
+    def _take_out(self, turn: Turn, drains: Sequence[Drain]) -> None:
         limit = self._survey.hosts[turn.host].settings.drain_timeout
         deadline = now() + limit
 
         def why_busy() -> str | None:
-            return "; ".join(filter(None, [seat.why_busy(turn) for seat in seats])) or None
+            return "; ".join(filter(None, [drain.why_busy(turn) for drain in drains])) or None
 
         def become_idle() -> bool:
             try:
                 turn.wait("its connections to finish", why_busy, limit=max(deadline - now(), 0))
             except WaitExpired:
-                return False
+                return why_busy() is None  # The wait also expires on a socket that cannot be read.
             return True
 
-        for seat in seats:
-            seat.drain(turn)
-        if draining := [seat for seat in seats if not seat.is_shut]:
+        for drain in drains:
+            drain.begin(turn)
+        if draining := [drain for drain in drains if not drain.in_maintenance]:
             become_idle()
-        for seat in draining:
-            seat.shut(turn)
-        if not become_idle():  # Some clients could come until the moment that it was shut.
+        for drain in draining:
+            drain.enter_maintenance(turn)
+        if not become_idle():  # Some clients could come until the moment that it entered maintenance.
             turn.note(f"going on after {limit:g}s with connections to {turn.host} still open")
+        for drain in drains:
+            drain.is_unfinished = False
 
     def _near(self, balancer: Balancer, hosts: Sequence[str]) -> set[str] | None:
         """The addresses that are worth reading about for these hosts, or None for all."""
@@ -199,8 +196,8 @@ class HAProxy(ClusterType):
         def held_by_us(server: Server) -> bool:
             if self._survey.settings.resume and server.state != READY:
                 return True  # The earlier run may have drained it.
-            seats = self._seats.get(self._owners.host_of(balancer, server) or "", ())
-            return any(seat.balancer is balancer and seat.took_out(server) for seat in seats)
+            drains = self._drains.get(self._owners.host_of(balancer, server) or "", ())
+            return any(drain.balancer is balancer and drain.took_out(server) for drain in drains)
 
         servers = balancer.servers(near)
         backends = Backends(servers, self._owners.group(balancer, servers))
@@ -208,11 +205,11 @@ class HAProxy(ClusterType):
 
     def _find_address(self) -> str | None:
         for (balancer, backend), _ in self._pools.most_common():
-            for entrance in balancer.config.entrances:
+            for frontend in balancer.config.frontends:
                 host, port = (
-                    entrance.endpoint.host or balancer.host.entry.login.address,
-                    entrance.endpoint.port,
+                    frontend.endpoint.host or balancer.host.entry.login.address,
+                    frontend.endpoint.port,
                 )
-                if entrance.backend == backend and port and not host.startswith(("127.", "::1", "localhost")):
-                    return f"{'http' if entrance.speaks_http else 'tcp'}://{http.bracketed(host)}:{port}"
+                if frontend.backend == backend and port and not host.startswith(("127.", "::1", "localhost")):
+                    return f"{'http' if frontend.speaks_http else 'tcp'}://{http.bracketed(host)}:{port}"
         return None

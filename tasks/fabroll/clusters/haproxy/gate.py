@@ -1,15 +1,134 @@
-"""No backend may lose its last live server."""
+"""Which host each server is, and whether every backend keeps a live one when some hosts go."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
 
-from fabroll.clusters.haproxy.balancer import Balancer
-from fabroll.clusters.haproxy.capacity import Backends
-from fabroll.clusters.haproxy.codes import HAProxyCode
-from fabroll.clusters.haproxy.owners import Owners
-from fabroll.clusters.haproxy.servers import Server
-from fabroll.extension import Finding, Host, check_peers
+from fabroll.clusters.haproxy.balancer import Balancer, HAProxyCode
+from fabroll.clusters.haproxy.servers import READY, Server
+from fabroll.extension import Finding, Host, Survey, check_peers, hosts_by_place, places_of
+
+# The addresses that are added the way that Pacemaker and keepalived add a virtual IP.
+ALIAS_PROBE = (
+    r"""ip -o addr show scope global | awk '/ secondary |\/(32|128) / { sub(/\/.*/, "", $4); print $4 }'"""
+)
+
+_LOOPBACK = frozenset({"127.0.0.1", "::1", "localhost"})
+
+Table = Mapping[Balancer, Sequence[Server]]
+
+
+class Owners:
+    def __init__(self, places: Mapping[str, set[str]]) -> None:
+        """`places` has each host's addresses and names."""
+        self._hosts = hosts_by_place(places)
+        self._places = {host: {it for it in own if it in self._hosts} for host, own in places.items()}
+
+    def host_of(self, balancer: Balancer, server: Server) -> str | None:
+        if server.endpoint.host in _LOOPBACK:
+            return balancer.host.name
+        configured = balancer.config.servers.get(server.path, server.endpoint)
+        return self._hosts.get(server.endpoint.host) or self._hosts.get(configured.host)
+
+    def places_of(self, balancer: Balancer, host: str) -> set[str]:
+        return self._places[host] | (_LOOPBACK if host == balancer.host.name else set())
+
+    def servers_of(self, balancer: Balancer, host: str) -> list[Server]:
+        """As they are now."""
+        servers = balancer.servers(self.places_of(balancer, host))
+        return [server for server in servers if self.host_of(balancer, server) == host]
+
+    def group(self, balancer: Balancer, servers: Iterable[Server]) -> dict[str, list[Server]]:
+        grouped = defaultdict(list)
+        for server in servers:
+            if host := self.host_of(balancer, server):
+                grouped[host].append(server)
+        return dict(grouped)
+
+
+def find_owners(survey: Survey, table: Table, aliases: Mapping[str, Iterable[str]]) -> Owners:
+    """A virtual IP is not its holder's: it moves on when the host goes down, and must stay in service.
+
+    An address that looks like one is taken for the host's own only where it stands for the host among others.
+    """
+    places = {host: _places(survey, host) for host in survey.hosts}
+    doubtful = {alias for host in aliases for alias in aliases[host] if alias not in _declared(survey, host)}
+    generous = Owners(places)
+    backends: dict[tuple[Balancer, str], dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
+    for balancer, servers in table.items():
+        for host, own in generous.group(balancer, servers).items():
+            for server in own:
+                backends[balancer, server.backend][host].add(server.endpoint.host)
+    for hosts in backends.values():
+        for addresses in hosts.values():
+            if len(hosts) > 1 and addresses <= doubtful:
+                doubtful -= addresses
+    return Owners({host: own - doubtful for host, own in places.items()})
+
+
+def _places(survey: Survey, host: str) -> set[str]:
+    settings = survey.hosts[host].settings
+    shared = settings.addresses("shared") | _LOOPBACK
+    return (places_of(survey, host) | _declared(survey, host)) - shared
+
+
+def _declared(survey: Survey, host: str) -> set[str]:
+    """What is certainly the host's own: what the operator calls it, and its default address."""
+    entry = survey.hosts[host].entry
+    default = survey.facts[host].addresses[:1] if host in survey.facts else ()
+    given = (host, entry.login.address, *entry.settings.addresses("own"), *default)
+    return {place for place in given if place}
+
+
+_SAMPLE = 3
+
+
+class Backends:
+    """The servers of one balancer at one moment."""
+
+    def __init__(self, servers: Iterable[Server], by_host: Mapping[str, Sequence[Server]]) -> None:
+        self._by_host = by_host
+        self._servers: dict[str, list[Server]] = defaultdict(list)
+        self._trackers: dict[str, list[Server]] = defaultdict(list)
+        for server in servers:
+            self._servers[server.backend].append(server)
+            if server.tracks:
+                self._trackers[server.tracks].append(server)
+
+    def lost_with(self, hosts: Iterable[str]) -> dict[Server, str]:
+        """The servers that go out with these hosts, those that track them included, and with which."""
+        lost = {}
+        for host in hosts:
+            going = list(self._by_host.get(host, ()))
+            while going:
+                server = going.pop()
+                lost[server] = host
+                going += self._trackers.get(server.path, ())
+        return lost
+
+    def others(self, backend: str, lost: Collection[Server]) -> Iterator[Server]:
+        return (server for server in self._servers[backend] if server not in lost)
+
+    def likely_stayers(self, hosts: Iterable[str]) -> set[str] | None:
+        """The addresses of a few live servers beside these hosts'. None where a few would not tell all."""
+        if self._trackers:
+            return None
+        lost = self.lost_with(hosts)
+        live = (
+            (one for one in self.others(name, lost) if one.live) for name in {one.backend for one in lost}
+        )
+        return {server.endpoint.host for servers in live for server in islice(servers, _SAMPLE)} - {""}
+
+    def why_down(self, host: str) -> str | None:
+        """A host that is down in only some backends may be so by design, as a replica in the primary's."""
+        in_use = [server for server in self._by_host.get(host, ()) if server.state == READY]
+        return str(in_use[0]) if in_use and all(server.down for server in in_use) else None
+
+    def mended_by_restart(self, host: str) -> list[Server]:
+        servers = self._by_host[host] if self.why_down(host) else ()
+        return [server for server in servers if server.state == READY and server.weight]
+
 
 _REASONS_SHOWN = 3
 

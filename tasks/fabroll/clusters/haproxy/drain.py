@@ -6,19 +6,20 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from fabroll.clusters.haproxy.balancer import Balancer, Switch
-from fabroll.clusters.haproxy.owners import Owners
+from fabroll.clusters.haproxy.gate import Owners
 from fabroll.clusters.haproxy.servers import DRAIN, MAINT, READY, Server
-from fabroll.extension import Turn
+from fabroll.extension import Failed, Turn
 
 
 @dataclass
-class Seat:
+class Drain:
     """Each switch replaces the one before, so that its undo alone leads back to the operator's state."""
 
     balancer: Balancer
     owners: Owners
     host: str
-    is_shut: bool = False
+    in_maintenance: bool = False
+    is_unfinished: bool = False  # True after an error, when the host may be only half out of service.
     _before: dict[str, Server] = field(default_factory=dict)  # As first seen in this turn.
     _own_state: dict[str, str] = field(default_factory=dict)  # What each would be in, but for us.
     _latest: Sequence[Server] = ()
@@ -27,22 +28,20 @@ class Seat:
     def took_out(self, server: Server) -> bool:
         return server.path in self._before and self._before[server.path].live
 
-    def drain(self, turn: Turn) -> None:
-        """Idle servers are shut at once, where that is harmless to a connection that slips in meanwhile."""
+    def begin(self, turn: Turn) -> None:
+        """Idle servers enter maintenance at once, where that is harmless to a connection that slips in."""
+        self.in_maintenance, self.is_unfinished = False, True
         servers, config = self._look(turn), self.balancer.config
-        self.is_shut = False
         if self._was_reloaded or any(
             one.connections or not config.spares_connections(one.path) for one in servers
         ):
             self._switch(turn, [one for one in servers if one.state == READY], was=[READY], to=DRAIN)
         else:
-            self.shut(turn)
+            self.enter_maintenance(turn)
 
     def is_back_in_service(self, turn: Turn) -> bool:
         """A reload forgets every state that was set through the socket."""
-        ready = [server for server in self._look(turn) if server.state == READY]
-        draining = {path for switch in self._switches(turn) if switch.to == DRAIN for path in switch.servers}
-        if all(server.down and server.path in draining for server in ready):  # 1.5 shows no such drain.
+        if not self._is_serving(turn):
             return False
         turn.note(f"{self.balancer} has put {self.host} back in service, as a reload does; draining it again")
         self._was_reloaded = True
@@ -50,21 +49,22 @@ class Seat:
 
     def why_busy(self, turn: Turn) -> str | None:
         if self.is_back_in_service(turn):
-            was_shut = self.is_shut
-            self.drain(turn)
-            self._look(turn)
-            if was_shut:
-                self.shut(turn)
+            if self.in_maintenance:
+                self.enter_maintenance(turn)
+            else:
+                self.begin(turn)
+            if self._is_serving(turn):
+                raise Failed(f"{self.balancer} still has {self.host} in service after it was drained again")
         count = sum(server.connections for server in self._latest)
         if self._was_reloaded:
             count = count or sum(map(self.balancer.count_connections, self._latest))
         return f"{count} open on {self.balancer}" if count else None
 
-    def shut(self, turn: Turn) -> None:
+    def enter_maintenance(self, turn: Turn) -> None:
         """A draining server still gets the clients that stick to it. One in maintenance gets none."""
         self._switch(turn, [one for one in self._latest if one.state != MAINT], was=[READY, DRAIN], to=MAINT)
-        self._retire(turn, DRAIN)
-        self.is_shut = True
+        self._forget_switches(turn, DRAIN)
+        self.in_maintenance = True
 
     def prove(self, turn: Turn) -> None:
         """Wait until the balancer would find the host fit. Left to itself, it assumes so and checks later."""
@@ -85,6 +85,11 @@ class Seat:
     def why_not_up(self, turn: Turn) -> str | None:
         in_use = [server for server in self._look(turn) if server.state == READY]
         return self._first_complaint(one for one in self._needed(in_use) if one.down)
+
+    def _is_serving(self, turn: Turn) -> bool:
+        ready = [server for server in self._look(turn) if server.state == READY]
+        draining = {path for switch in self._switches(turn) if switch.to == DRAIN for path in switch.servers}
+        return any(not (one.down and one.path in draining) for one in ready)  # 1.5 shows no such drain.
 
     def _look(self, turn: Turn) -> Sequence[Server]:
         self._latest = self.owners.servers_of(self.balancer, self.host)
@@ -113,11 +118,11 @@ class Seat:
     def _resume_checks(self, turn: Turn) -> None:
         """In drain a server is checked, but gets no new clients."""
         self._switch(turn, self._due(self._look(turn)), was=[READY, MAINT], to=DRAIN)
-        self._retire(turn, MAINT, back_to=READY)
+        self._forget_switches(turn, MAINT, back_to=READY)
         for server in self._due(self._look(turn)):
             # With `fall 1` there is no probation, and so no telling an assumed pass from a real one.
             if server.last_check and not server.on_probation and not server.down:
-                turn.apply(self.balancer.distrust(server))
+                turn.apply(self.balancer.mark_down(server))
 
     def _why_not_passing(self, turn: Turn) -> str | None:
         if self.is_back_in_service(turn):
@@ -135,7 +140,7 @@ class Seat:
         for own_state, group in groups.items():
             turn.apply(self.balancer.switch(group, was=was, to=to, back_to=own_state))
 
-    def _retire(self, turn: Turn, state: str, *, back_to: str | None = None) -> None:
+    def _forget_switches(self, turn: Turn, state: str, *, back_to: str | None = None) -> None:
         """Strike off the switches to a state that the servers have left. Their undo finds nothing to do."""
         for switch in self._switches(turn):
             if switch.to == state and back_to in (None, switch.back_to):
