@@ -15,7 +15,7 @@ from fabroll.model.cluster import Forecast, Standing, Turn
 from fabroll.model.errors import FabrollError, Interrupted, Refused, Stopped, UsageError
 from fabroll.model.findings import Code, Finding, Rule
 from fabroll.roll.progress import RollResult
-from fabroll.steps.validate_pcs import judge_pcs_status
+from fabroll.steps.pacemaker import judge_pcs_status
 
 __all__ = [
     "Change",

@@ -2,16 +2,20 @@
 
 from fabroll.cli.definition import CHANGING, LOOKING, READINESS, WHO, Definition
 from fabroll.cli.task import ClusterTask
-from fabroll.clusters.pacemaker.health import Verdict
-from fabroll.clusters.pacemaker.membership import PROBES
-from fabroll.clusters.pacemaker.reading import read_file, read_simulation
+from fabroll.clusters.pacemaker import Pacemaker, Verdict, read_file, read_simulation
 from fabroll.model.errors import Refused, UsageError
 from fabroll.output import answers
 from fabroll.roll.moving import MoveResult, move
 from fabroll.roll.request import Request
-from fabroll.steps.detect_active import Placement, find_active
-from fabroll.steps.pcs_simulate import Prediction, simulate_departure
-from fabroll.steps.validate_pcs import judge_file, judge_hosts, judge_this_machine
+from fabroll.steps.pacemaker import (
+    Placement,
+    Prediction,
+    find_active,
+    judge_file,
+    judge_hosts,
+    judge_this_machine,
+    simulate_standby,
+)
 
 
 def _validate_pcs(request: Request) -> Verdict:
@@ -20,7 +24,7 @@ def _validate_pcs(request: Request) -> Verdict:
         roster = request.roster() if request.has_hosts else None
         verdict = judge_file(str(file), [entry.name for entry in roster.targets] if roster else [])
     elif request.has_hosts:
-        verdict = judge_hosts(request.survey(PROBES))
+        verdict = judge_hosts(request.survey(Pacemaker.probes))
     else:
         verdict = judge_this_machine(request.settings())
     if not verdict.healthy:
@@ -35,12 +39,12 @@ def _pcs_simulate(request: Request) -> Prediction:
         raise UsageError("give either --file, or hosts and --node")
     if file is not None:
         return Prediction(read_simulation(read_file(str(file))))
-    return simulate_departure(request.complete_survey(PROBES), node)
+    return simulate_standby(request.complete_survey(Pacemaker.probes), node)
 
 
 def _detect_active(request: Request) -> Placement:
     """Ask Pacemaker which host runs a resource. Running nowhere or twice is a refusal."""
-    return find_active(request.complete_survey(PROBES))
+    return find_active(request.complete_survey(Pacemaker.probes))
 
 
 def _pcs_move(request: Request) -> MoveResult:

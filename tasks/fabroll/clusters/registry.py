@@ -10,7 +10,7 @@ from fabroll.clusters.etcd import Etcd
 from fabroll.clusters.generic import Generic
 from fabroll.clusters.haproxy import HAProxy
 from fabroll.clusters.openshift import Masters
-from fabroll.clusters.pacemaker.cluster import Pacemaker
+from fabroll.clusters.pacemaker import Pacemaker
 from fabroll.extension import ClusterType
 from fabroll.inventory.layers import SettingsReader
 from fabroll.inventory.roster import Login, Roster

@@ -4,14 +4,12 @@ from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any
 
-from fabroll.clusters.pacemaker.health import Verdict, judge_status
-from fabroll.clusters.pacemaker.reading import Action
+from fabroll.clusters.pacemaker import Action, Verdict, judge_status
 from fabroll.output.terminal import Terminal
 from fabroll.roll.moving import MoveResult
 from fabroll.roll.unlock import Unlocked
-from fabroll.steps.detect_active import Placement
 from fabroll.steps.facts import HostFacts
-from fabroll.steps.pcs_simulate import Prediction
+from fabroll.steps.pacemaker import Placement, Prediction
 from fabroll.steps.probe_local_host import LocalHost
 from fabroll.steps.wait_for_api import Readiness
 

@@ -74,8 +74,8 @@ class _Moving:
 
     def _carry_out(self, topology: Topology, step: ResourceMove) -> None:
         changes = self.run.begin(topology, command_for(self.run.request, self._roster, "unlock"))
-        tools = step.pacemaker.tools
-        host = tools.hosts.get(tools.host_of(step.source) or "") or tools.hosts[tools.via[0]]
+        client = step.pacemaker.client
+        host = client.hosts.get(client.host_of(step.source) or "") or client.hosts[client.via[0]]
         turn = HostTurn(host.name, changes, step.pacemaker.name)
 
         def judge() -> list[Finding]:

@@ -2,12 +2,12 @@
 
 from dataclasses import asdict, dataclass
 
-from fabroll.clusters.openshift import facts as openshift
-from fabroll.clusters.pacemaker import membership
+from fabroll.clusters.openshift import Masters, master_facts
+from fabroll.clusters.pacemaker import Pacemaker, node_name
 from fabroll.hosts.survey import Survey
 from fabroll.model.findings import Finding
 
-PROBES = {**openshift.PROBES, **membership.PROBES}
+PROBES = {**Masters.probes, **Pacemaker.probes}
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,7 @@ def describe_hosts(survey: Survey) -> HostFacts:
 
 
 def _describe(survey: Survey) -> dict[str, dict[str, object]]:
-    masters = openshift.master_facts(survey)
+    masters = master_facts(survey)
     return {
         host: {
             **asdict(masters[host]),
@@ -30,7 +30,7 @@ def _describe(survey: Survey) -> dict[str, dict[str, object]]:
             "boot_id": facts.boot.id if facts.boot else None,
             "kernel": facts.kernel or None,
             "root": facts.root,
-            "pacemaker_node": membership.node_name(facts),
+            "pacemaker_node": node_name(facts),
         }
         for host in (entry.name for entry in survey.roster.targets)
         if (facts := survey.facts.get(host))

@@ -147,7 +147,7 @@ def test_a_lone_master_is_an_outage_only_where_it_is_known_to_be_alone(name, mas
 
 
 def test_a_batch_of_every_master_is_refused(mocker):
-    mocker.patch("fabroll.clusters.openshift.native.NativeMasters._check", return_value=[])
+    mocker.patch("fabroll.clusters.openshift.master.Master.check_installed", return_value=[])
     (masters,) = Masters.discover(survey_of([unit("origin-master-api")], hosts=("m1", "m2")), [])
     for findings in (masters.may_leave(["m1", "m2"]), masters.forecast([["m1", "m2"]]).findings):
         assert [(finding.code, finding.severity) for finding in findings] == [("no-peers", "error")]

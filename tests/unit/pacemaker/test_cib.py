@@ -3,9 +3,8 @@
 import pytest
 
 from fabroll.clusters.pacemaker.cib import parse_cib, seconds
+from fabroll.clusters.pacemaker.client import Snapshot
 from fabroll.clusters.pacemaker.status import Resource, Status
-from fabroll.clusters.pacemaker.tools import View
-from fabroll.clusters.pacemaker.transition import patience
 
 CIB = """\
 <cib validate-with="pacemaker-2.3"><configuration>
@@ -50,7 +49,7 @@ def test_durations(text, expected):
 def test_primitives_inherit_from_templates_groups_and_defaults():
     cib = parse_cib(CIB)
 
-    assert [(it.agent, it.patience, it.target_role) for it in cib.primitives.values()] == [
+    assert [(it.agent, it.restart_timeout, it.target_role) for it in cib.primitives.values()] == [
         ("ocf:heartbeat:Filesystem", 660, "Stopped"),
         ("systemd:nfs", 120, "Started"),
         ("ocf:linbit:drbd", 210, ""),
@@ -69,7 +68,7 @@ def test_a_transient_score_beats_a_lasting_one_and_junk_is_not_positive():
 def test_waits_last_as_long_as_the_slowest_group_may_take(enabled, expected):
     status = Status((), tuple(Resource(name, "Started") for name in enabled))
 
-    assert patience(View(status, parse_cib(CIB))) == expected
+    assert Snapshot(status, parse_cib(CIB)).longest_restart == expected
 
 
 @pytest.mark.parametrize("text", ["Signon to CIB failed", "<crm_mon/>"])

@@ -3,12 +3,10 @@
 import pytest
 
 from fabroll.clusters.pacemaker.cib import Cib
-from fabroll.clusters.pacemaker.cluster import Pacemaker
-from fabroll.clusters.pacemaker.gate import ailments, check_health, check_quorum
-from fabroll.clusters.pacemaker.membership import node_name
-from fabroll.clusters.pacemaker.quorum import Quorum
+from fabroll.clusters.pacemaker.client import Quorum, Snapshot
+from fabroll.clusters.pacemaker.cluster import Pacemaker, node_name
+from fabroll.clusters.pacemaker.health import check_health, unhealthy_nodes
 from fabroll.clusters.pacemaker.status import Node, Resource, Status
-from fabroll.clusters.pacemaker.tools import View
 from tests.unit.stand_ins import Machine, survey_of, unit
 
 
@@ -62,13 +60,13 @@ def test_a_failure_inside_a_guest_belongs_to_the_node_that_carries_it():
     resources = (Resource("vm", "Started", ("a",)), Resource("app", "Started", ("vm",), failed=True))
     status = Status(nodes, resources, dc="a", quorum=True)
 
-    assert ailments(status) == {"a": "in vm: app has failed"}
+    assert unhealthy_nodes(status) == {"a": "in vm: app has failed"}
     assert list(check_health(status, ["a"])) == []
     assert [finding.host for finding in check_health(status, ["b"])] == ["a"]
 
 
 def test_a_node_without_a_corosync_id_cannot_be_counted_out():
     nodes = (Node("a", online=True, id="3f2a-uuid"), Node("b", online=True))
-    view = View(Status(nodes), Cib(), Quorum(3, 2, {1: 1, 2: 1, 3: 1}))
+    snapshot = Snapshot(Status(nodes), Cib(), Quorum(3, 2, {1: 1, 2: 1, 3: 1}))
 
-    assert [finding.message for finding in check_quorum(view, nodes[:1])] == ["its Corosync id is unknown"]
+    assert [finding.message for finding in snapshot.check_quorum(nodes[:1])] == ["its Corosync id is unknown"]

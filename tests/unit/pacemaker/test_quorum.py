@@ -2,7 +2,7 @@
 
 import pytest
 
-from fabroll.clusters.pacemaker.quorum import parse_quorum
+from fabroll.clusters.pacemaker.client import parse_quorum
 
 _TEXT = """\
 Quorum information

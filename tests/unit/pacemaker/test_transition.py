@@ -5,10 +5,10 @@ from dataclasses import replace
 import pytest
 
 from fabroll.clusters.pacemaker.cib import Cib
+from fabroll.clusters.pacemaker.client import Snapshot, Transition
+from fabroll.clusters.pacemaker.drain import await_rest, nothing_lost
 from fabroll.clusters.pacemaker.reading import Action
 from fabroll.clusters.pacemaker.status import Failure, Node, Parent, Resource, Status
-from fabroll.clusters.pacemaker.tools import Outlook, View
-from fabroll.clusters.pacemaker.transition import await_rest, nothing_lost
 from fabroll.model.errors import Failed
 from tests.unit.stand_ins import Turn, survey_of
 
@@ -21,31 +21,31 @@ PROMOTE = (Action("Promote", "db", "a", "a"),)
 
 
 class Replay:
-    """Shows one outlook after another, moving on at each miss."""
+    """Shows one transition after another, moving on at each miss."""
 
-    def __init__(self, *outlooks):
-        self._outlooks, self.seen = outlooks, []
+    def __init__(self, *transitions):
+        self._transitions, self.seen = transitions, []
 
-    def outlook(self):
-        return self._outlooks[len(self.seen)]
+    def transition(self):
+        return self._transitions[len(self.seen)]
 
     def status(self):
-        return self.outlook().status
+        return self.transition().status
 
     def wait(self, before=WELL):
         turn = Turn(survey_of([]), "a")
         turn.meanwhile = self.seen.append
-        await_rest(turn, self, View(before, Cib()), "rest", nothing_lost(WELL))
+        await_rest(turn, self, Snapshot(before, Cib()), "rest", nothing_lost(WELL))
         return self.seen
 
 
 def test_neither_an_idle_cluster_nor_a_goal_reached_in_passing_ends_the_wait():
     looks = Replay(
-        Outlook(WELL, (Action("Demote", "db", "a", "a"),)),
-        Outlook(replace(WELL, dc=None), ()),
-        Outlook(DEMOTED, ()),
-        Outlook(PROMOTING, ()),
-        Outlook(WELL, (Action("Start", "other", None, "a", "blocked"),)),
+        Transition(WELL, (Action("Demote", "db", "a", "a"),)),
+        Transition(replace(WELL, dc=None), ()),
+        Transition(DEMOTED, ()),
+        Transition(PROMOTING, ()),
+        Transition(WELL, (Action("Start", "other", None, "a", "blocked"),)),
     )
 
     assert looks.wait() == [
@@ -57,7 +57,7 @@ def test_neither_an_idle_cluster_nor_a_goal_reached_in_passing_ends_the_wait():
 
 
 def test_a_failure_ends_the_wait_only_once_the_cluster_has_given_up():
-    looks = Replay(Outlook(FAILED, PROMOTE), Outlook(FAILED, ()))
+    looks = Replay(Transition(FAILED, PROMOTE), Transition(FAILED, ()))
 
     with pytest.raises(Failed, match="no promoted instance: the promote of db failed on a"):
         looks.wait()
@@ -65,11 +65,11 @@ def test_a_failure_ends_the_wait_only_once_the_cluster_has_given_up():
 
 
 def test_a_failure_that_was_on_record_before_does_not():
-    assert len(Replay(Outlook(FAILED, ()), Outlook(WELL, ())).wait(before=FAILED)) == 1
+    assert len(Replay(Transition(FAILED, ()), Transition(WELL, ())).wait(before=FAILED)) == 1
 
 
 def test_an_unclean_node_ends_the_wait_at_once():
     unclean = replace(WELL, nodes=(Node("a", online=True, unclean=True),))
 
     with pytest.raises(Failed, match="a is unclean"):
-        Replay(Outlook(unclean, PROMOTE)).wait()
+        Replay(Transition(unclean, PROMOTE)).wait()

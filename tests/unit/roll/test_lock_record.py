@@ -4,7 +4,7 @@ import shlex
 
 import pytest
 
-from fabroll.clusters.pacemaker.lock import CibLock
+from fabroll.clusters.pacemaker.edits import CibLock
 from fabroll.model.changes import Change, Outstanding
 from fabroll.model.commands import Output
 from fabroll.roll.lock_record import LockRecord

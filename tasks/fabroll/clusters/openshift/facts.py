@@ -2,29 +2,21 @@
 
 import json
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Literal, TypeVar
 
-from fabroll.clusters.openshift.settings import (
-    DEPLOYMENT_TYPE,
-    SYSTEM_CONTAINERS,
-    cluster_hostnames,
-    master_count,
-)
-from fabroll.clusters.pacemaker.membership import is_member
+from fabroll.clusters.openshift import settings
+from fabroll.clusters.pacemaker import is_member
 from fabroll.extension import (
     SHOW_UNITS,
     Facts,
-    Finding,
-    Host,
+    Setting,
     Settings,
     Survey,
     Unit,
-    check_units,
     parse_units,
-    read_units,
     values,
     without_credentials,
 )
@@ -39,6 +31,7 @@ _DEPLOYMENT_TYPES = {
     "atomic-openshift": "openshift-enterprise",
     "openshift": "enterprise",
 }
+_METHODS: dict[Layout | None, str] = {"pacemaker": "pacemaker", "split": "native", "static-pods": "native"}
 _CA_FILES = [
     f"/etc/{base}/master/{name}" for base in ("origin", "openshift") for name in ("ca-bundle.crt", "ca.crt")
 ]
@@ -96,25 +89,16 @@ def master_facts(survey: Survey) -> dict[str, MasterFacts]:
     roster = survey.roster
     hosts = [entry.name for entry in (*roster.targets, *roster.peers) if entry.name in survey.facts]
     sources = {host: _Sources(survey.hosts[host].settings, survey.facts[host]) for host in hosts}
-    own_hosts = tuple(dict.fromkeys([*cluster_hostnames(roster), *(it.hostname for it in sources.values())]))
-    count, listed = (
-        master_count(roster),
-        {*roster.groups.get("masters", ()), *roster.groups.get("new_masters", ())},
-    )
+    names = (*settings.cluster_hostnames(roster), *(it.hostname for it in sources.values()))
+    own_hosts, count = tuple(dict.fromkeys(names)), settings.master_count(roster)
+    listed = {*roster.groups.get("masters", ()), *roster.groups.get("new_masters", ())}
     return {
         host: it.facts(own_hosts, count, may_be_master=not roster.groups or host in listed)
         for host, it in sources.items()
     }
 
 
-def check_master_units(host: Host, facts: Facts, names: Sequence[str]) -> list[Finding]:
-    surveyed = _units_of(facts)
-    units = [surveyed[name] for name in names if name in surveyed]
-    others = tuple(name for name in names if name not in surveyed)
-    return check_units(host.name, [*units, *read_units(host, others)])
-
-
-def _units_of(facts: Facts) -> dict[str, Unit]:
+def surveyed_units(facts: Facts) -> dict[str, Unit]:
     return {unit.name: unit for unit in parse_units(facts.probed.get("openshift.units", ""))}
 
 
@@ -127,52 +111,53 @@ def fact_file(facts: Facts) -> dict[str, Any] | None:
 
 
 class _Sources:
-    def __init__(self, settings: Settings, facts: Facts) -> None:
-        self._settings, self._facts, self._stored = settings, facts, fact_file(facts) or {}
-        self._units = _units_of(facts)
+    def __init__(self, given: Settings, facts: Facts) -> None:
+        self._settings, self._facts, self._stored = given, facts, fact_file(facts) or {}
+        self._units = surveyed_units(facts)
         self._files = facts.probed.get("openshift.files", "").split()
-        self.hostname = self._get("hostname", values.text) or facts.fqdn or next(iter(facts.addresses), "")
+        self._method = given[settings.CLUSTER_METHOD] or self._from_file("cluster_method", values.text)
+        self.hostname = self._get(settings.HOSTNAME) or facts.fqdn or next(iter(facts.addresses), "")
 
     def facts(
         self, own_hosts: tuple[str, ...], master_count: int | None, *, may_be_master: bool
     ) -> MasterFacts:
         prefix, atomic = self._prefix(), "/run/ostree-booted" in self._files
         layout = self._layout(prefix, may_be_master)
-        ip = self._get("ip", values.text) or next(iter(self._facts.addresses), None)
-        containerized = self._get("containerized", values.boolean, "is_containerized")
-        no_proxy = self._get("no_proxy", values.names) or ()
-        generate = self._get("generate_no_proxy_hosts", values.boolean) is not False
+        ip = self._get(settings.IP) or next(iter(self._facts.addresses), None)
+        containerized = self._get(settings.CONTAINERIZED, stored_as="is_containerized")
+        generated = (self.hostname,) if self._get(settings.GENERATE_NO_PROXY) is False else own_hosts
+        no_proxy = self._get(settings.NO_PROXY)
+        http_proxy, https_proxy = self._get(settings.HTTP_PROXY), self._get(settings.HTTPS_PROXY)
         alone = self._from_file("ha", values.boolean) is False
         return MasterFacts(
             hostname=self.hostname,
             ip=ip,
-            public_hostname=self._get("public_hostname", values.text) or self.hostname,
-            public_ip=self._get("public_ip", values.text) or ip,
-            cluster_id=self._get("cluster_id", values.text) or "default",
-            deployment_type=self._get("deployment_type", values.text)
-            or _DEPLOYMENT_TYPES.get(prefix, prefix),
+            public_hostname=self._get(settings.PUBLIC_HOSTNAME) or self.hostname,
+            public_ip=self._get(settings.PUBLIC_IP) or ip,
+            cluster_id=self._get(settings.CLUSTER_ID) or "default",
+            deployment_type=self._get(settings.DEPLOYMENT_TYPE) or _DEPLOYMENT_TYPES.get(prefix, prefix),
             service_prefix=prefix,
             atomic=atomic,
-            containerized=bool(atomic or containerized or self._settings[SYSTEM_CONTAINERS]),
-            api_port=self._get("api_port", values.port) or 8443,
-            api_use_ssl=self._get("api_use_ssl", values.boolean) is not False,
+            containerized=bool(atomic or containerized or self._settings[settings.SYSTEM_CONTAINERS]),
+            api_port=self._get(settings.API_PORT) or 8443,
+            api_use_ssl=self._get(settings.API_USE_SSL) is not False,
             ca_file=self._settings.ca_file or next((path for path in _CA_FILES if path in self._files), None),
-            cluster_method=self._get("cluster_method", values.text) or _METHODS.get(layout),
-            cluster_hostname=self._get("cluster_hostname", values.text),
-            cluster_vip=self._get("cluster_vip", values.text),
-            cluster_public_vip=self._get("cluster_public_vip", values.text),
-            http_proxy=_without_credentials(self._get("http_proxy", values.text)),
-            https_proxy=_without_credentials(self._get("https_proxy", values.text)),
-            no_proxy=_joined(no_proxy, own_hosts if generate else (self.hostname,)),
+            cluster_method=self._method or _METHODS.get(layout),
+            cluster_hostname=self._get(settings.CLUSTER_HOSTNAME),
+            cluster_vip=self._get(settings.CLUSTER_VIP),
+            cluster_public_vip=self._get(settings.CLUSTER_PUBLIC_VIP),
+            http_proxy=http_proxy and without_credentials(http_proxy),
+            https_proxy=https_proxy and without_credentials(https_proxy),
+            no_proxy=tuple(dict.fromkeys((*no_proxy, *generated))) if no_proxy else generated,
             master_count=master_count
             or self._from_file("master_count", values.count)
             or (1 if alone else None),
             layout=layout,
         )
 
-    def _get(self, name: str, parse: Callable[[object], T], stored_as: str = "") -> T | None:
-        setting: T | None = getattr(self._settings, name, None)
-        return setting if setting not in (None, ()) else self._from_file(stored_as or name, parse)
+    def _get(self, setting: Setting[T | None], stored_as: str = "") -> T | None:
+        given = self._settings[setting]
+        return self._from_file(stored_as or setting.name, setting.parse) if given in (None, ()) else given
 
     def _from_file(self, name: str, parse: Callable[[object], T]) -> T | None:
         for section in map(self._stored.get, ("master", "common")):
@@ -182,9 +167,11 @@ class _Sources:
         return None
 
     def _prefix(self) -> str:
-        if not self._settings[DEPLOYMENT_TYPE] and (stored := self._from_file("service_type", values.units)):
+        if not self._settings[settings.DEPLOYMENT_TYPE] and (
+            stored := self._from_file("service_type", values.units)
+        ):
             return stored[0]
-        if deployment_type := self._get("deployment_type", values.text):
+        if deployment_type := self._get(settings.DEPLOYMENT_TYPE):
             return {"origin": "origin", "enterprise": "openshift"}.get(deployment_type, "atomic-openshift")
         present = sorted(
             (unit for unit in self._units.values() if unit.exists), key=lambda unit: not _in_use(unit)
@@ -192,7 +179,7 @@ class _Sources:
         return present[0].name.partition("-master")[0] if present else "origin"
 
     def _layout(self, prefix: str, may_be_master: bool) -> Layout | None:
-        method = self._get("cluster_method", values.text)
+        method = self._method
         master, api = (self._units.get(f"{prefix}-master{part}") for part in ("", "-api"))
         cib = self._facts.probed.get("pacemaker.cib", "") if is_member(self._facts) else ""
         if re.search(rf'type="{re.escape(prefix)}-master(\.service)?"', cib):
@@ -201,7 +188,9 @@ class _Sources:
             return "static-pods"
         if _in_use(api) or _in_use(master):
             return "split" if _in_use(api) else "single"
-        declared = "master" in self._stored or (may_be_master and (method or self._settings[DEPLOYMENT_TYPE]))
+        declared = "master" in self._stored or (
+            may_be_master and (method or self._settings[settings.DEPLOYMENT_TYPE])
+        )
         if not declared:
             return None
         return (
@@ -209,16 +198,5 @@ class _Sources:
         )
 
 
-_METHODS: dict[Layout | None, str] = {"pacemaker": "pacemaker", "split": "native", "static-pods": "native"}
-
-
 def _in_use(unit: Unit | None) -> bool:
     return unit is not None and unit.exists and (unit.enabled or unit.active_state != "inactive")
-
-
-def _without_credentials(url: str | None) -> str | None:
-    return url and without_credentials(url)
-
-
-def _joined(own: Iterable[str], generated: tuple[str, ...]) -> tuple[str, ...]:
-    return tuple(dict.fromkeys((*own, *generated))) if own else generated

@@ -9,59 +9,64 @@ from fabroll.extension import ROLLING_TASKS, Roster, Setting, UsageError, values
 T = TypeVar("T")
 
 
-def _in_files(
-    name: str, parse: Callable[[object], T], help: str, *aliases: str, **options: Any
-) -> Setting[T | None]:
-    return Setting(name, parse, help, default=None, aliases=aliases, tasks=(), **options)
+def _variable(name: str, parse: Callable[[object], T], *aliases: str, **options: Any) -> Setting[T | None]:
+    """Unset, it is left to what the host says. It is no flag unless it is given `tasks`."""
+    return Setting(name, parse, default=None, aliases=aliases, **{"tasks": (), **options})
 
 
 # fmt: off
-API_PORT = Setting[int | None]("api_port", values.port,
-    "The port of the OpenShift API (default: what the host says, or 8443).",
-    default=None, aliases=("openshift_master_api_port",), tasks=(*ROLLING_TASKS, "wait-for-api", "pcs-move"))
-API_USE_SSL = _in_files("api_use_ssl", values.boolean,
-    "Whether the OpenShift API speaks HTTPS.", "openshift_master_api_use_ssl")
-CLUSTER_METHOD = _in_files("cluster_method", values.one_of("native", "pacemaker"),
-    "How the masters are made highly available.", "openshift_master_cluster_method")
-CLUSTER_HOSTNAME = _in_files("cluster_hostname", values.text,
-    "The name at which clients reach the cluster.", "openshift_master_cluster_hostname")
-CLUSTER_VIP = _in_files("cluster_vip", values.text,
-    "The virtual IP of a Pacemaker cluster of masters.", "openshift_master_cluster_vip", address="shared")
-CLUSTER_PUBLIC_VIP = _in_files("cluster_public_vip", values.text,
-    "Its public virtual IP.", "openshift_master_cluster_public_vip", address="shared")
-CLUSTER_ID = _in_files("cluster_id", values.text,
-    "The id of the OpenShift cluster.", "openshift_cluster_id")
-DEPLOYMENT_TYPE = _in_files("deployment_type", values.text,
-    "The OpenShift flavour, which decides the units' names.",
-    "openshift_deployment_type", "deployment_type")
-HOSTNAME = _in_files("hostname", values.text,
-    "The master's name inside the cluster.", "openshift_hostname")
-IP = _in_files("ip", values.text,
-    "The master's address inside the cluster.", "openshift_ip", address="own")
-PUBLIC_HOSTNAME = _in_files("public_hostname", values.text,
-    "The master's public name.", "openshift_public_hostname")
-PUBLIC_IP = _in_files("public_ip", values.text,
-    "The master's public address.", "openshift_public_ip", address="own")
-CONTAINERIZED = _in_files("containerized", values.boolean,
-    "Whether the master runs in containers.", "containerized")
-SYSTEM_CONTAINERS = _in_files("system_containers", values.boolean,
-    "Whether it runs in system containers.",
-    "openshift_use_master_system_container", "openshift_use_system_containers")
-USE_CRIO = _in_files("use_crio", values.boolean,
-    "Whether its static pods run under CRI-O rather than Docker.", "openshift_use_crio")
-HTTP_PROXY = _in_files("http_proxy", values.text,
-    "The cluster's HTTP proxy. It is reported, never used.", "openshift_http_proxy",
-    on_resume="forgotten")
-HTTPS_PROXY = _in_files("https_proxy", values.text,
-    "The cluster's HTTPS proxy. It is reported, never used.", "openshift_https_proxy",
-    on_resume="forgotten")
-NO_PROXY = _in_files("no_proxy", values.names,
-    "Names that bypass the proxy.", "openshift_no_proxy")
-GENERATE_NO_PROXY_HOSTS = _in_files("generate_no_proxy_hosts", values.boolean,
-    "Whether the cluster's own hosts bypass it too.", "openshift_generate_no_proxy_hosts")
-# fmt: on
+API_PORT = _variable("api_port", values.port, "openshift_master_api_port",
+    help="The port of the OpenShift API (default: what the host says, or 8443).",
+    tasks=(*ROLLING_TASKS, "wait-for-api", "pcs-move"))
+API_USE_SSL = _variable("api_use_ssl", values.boolean, "openshift_master_api_use_ssl",
+    help="Whether the OpenShift API speaks HTTPS.")
 
-SETTINGS = tuple(it for it in list(globals().values()) if isinstance(it, Setting))
+CLUSTER_METHOD = _variable("cluster_method", values.one_of("native", "pacemaker"),
+    "openshift_master_cluster_method", help="How the masters are made highly available.")
+CLUSTER_HOSTNAME = _variable("cluster_hostname", values.text, "openshift_master_cluster_hostname",
+    help="The name at which clients reach the cluster.")
+CLUSTER_VIP = _variable("cluster_vip", values.text, "openshift_master_cluster_vip",
+    help="The virtual IP of a Pacemaker cluster of masters.", address="shared")
+CLUSTER_PUBLIC_VIP = _variable("cluster_public_vip", values.text, "openshift_master_cluster_public_vip",
+    help="Its public virtual IP.", address="shared")
+CLUSTER_ID = _variable("cluster_id", values.text, "openshift_cluster_id",
+    help="The id of the OpenShift cluster.")
+DEPLOYMENT_TYPE = _variable("deployment_type", values.text, "openshift_deployment_type", "deployment_type",
+    help="The OpenShift flavour, which decides the units' names.")
+
+HOSTNAME = _variable("hostname", values.text, "openshift_hostname",
+    help="The master's name inside the cluster.")
+IP = _variable("ip", values.text, "openshift_ip",
+    help="The master's address inside the cluster.", address="own")
+PUBLIC_HOSTNAME = _variable("public_hostname", values.text, "openshift_public_hostname",
+    help="The master's public name.")
+PUBLIC_IP = _variable("public_ip", values.text, "openshift_public_ip",
+    help="The master's public address.", address="own")
+
+CONTAINERIZED = _variable("containerized", values.boolean, "containerized",
+    help="Whether the master runs in containers.")
+SYSTEM_CONTAINERS = _variable("system_containers", values.boolean, "openshift_use_master_system_container",
+    "openshift_use_system_containers", help="Whether it runs in system containers.")
+USE_CRIO = _variable("use_crio", values.boolean, "openshift_use_crio",
+    help="Whether its static pods run under CRI-O rather than Docker.")
+
+HTTP_PROXY = _variable("http_proxy", values.text, "openshift_http_proxy",
+    help="The cluster's HTTP proxy. It is reported, never used.", on_resume="forgotten")
+HTTPS_PROXY = _variable("https_proxy", values.text, "openshift_https_proxy",
+    help="The cluster's HTTPS proxy. It is reported, never used.", on_resume="forgotten")
+NO_PROXY = _variable("no_proxy", values.names, "openshift_no_proxy",
+    help="Names that bypass the proxy.")
+GENERATE_NO_PROXY = _variable("generate_no_proxy_hosts", values.boolean, "openshift_generate_no_proxy_hosts",
+    help="Whether the cluster's own hosts bypass it too.")
+
+SETTINGS = (
+    API_PORT, API_USE_SSL,
+    CLUSTER_METHOD, CLUSTER_HOSTNAME, CLUSTER_VIP, CLUSTER_PUBLIC_VIP, CLUSTER_ID, DEPLOYMENT_TYPE,
+    HOSTNAME, IP, PUBLIC_HOSTNAME, PUBLIC_IP,
+    CONTAINERIZED, SYSTEM_CONTAINERS, USE_CRIO,
+    HTTP_PROXY, HTTPS_PROXY, NO_PROXY, GENERATE_NO_PROXY,
+)
+# fmt: on
 
 
 def cluster_hostnames(roster: Roster) -> tuple[str, ...]:

@@ -5,9 +5,11 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from xml.etree.ElementTree import Element
 
-from fabroll.clusters.pacemaker.edits import EXPECTED_STOPS
 from fabroll.clusters.pacemaker.reading import find_xml, role_name
 from fabroll.clusters.pacemaker.status import Resource, Status
+
+# Kept beside our standby, so that every thread of a batch, and a resumed run, knows it.
+EXPECTED_STOPS = "fabroll-expected-stops"
 
 _DEFAULT_TIMEOUT = 20.0
 _PARAMETERS_KEPT = ("ip", "rep_mode")
@@ -22,7 +24,7 @@ class Primitive:
     agent: str
     parents: tuple[str, ...]  # Outermost first.
     parameters: Mapping[str, str]
-    patience: float  # The longest that the cluster lets a stop and a start of it take.
+    restart_timeout: float  # The longest that the cluster lets a stop and a start of it take.
     score_interval: float  # How often the promoted instance is monitored, which is when scores are renewed.
     target_role: str
 
@@ -39,6 +41,7 @@ class Cib:
     scores: Mapping[tuple[str, str], Score] = field(default_factory=dict)  # By primitive and node.
     standby_until_reboot: Mapping[str, bool] = field(default_factory=dict)  # It beats the lasting attribute.
     starts: Mapping[tuple[str, str], str] = field(default_factory=dict)  # The start behind each instance.
+    members: tuple[str, ...] = ()  # The nodes that vote.
     promoted_role: str = "Promoted"  # As this cluster's schema spells it.
     ignores_quorum: bool = False
     maintenance_mode: bool = False
@@ -61,7 +64,9 @@ class Cib:
 def parse_cib(text: str) -> Cib | None:
     if (root := find_xml(text)) is None or root.tag != "cib":
         return None
-    attributes = [*_node_attributes(root, "configuration/nodes/node"), *_transient_attributes(root)]
+    transient = _node_attributes(root, "status/node_state", "transient_attributes/")
+    attributes = [*_node_attributes(root, "configuration/nodes/node"), *transient]
+    nodes = root.iterfind("configuration/nodes/node")
     properties = _pairs(root, "configuration/crm_config/*")
     schema = tuple(map(int, re.findall(r"\d+", root.get("validate-with", ""))))
     return Cib(
@@ -75,10 +80,11 @@ def parse_cib(text: str) -> Cib | None:
         },
         standby_until_reboot={
             node: pair.get("value", "").lower() in _TRUE
-            for node, name, pair in _transient_attributes(root)
+            for node, name, pair in transient
             if name == "standby"
         },
         starts=dict(_starts(root)),
+        members=tuple(it.get("uname", "") for it in nodes if it.get("type") not in ("remote", "ping")),
         promoted_role="Master" if () < schema < (3, 7) else "Promoted",
         ignores_quorum=properties.get("no-quorum-policy") == "ignore",
         maintenance_mode=properties.get("maintenance-mode", "").lower() in _TRUE,
@@ -130,7 +136,7 @@ def _primitive(
         agent=":".join(filter(None, map(template.get, ("class", "provider", "type")))),
         parents=parents,
         parameters={name: parameters[name] for name in _PARAMETERS_KEPT if name in parameters},
-        patience=sum(timeouts.get(name, default) for name in ("stop", "start"))
+        restart_timeout=sum(timeouts.get(name, default) for name in ("stop", "start"))
         + sum(timeouts.get(name, 0) for name in slow_steps),
         score_interval=monitors.get("Promoted")
         or monitors.get("Master")
@@ -147,14 +153,12 @@ def _pairs(element: Element, path: str) -> dict[str, str]:
     }
 
 
-def _node_attributes(root: Element, nodes: str, within: str = "") -> Iterator[tuple[str, str, Element]]:
-    for node in root.iterfind(nodes):
-        for pair in node.iterfind(f"{within}instance_attributes/nvpair"):
-            yield node.get("uname", ""), pair.get("name", ""), pair
-
-
-def _transient_attributes(root: Element) -> Iterator[tuple[str, str, Element]]:
-    return _node_attributes(root, "status/node_state", "transient_attributes/")
+def _node_attributes(root: Element, nodes: str, within: str = "") -> list[tuple[str, str, Element]]:
+    return [
+        (node.get("uname", ""), pair.get("name", ""), pair)
+        for node in root.iterfind(nodes)
+        for pair in node.iterfind(f"{within}instance_attributes/nvpair")
+    ]
 
 
 def _number(score: str) -> int:

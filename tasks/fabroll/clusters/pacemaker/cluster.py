@@ -1,109 +1,319 @@
-"""Pacemaker behind the cluster protocol."""
+"""The cluster type: which hosts are Pacemaker nodes, and what each step of a roll means for them."""
 
 from __future__ import annotations
 
+import hashlib
+import re
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 
-from fabroll.clusters.pacemaker import evacuation, gate, membership, rejoin
+from fabroll.clusters.pacemaker import drain, edits
+from fabroll.clusters.pacemaker.cib import Cib, parse_cib
+from fabroll.clusters.pacemaker.client import Client, Snapshot
 from fabroll.clusters.pacemaker.codes import HealthCode, PacemakerCode
-from fabroll.clusters.pacemaker.fitness import Fitness
-from fabroll.clusters.pacemaker.lock import CibLock
-from fabroll.clusters.pacemaker.preflight import foresee
-from fabroll.clusters.pacemaker.restart import ResourceRestart
-from fabroll.clusters.pacemaker.scope import RESOURCE, Scope
-from fabroll.clusters.pacemaker.standing import standing_of
-from fabroll.clusters.pacemaker.tools import View
+from fabroll.clusters.pacemaker.health import check_health, health_by_member, unhealthy_nodes
+from fabroll.clusters.pacemaker.prediction import Simulator
+from fabroll.clusters.pacemaker.replicas import ScoreHistory, check_agents, unfit_replicas
+from fabroll.clusters.pacemaker.resources import ResourceRestart
+from fabroll.clusters.pacemaker.status import Status
 from fabroll.extension import (
     MEMBERSHIP,
+    SHOW_UNITS,
     Cluster,
     ClusterType,
     FabrollError,
+    Facts,
     Failed,
     Finding,
     Forecast,
     LockFile,
     LockStore,
+    PeerCode,
     Service,
+    Setting,
     Standing,
     Survey,
     Turn,
+    Unit,
+    UsageError,
     WaitExpired,
+    check_job_tools,
     check_peers,
+    errors_in,
     gather,
+    hosts_by_place,
+    parse_units,
+    places_of,
+    values,
 )
 
 DEFAULT_RESOURCE = "master"
+RESOURCE = Setting[str | None](
+    "resource",
+    values.text,
+    "The Pacemaker resource to act on (default: master).",
+    default=None,
+    scope="run",
+    tasks=("rolling-restart", "restart-services", "validate", "pcs-move", "detect-active"),
+)
+
+_PROMOTED_WEIGHT = 1000  # A failover of a database costs more than any number of plain moves.
+
+# Pacemaker's programs are slow to start, so other hosts are spared them.
+_IS_CONFIGURED = "[ -e /etc/corosync/corosync.conf ]"
+_MAY_RUN = f"{_IS_CONFIGURED} || grep -qs ^pacemaker /proc/[0-9]*/comm"
+_UNITS = "pacemaker pacemaker_remote"
+_SAVED_CIB = "/var/lib/pacemaker/cib/cib.xml"
+
+# The files are there even while the stack is down, as it is after a reboot that did not start it.
+_PROBES = {
+    "pacemaker.units": f"command -v crm_mon >/dev/null && {{ {_MAY_RUN}; }} && {SHOW_UNITS} {_UNITS}",
+    "pacemaker.corosync": f"{_IS_CONFIGURED} && cat /etc/corosync/corosync.conf",
+    "pacemaker.node": f"{_IS_CONFIGURED} && timeout 5 crm_node --name",
+    "pacemaker.cib": f"{_IS_CONFIGURED} && {{ timeout 20 cibadmin --query || cat {_SAVED_CIB}; }}",
+}
 
 
 class Pacemaker(ClusterType):
-    probes = membership.PROBES
+    """Its own checks go by node name, and their findings are given the hosts' names on the way out."""
+
+    probes = _PROBES
     own_settings, own_codes = (RESOURCE,), (PacemakerCode, HealthCode)
     layer = MEMBERSHIP
     judges_readiness = True
 
-    def __init__(self, survey: Survey, found: membership.Membership) -> None:
-        self.name, self.tools, self.cib_at_survey = found.name, found.tools, found.cib
-        self.members = list(found.tools.hosts)
-        self.fitness = Fitness(found.cib)
-        self._scope, self._stack = Scope.of(survey, found, DEFAULT_RESOURCE), found.stack
-        self.stops_services = self._scope.drains
-        self._before_turn: dict[str, View] = {}  # By host, since each host of a batch has its own thread.
+    def __init__(self, survey: Survey, name: str, hosts: Sequence[str]) -> None:
+        # A host whose stack is down is asked last, and its copy of the CIB may be old.
+        self.members = sorted(hosts, key=lambda host: not survey.probed(host, "pacemaker.node"))
+        self.name, self.client, self._survey = name, client_for(survey, self.members), survey
+        self.cib_at_survey = _surveyed_cib(survey.facts[self.members[0]])
+        self.quorum_members = _hosts_of(survey, self.client, self.cib_at_survey.members)
+        self._scores = ScoreHistory(self.cib_at_survey)
+        self._stack = _stack_units(survey.facts[self.members[0]])
+        self._units = {
+            unit.removesuffix(".service") for it in hosts for unit in survey.hosts[it].settings.units
+        }
+        # Nodes are drained where they leave the cluster. Where they stay, a resource may be restarted.
+        self._drains = self.stops_services = survey.settings.reboots or not self._units.isdisjoint(
+            self._stack
+        )
+        implied = (
+            DEFAULT_RESOURCE if self.cib_at_survey.within(DEFAULT_RESOURCE) and not self._units else None
+        )
+        self._resource = None if self._drains else survey.settings[RESOURCE] or implied
+        self._before_turn: dict[str, Snapshot] = {}  # By host, since each host of a batch has its own thread.
 
     @classmethod
     def discover(cls, survey: Survey, found: Sequence[Cluster]) -> Iterator[Pacemaker | Finding]:
-        yield from (cls(survey, it) for it in membership.find_memberships(survey))
+        by_cluster: dict[str, list[str]] = defaultdict(list)
+        for host in survey.members:
+            if is_member(survey.facts[host]):
+                by_cluster[_cluster_name(survey.facts[host])].append(host)
+        yield from (cls(survey, name, hosts) for name, hosts in by_cluster.items())
         for host in survey.targets:
-            if membership.is_remote_node(survey.facts[host]):
+            if _is_remote_node(survey.facts[host]):
                 yield PacemakerCode.REMOTE_NODE.finding(host, "it is a remote node")
 
     def forecast(self, batches: Sequence[Sequence[str]]) -> Forecast:
-        return foresee(self.tools, self._scope, batches)
+        client, snapshot = self.client, self.client.snapshot(votes=self._drains)
+        status, names = snapshot.status, [client.nodes_of(batch) for batch in batches]
+        findings = list(_check_health_in_turn(status, names))
+        findings += self._check_request(snapshot, [host for batch in batches for host in batch])
+        clone = self._restarted_clone(status)
+        if not (self._drains or clone) or not all(status.node(name) for batch in names for name in batch):
+            return Forecast(client.by_host(findings))
+        nodes = [[status.require_node(name) for name in batch] for batch in names]
+        findings += [finding for batch in nodes for finding in snapshot.check_quorum(batch)]
+        findings += check_agents(snapshot, clone)
+        if status.maintenance_mode or not status.quorum:  # Nothing would move, and that is reported already.
+            return Forecast(client.by_host(findings))
+        with Simulator(client, snapshot.cib, clone) as simulator:
+            predicted = simulator.roll(nodes)
+        moves = {client.host_of(node) or node: moved for node, moved in predicted.moves.items()}
+        return Forecast(client.by_host([*findings, *predicted.findings]), moves)
 
     def standing(self, hosts: Sequence[str]) -> Standing:
-        return standing_of(self.tools.without(hosts))
-
-    def may_leave(self, hosts: Sequence[str]) -> Sequence[Finding]:
-        peers = [host for name, host in self.tools.hosts.items() if name not in hosts]
-        return gather(
-            lambda: check_peers(peers),
-            lambda: gate.judge_without(self.tools.without(hosts), self._scope, self.fitness),
+        client = self.client.without(hosts)
+        status = client.status()
+        promoted, weights = status.promoted_clones, Counter[str]()
+        for name, nodes in status.primaries.items():
+            weights.update(dict.fromkeys(nodes, _PROMOTED_WEIGHT if name in promoted else 1))
+        unhealthy = unhealthy_nodes(status) | (unfit_replicas(client.snapshot()) if promoted else {})
+        return Standing(
+            {host: unhealthy[node] for host, node in client.nodes.items() if node in unhealthy},
+            {host: weights[node] for host, node in client.nodes.items() if weights[node]},
         )
 
+    def may_leave(self, hosts: Sequence[str]) -> Sequence[Finding]:
+        peers = [host for name, host in self.client.hosts.items() if name not in hosts]
+        return gather(lambda: check_peers(peers), lambda: self.client.by_host(self._check_without(hosts)))
+
     def drain(self, turn: Turn) -> None:
-        tools = self.tools.without(turn.leaving)
-        view = tools.view()
-        self._before_turn.setdefault(turn.host, view)
-        if self._scope.drains:
-            evacuation.evacuate(turn, tools, view)
+        client = self.client.without(turn.leaving)
+        snapshot = client.snapshot()
+        self._before_turn.setdefault(turn.host, snapshot)
+        if self._drains:
+            drain.empty_node(turn, client, snapshot)
 
     def hold(self, turn: Turn) -> None:
-        if self._scope.drains:
-            evacuation.confirm_empty(turn, self.tools.without(turn.leaving))
+        if self._drains and not self.is_drained(turn):
+            raise Failed("it is no longer in standby and empty; someone else is changing the cluster")
 
     def services(self, host: str) -> Sequence[Service]:
-        return [ResourceRestart(self.tools, host, self._scope.resource)] if self._scope.resource else []
+        return [ResourceRestart(self.client, host, self._resource)] if self._resource else []
 
     def await_ready(self, turn: Turn) -> None:
-        if self._scope.drains:
-            rejoin.await_membership(turn, self.tools.without(turn.leaving), self._stack)
+        if self._drains:
+            drain.await_membership(turn, self.client.without(turn.leaving), self._stack)
 
     def settle(self, turn: Turn) -> None:
-        tools = self.tools.without(turn.leaving)
-        before = self._before_turn.pop(turn.host, None) or tools.view()  # A resumed run has none.
-        if self._scope.drains:
-            before = rejoin.forgetting_failed_instances(before, tools.nodes[turn.host])
+        client = self.client.without(turn.leaving)
+        before = self._before_turn.pop(turn.host, None) or client.snapshot()  # A resumed run has none.
+        if self._drains:
+            before = drain.without_failed_starts(before, client.nodes[turn.host])
         try:
-            rejoin.await_resources(turn, tools, before)
-            if self._scope.absence(tools, before.status):
-                rejoin.await_replicas(turn, tools, before, self.fitness)
+            drain.await_resources(turn, client, before)
+            if self._drains or self._restarted_clone(before.status):
+                drain.await_replicas(turn, client, before, self._scores)
         except (Failed, WaitExpired):
             with suppress(FabrollError):  # The first error is the one to report.
-                if self._scope.drains:
-                    rejoin.stand_aside(turn, tools, before)
+                if self._drains:
+                    drain.return_to_standby(turn, client, before)
             raise
 
     def locks(self) -> Sequence[LockStore]:
         """Through a lone host, the CIB is out of reach until its stack is started, which needs the lock."""
-        lone = self.tools.hosts.values() if len(self.members) == 1 else ()
-        return [CibLock(self.name, self.tools), *(LockFile(host, (host.name,)) for host in lone)]
+        lone = self.client.hosts.values() if len(self.members) == 1 else ()
+        return [edits.CibLock(self.name, self.client), *(LockFile(host, (host.name,)) for host in lone)]
+
+    def is_drained(self, turn: Turn) -> bool:
+        status = self.client.without(turn.leaving).status()
+        node = status.require_node(self.client.nodes[turn.host])
+        return node.standby and not status.active_on([node.name])
+
+    def check_move(self, resource: str, source: str) -> list[Finding]:
+        """Whether the cluster is fit for the resource to leave that node now."""
+        snapshot = self.client.snapshot()
+        findings = list(check_health(snapshot.status, [source]))
+        snapshot.status.require_instances(resource)
+        if snapshot.status.is_promotable(resource):
+            findings += [
+                *check_agents(snapshot, resource),
+                *self._scores.check_freshness(snapshot, [source], resource),
+            ]
+        return self.client.by_host(findings)
+
+    def _restarted_clone(self, status: Status) -> str | None:
+        return status.clone_around(self._resource) if self._resource else None
+
+    def _check_without(self, hosts: Sequence[str]) -> list[Finding]:
+        client, names = self.client.without(hosts), self.client.nodes_of(hosts)
+        snapshot = client.snapshot(votes=self._drains)
+        status, clone = snapshot.status, self._restarted_clone(snapshot.status)
+        excused = (
+            replace(it, disabled=True) if snapshot.is_expected_to_stop(it) else it for it in status.resources
+        )
+        findings = errors_in(check_health(replace(status, resources=tuple(excused)), names))
+        if not (self._drains or clone) or not all(map(status.node, names)):
+            return findings
+        nodes = [status.require_node(name) for name in names]
+        findings += snapshot.check_quorum(nodes)
+        if status.active_on(names, clone) and not status.maintenance_mode:
+            with Simulator(client, snapshot.cib, clone) as simulator:
+                findings += simulator.drain(simulator.start, nodes).findings
+        return [*findings, *self._scores.check_freshness(snapshot, names, clone)]
+
+    def _check_request(self, snapshot: Snapshot, hosts: Sequence[str]) -> Iterator[Finding]:
+        """Whether what the settings ask for can be done on this cluster, and without an outage."""
+        status, resource = snapshot.status, self._resource
+        if self._drains:
+            if len(members := status.members) == 1:
+                yield PeerCode.OUTAGE.finding(members[0].name, "it is the only node, so this is an outage")
+            return
+        for primitive in snapshot.cib.primitives.values():
+            standard, _, unit = primitive.agent.partition(":")
+            if standard in ("systemd", "service", "lsb") and unit.removesuffix(".service") in self._units:
+                yield PacemakerCode.UNIT_MANAGED.finding(None, f"{unit} is the resource {primitive.id}")
+        if resource and any(self._survey.hosts[host].settings.while_drained for host in hosts):
+            yield PacemakerCode.CANNOT_PATCH.finding(None, "restarting a resource drains no host to patch")
+        if resource and not status.clone_around(resource):
+            message = f"{resource} runs once, so its restart is an outage"
+            yield PeerCode.OUTAGE.finding(status.active_node(resource), message)
+            for host in hosts:
+                yield from check_job_tools(host, self._survey.facts[host])
+
+
+def _check_health_in_turn(status: Status, batches: Sequence[Sequence[str]]) -> Iterator[Finding]:
+    """An unhealthy node goes first, unless it is offline: someone may have meant that, and said nothing."""
+    yield from (finding for finding in health_by_member(status) if finding.severity == "warning")
+    restarted: set[str] = set()
+    for batch in batches:
+        for finding in errors_in(check_health(status, batch)):
+            if finding.host not in restarted or finding.code == str(HealthCode.NODE_OFFLINE):
+                yield finding
+        restarted.update(batch)
+
+
+def client_for(survey: Survey, hosts: Sequence[str]) -> Client:
+    nodes = {host: node_name(survey.facts[host]) or host for host in hosts}
+    return Client({host: survey.hosts[host] for host in hosts}, nodes)
+
+
+def is_member(facts: Facts) -> bool:
+    is_configured, unit = bool(facts.probed.get("pacemaker.corosync")), _unit(facts, "pacemaker")
+    is_meant_to_run = facts.probed.get("pacemaker.cib") or (unit and unit.enabled)
+    return bool((is_configured and is_meant_to_run) or (unit and unit.active))
+
+
+def node_name(facts: Facts) -> str | None:
+    if len(said := facts.probed.get("pacemaker.node", "").split()) == 1:
+        return said[0]
+    if not (is_member(facts) or _is_remote_node(facts)):
+        return None
+    uname = facts.boot.nodename if facts.boot else facts.fqdn
+    for block in re.findall(r"\bnode\s*\{([^}]*)\}", _corosync_conf(facts)):
+        node = dict(re.findall(r"(\w+)\s*:\s*(\S+)", block))
+        address = node.get("ring0_addr", "")
+        if facts.names & {address, node.get("name")}:
+            return node.get("name") or (address if address not in facts.addresses else None) or uname
+    return uname
+
+
+def _is_remote_node(facts: Facts) -> bool:
+    return (unit := _unit(facts, "pacemaker_remote")) is not None and unit.active
+
+
+def _unit(facts: Facts, name: str) -> Unit | None:
+    return next((it for it in parse_units(facts.probed.get("pacemaker.units", "")) if it.name == name), None)
+
+
+def _corosync_conf(facts: Facts) -> str:
+    return re.sub(r"(?m)^\s*#.*$", "", facts.probed.get("pacemaker.corosync", ""))
+
+
+def _cluster_name(facts: Facts) -> str:
+    """Names such as `hacluster` recur, so the members' addresses count too."""
+    pattern = r"\b(cluster_name|ring0_addr|mcastaddr|memberaddr)\s*:\s*(\S+)"
+    settings = sorted(re.findall(pattern, _corosync_conf(facts)))
+    digest = hashlib.sha256(repr(settings).encode()).hexdigest()[:8]
+    return f"pacemaker {dict(settings).get('cluster_name', 'cluster')} {digest}"
+
+
+def _stack_units(facts: Facts) -> tuple[str, ...]:
+    has_device = re.search(r"\bdevice\s*\{", _corosync_conf(facts))
+    return ("corosync", *(["corosync-qdevice"] if has_device else []), "pacemaker")
+
+
+def _surveyed_cib(facts: Facts) -> Cib:
+    with suppress(UsageError):  # Every decision reads it again, and then reports why it cannot.
+        return parse_cib(facts.probed.get("pacemaker.cib", "")) or Cib()
+    return Cib()
+
+
+def _hosts_of(survey: Survey, client: Client, nodes: Sequence[str]) -> list[str]:
+    """A host that did not answer has not said which node it is, so its names have to tell."""
+    silent = {host: places_of(survey, host) for host in survey.hosts if host not in survey.facts}
+    hosts = hosts_by_place(silent) | {node: host for host, node in client.nodes.items()}
+    return [hosts.get(node, node) for node in nodes]

@@ -1,16 +1,25 @@
-"""Our changes to the CIB. Each has ids of its own, so that undoing it can touch nobody else's."""
+"""What fabroll writes in the CIB. Each edit has its own ids, so that undoing it touches nobody else's."""
 
 import re
+import string
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from urllib.parse import quote, unquote
 from xml.etree.ElementTree import Element, SubElement, tostring
 
-from fabroll.clusters.pacemaker.status import Node
-from fabroll.extension import Change, Command, script
+from defusedxml import ElementTree
 
-# Kept beside our standby, so that every thread of a batch, and a resumed run, knows it.
-EXPECTED_STOPS = "fabroll-expected-stops"
+from fabroll.clusters.pacemaker.cib import EXPECTED_STOPS
+from fabroll.clusters.pacemaker.client import Client
+from fabroll.clusters.pacemaker.status import Node
+from fabroll.extension import Change, Command, Host, HostError, Output, script
+
 STEER = "steer"
+
+_LOCK_ID = "fabroll-lock"
+_LOCK_PATH = f"/cib/configuration/resources/template[@id='{_LOCK_ID}']"
+# Pacemaker 2.1.5 cuts a value short at some characters beyond ASCII, so those are percent-encoded.
+_KEPT_AS_IS = string.punctuation.replace("%", " ")
 
 # The attribute daemon writes to the CIB in its own time.
 _STANDBY_UNTIL_REBOOT = """\
@@ -29,14 +38,9 @@ class Ban:
     role: str | None = None  # None keeps it off the node altogether.
 
 
-def label(text: str) -> str:
-    """Text that is safe in an XML id and inside an XPath string."""
-    return re.sub(r"[^A-Za-z0-9._-]", "_", text)
-
-
 def standby(node: Node, via: Sequence[str], stops: Sequence[str] = ()) -> Change:
     """In a set of its own that outranks the others, so an operator's own setting is there afterwards."""
-    set_id = f"fabroll-standby-{label(node.id or node.name)}"
+    set_id = f"fabroll-standby-{_label(node.id or node.name)}"
     nodes = Element("nodes")
     entry = SubElement(nodes, "node", id=node.id or node.name, uname=node.name)
     attributes = SubElement(entry, "instance_attributes", id=set_id, score="INFINITY")
@@ -53,23 +57,32 @@ def standby(node: Node, via: Sequence[str], stops: Sequence[str] = ()) -> Change
     return Change(f"{node.name} is in standby", tuple(via), _merge(nodes, "nodes"), undo)
 
 
+def take_off(node: Node, via: Sequence[str], clone: str | None, stops: Sequence[str] = ()) -> Change:
+    """Take one clone off the node, by a ban, or else everything, by standby."""
+    return bans("restart", node, [Ban(clone, node.name)], via) if clone else standby(node, via, stops)
+
+
 def keep_standby_until_reboot(node: Node, via: Sequence[str]) -> Change:
     """The reboot takes away the operator's own transient standby; undoing this gives it back."""
-    undo = script("standby-until-reboot", _STANDBY_UNTIL_REBOOT, node.name, label(node.id or node.name))
+    undo = script("standby-until-reboot", _STANDBY_UNTIL_REBOOT, node.name, _label(node.id or node.name))
     return Change(f"{node.name} is owed the transient standby that it had", tuple(via), ("true",), undo)
 
 
 def bans(purpose: str, node: Node, wanted: Iterable[Ban], via: Sequence[str]) -> Change:
     """All in one update. Never a positive score, which would overrule the agent on who may be promoted."""
-    prefix = f"fabroll-{purpose}-{label(node.id or node.name)}-ban-"
+    prefix = f"fabroll-{purpose}-{_label(node.id or node.name)}-ban-"
     constraints, summaries = Element("constraints"), []
     for ban in wanted:
-        ban_id = f"{prefix}{label(ban.resource)}-on-{label(ban.node)}"
+        ban_id = f"{prefix}{_label(ban.resource)}-on-{_label(ban.node)}"
         element = SubElement(constraints, "rsc_location", id=ban_id, rsc=ban.resource, node=ban.node)
         element.attrib |= {"score": "-INFINITY"} | ({"role": ban.role} if ban.role else {})
         summaries.append(f"{ban.resource} is banned from {'leading on ' if ban.role else ''}{ban.node}")
     undo = _delete_all(f"//constraints/rsc_location[starts-with(@id,'{prefix}')]")
     return Change(", ".join(summaries), tuple(via), _merge(constraints, "constraints"), undo)
+
+
+def is_standby(change: Change) -> bool:
+    return 'id="fabroll-standby-' in change.command[-1]
 
 
 def is_steering(change: Change) -> bool:
@@ -80,11 +93,21 @@ def stop(name: str, primitives: Sequence[str]) -> Command:
     """A primitive, or each member of a group, since its own target role would win. `RELEASE` undoes it."""
     group = Element("group", id=name)
     for primitive in primitives:
-        set_id = f"fabroll-stop-{label(primitive)}"
+        set_id = f"fabroll-stop-{_label(primitive)}"
         element = SubElement(group, "primitive", id=primitive)
         attributes = SubElement(element, "meta_attributes", id=set_id, score="INFINITY")
         SubElement(attributes, "nvpair", id=f"{set_id}-role", name="target-role", value="Stopped")
     return _merge(group[0] if name in primitives else group, "resources")
+
+
+def set_score(score_id: str, value: int) -> Command:
+    xml = tostring(Element("nvpair", id=score_id, value=str(value)), encoding="unicode")
+    return ("cibadmin", "--modify", "--xml-text", xml)
+
+
+def _label(text: str) -> str:
+    """Text that is safe in an XML id and inside an XPath string."""
+    return re.sub(r"[^A-Za-z0-9._-]", "_", text)
 
 
 def _merge(element: Element, scope: str) -> Command:
@@ -96,3 +119,79 @@ def _delete_all(xpath: str) -> Command:
 
 
 RELEASE = _delete_all("//resources//meta_attributes[starts-with(@id,'fabroll-stop-')]")
+
+
+@dataclass(frozen=True)
+class CibLock:
+    """A resource template that nothing uses, which cibadmin creates and swaps atomically.
+
+    It is no cluster property, since a change to one makes the DC wait a second before it schedules anything.
+    cibadmin's exit statuses differ by version and collide, so a failure is settled by reading back.
+    """
+
+    name: str
+    client: Client
+
+    @property
+    def guards(self) -> Sequence[str]:
+        return tuple(self.client.hosts)
+
+    def read(self) -> str | None:
+        return self.client.ask(_read_lock)
+
+    def create(self, content: str) -> str:
+        def create_on(host: Host) -> str:
+            output = host.change(
+                ("cibadmin", "--create", "--scope", "resources", "--xml-text", _lock_xml(content))
+            )
+            if (held := _read_lock(host)) is None:
+                raise _lock_error(host, output)
+            return held
+
+        return self.client.ask(create_on)
+
+    def replace(self, run_id: str, content: str) -> bool:
+        def replace_on(host: Host) -> bool:
+            output = host.change((*_if_held("--replace", run_id), "--xml-text", _lock_xml(content)))
+            if not output.ok and _is_held(host, run_id):
+                raise _lock_error(host, output)
+            return output.ok
+
+        return self.client.ask(replace_on)
+
+    def remove(self, run_id: str) -> None:
+        def remove_on(host: Host) -> None:
+            output = host.change(_if_held("--delete", run_id))
+            if _is_held(host, run_id):
+                raise _lock_error(host, output)
+
+        self.client.ask(remove_on)
+
+
+def _lock_xml(content: str) -> str:
+    agent = {"class": "ocf", "provider": "pacemaker", "type": "Dummy"}
+    lock = Element("template", agent, id=_LOCK_ID, description=quote(content, safe=_KEPT_AS_IS))
+    return tostring(lock, encoding="unicode")
+
+
+def _if_held(operation: str, run_id: str) -> Command:
+    return ("cibadmin", operation, "--xpath", f"{_LOCK_PATH}[starts-with(@description,'{_label(run_id)}')]")
+
+
+def _read_lock(host: Host) -> str | None:
+    # With a section that is always there, so that "no lock" is not a failure like any other.
+    query = ("cibadmin", "--query", "--xpath", f"{_LOCK_PATH} | /cib/configuration/crm_config")
+    try:
+        lock = ElementTree.fromstring(host.read(query)).find("template")
+    except ElementTree.ParseError as error:
+        raise HostError(host.name, f"cibadmin printed no XML: {error}") from None
+    return None if lock is None else unquote(lock.get("description", ""))
+
+
+def _is_held(host: Host, run_id: str) -> bool:
+    held = _read_lock(host)
+    return held is not None and held.startswith(run_id)
+
+
+def _lock_error(host: Host, output: Output) -> HostError:
+    return HostError(host.name, f"cannot write the lock in the CIB: {output.complaint}")

@@ -2,13 +2,25 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain
 
 from fabroll.clusters.pacemaker.codes import HealthCode
-from fabroll.clusters.pacemaker.placement import service_name
 from fabroll.clusters.pacemaker.status import Failure, Node, Resource, Status
 from fabroll.extension import Finding, errors_in
+
+# On a node that is leaving these still matter: they keep it from being drained safely.
+_HINDERS_DRAIN = {
+    str(code)
+    for code in (
+        HealthCode.NODE_MAINTENANCE,
+        HealthCode.NODE_UNCLEAN,
+        HealthCode.NOT_A_MEMBER,
+        HealthCode.RESOURCE_UNMANAGED,
+        HealthCode.RESOURCE_BLOCKED,
+        HealthCode.ACTION_PENDING,
+    )
+}
 
 
 @dataclass(frozen=True)
@@ -56,6 +68,26 @@ def judge_status(status: Status, masters: Sequence[str] = ()) -> Verdict:
     )
     distinct = dict.fromkeys(findings)  # A clone's stopped instances all say the same.
     return Verdict(status, tuple(sorted(distinct, key=lambda finding: finding.severity != "error")))
+
+
+def health_by_member(status: Status, members: Sequence[str] = ()) -> Iterator[Finding]:
+    """What is wrong inside a guest goes under the member that it runs on, since they leave together."""
+    guests = status.guests
+    for it in judge_status(status, members).findings:
+        yield replace(it, host=guests[it.host], message=f"in {it}") if it.host in guests else it
+
+
+def check_health(status: Status, leaving: Sequence[str]) -> Iterator[Finding]:
+    """Of the cluster without those nodes. An unmanaged resource hinders only its own node's drain."""
+    for it in health_by_member(status, leaving):
+        if it.code in _HINDERS_DRAIN if it.host in leaving else it.code != str(HealthCode.RESOURCE_UNMANAGED):
+            yield it
+
+
+def unhealthy_nodes(status: Status) -> dict[str, str]:
+    """What is wrong with each node that a restart might cure."""
+    errors = errors_in(health_by_member(status))
+    return {it.host: it.message for it in reversed(errors) if it.host and it.code not in _HINDERS_DRAIN}
 
 
 def _cluster_findings(status: Status) -> Iterator[Finding]:
@@ -140,7 +172,7 @@ def _outage_findings(status: Status) -> Iterator[Finding]:
     """What should run and runs nowhere, with its failures. All other failures are history."""
     unexplained: dict[str, list[Failure]] = defaultdict(list)
     for failure in status.failures:
-        unexplained[failure.resource.partition(":")[0]].append(failure)
+        unexplained[failure.primitive].append(failure)
     for name, instances in _idle_services(status.resources):
         failures = unexplained.pop(name, [])
         causes = "".join(f"; its {f.action} failed on {f.node} ({f.reason})" for f in failures)
@@ -157,9 +189,9 @@ def _idle_services(resources: Sequence[Resource]) -> Iterator[tuple[str, list[Re
     """Enabled services with no active instance."""
     services = defaultdict(list)
     for resource in resources:
-        services[service_name(resource)].append(resource)
+        services[resource.service_name].append(resource)
     active = [resource for resource in resources if resource.nodes or resource.pending]
-    names = {service_name(resource) for resource in active}
+    names = {resource.service_name for resource in active}
     # Text gives some instances of a cloned group by the group's name, and others member by member.
     groups = {_cloned_group(resource) for resource in active}
     for name, instances in services.items():
@@ -176,7 +208,7 @@ def _promotion_findings(status: Status) -> Iterator[Finding]:
     clones = defaultdict(list)
     for resource in status.resources:
         if resource.promotable and resource.nodes:
-            clones[resource.parents[0].id].append(resource)
+            clones[resource.outermost].append(resource)
     for name, active in clones.items():
         promoted = any(instance.role in ("Promoted", "Promoting") for instance in active)
         if not promoted and not any(instance.kept_unpromoted or instance.disabled for instance in active):

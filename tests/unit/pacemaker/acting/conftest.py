@@ -31,5 +31,5 @@ class Clock:
 def clock(monkeypatch):
     """The time by which promotion scores age."""
     clock = Clock()
-    monkeypatch.setattr("fabroll.clusters.pacemaker.fitness.now", lambda: clock.seconds)
+    monkeypatch.setattr("fabroll.clusters.pacemaker.replicas.now", lambda: clock.seconds)
     return clock

@@ -8,7 +8,6 @@ from xml.etree import ElementTree
 from xml.etree.ElementTree import SubElement
 
 from fabroll.clusters.pacemaker.cluster import Pacemaker
-from fabroll.clusters.pacemaker.placement import primaries
 from fabroll.clusters.pacemaker.reading import read_status
 from fabroll.model.commands import Output
 from tests.lab.rig.software.cib import clone, group, operation, primitive
@@ -130,7 +129,7 @@ class FileCluster:
         return read_status(self.sh("crm_mon -1 -r --output-as=xml"))
 
     def leaders(self):
-        return {name: "".join(sorted(nodes)) for name, nodes in primaries(self.status()).items()}
+        return {name: "".join(sorted(nodes)) for name, nodes in self.status().primaries.items()}
 
     def configuration(self):
         return self.sh("cibadmin --query --scope configuration")

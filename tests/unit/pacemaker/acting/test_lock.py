@@ -34,7 +34,7 @@ def test_the_lock_changes_nothing_that_the_scheduler_sees(cluster_of):
 
     lock_of(cluster).create(OURS)
 
-    assert (cluster.status(), cluster.discover().tools.outlook().actions) == (before, ())
+    assert (cluster.status(), cluster.discover().client.transition().actions) == (before, ())
 
 
 def test_a_write_that_is_denied_is_an_error_and_no_lost_lock(cluster_of):

@@ -4,13 +4,11 @@ import re
 
 import pytest
 
-from fabroll.clusters.pacemaker.move import carry_out, plan_move
+from fabroll.clusters.pacemaker.resources import plan_move
 from fabroll.model.commands import Output
 from fabroll.model.errors import Failed, HostError, Refused, UsageError, WaitExpired
-from fabroll.steps.detect_active import Placement, find_active
+from fabroll.steps.pacemaker import Placement, find_active, judge_hosts, simulate_standby
 from fabroll.steps.pcs_move import ResourceMove
-from fabroll.steps.pcs_simulate import simulate_departure
-from fabroll.steps.validate_pcs import judge_hosts
 from tests.lab.rig.software.cib import clone
 from tests.unit.pacemaker.acting.file_cluster import codes, database, dummy, location, site
 
@@ -99,10 +97,10 @@ def test_a_service_that_fails_its_health_check_on_the_target_goes_back(cluster_o
 
 def test_a_failed_move_of_a_primary_leaves_the_choice_to_the_cluster(cluster_of):
     cluster = cluster_of(database(), scores=SCORES)
-    tools, turn = cluster.discover().tools, cluster.turn("A")
+    client, turn = cluster.discover().client, cluster.turn("A")
 
     with pytest.raises(WaitExpired, match="silence"):
-        carry_out(turn, tools, plan_move(tools, "db", [["c"], ["b"]]), lambda node: "silence")
+        plan_move(client, "db", [["c"], ["b"]]).carry_out(turn, lambda node: "silence")
 
     assert (len(turn.applied), turn.made()) == (1, [])
 
@@ -110,7 +108,7 @@ def test_a_failed_move_of_a_primary_leaves_the_choice_to_the_cluster(cluster_of)
 def test_pcs_simulate_shows_what_has_nowhere_to_go(cluster_of):
     cluster = cluster_of(dummy("x"), constraints=[location("x", node, "-INFINITY") for node in "bc"])
 
-    prediction = simulate_departure(survey(cluster), "A")
+    prediction = simulate_standby(survey(cluster), "A")
 
     assert [(it["action"], it["resource"], it["from"]) for it in prediction.to_json()["actions"]] == [
         ("Stop", "x", "a")

@@ -144,7 +144,7 @@ def test_a_batch_is_foreseen_as_a_whole(cluster_of):
     assert {node for it in cluster.status().resources for node in it.nodes} == {"a", "b"}
 
 
-def test_a_rehearsal_that_fails_during_the_drain_costs_only_the_steering(cluster_of):
+def test_a_simulation_that_fails_during_the_drain_costs_only_the_steering(cluster_of):
     cluster = cluster_of(site())
     full = Output(1, stderr="No space left")
     cluster.intercept(lambda command, run: full if "fabroll-rehearsal" in command else run(command))

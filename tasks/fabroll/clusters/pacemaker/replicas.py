@@ -4,11 +4,10 @@ import threading
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
-from fabroll.clusters.pacemaker import placement
 from fabroll.clusters.pacemaker.cib import Cib, Score
+from fabroll.clusters.pacemaker.client import Snapshot
 from fabroll.clusters.pacemaker.codes import PacemakerCode
 from fabroll.clusters.pacemaker.status import Status
-from fabroll.clusters.pacemaker.tools import View
 from fabroll.extension import Finding, now
 
 _SECONDS_TO_PUBLISH = 1.0  # From the start of a monitor to its score being in the CIB.
@@ -26,8 +25,7 @@ class Replica:
         return f"the promotion score of {self.name} on {self.node}"
 
     @property
-    def is_disowned(self) -> bool:
-        """Whether its agent says outright that it must not lead."""
+    def must_not_lead(self) -> bool:
         return self.score is not None and self.score.value < 0
 
     @property
@@ -38,15 +36,15 @@ class Replica:
 
 
 def replicas(cib: Cib, status: Status, role: str, within: str | None = None) -> Iterator[Replica]:
-    carried_by = placement.carriers(status)
-    for resource in status.instances_of(within) if within else status.resources:
+    guests = status.guests
+    for resource in status.instances_of(within):
         for place in resource.nodes if resource.role == role else ():
-            node = carried_by.get(place, place)
+            node = guests.get(place, place)
             key = (resource.name, place if (resource.name, place) in cib.scores else node)
             yield Replica(resource.name, node, key, cib.scores.get(key))
 
 
-class Fitness:
+class ScoreHistory:
     """A score has no date and lags by a monitor interval, so it is trusted once watched for that long."""
 
     def __init__(self, cib: Cib) -> None:
@@ -57,20 +55,22 @@ class Fitness:
 
     def forget(self, node: str, status: Status) -> None:
         """A score can outlast a reboot, and then says nothing."""
-        gone = {node, *(guest for guest, carrier in placement.carriers(status).items() if carrier == node)}
+        gone = status.with_guests([node])
         with self._mutex:
             self._positive_since = {key: at for key, at in self._positive_since.items() if key[1] not in gone}
 
-    def why_not_recovered(self, view: View, node: str) -> str | None:
+    def why_not_recovered(self, snapshot: Snapshot, node: str) -> str | None:
         """It must be fit to lead, unless its agent has never had an opinion of it."""
-        self._observe(view.cib)
-        here = (it for it in replicas(view.cib, view.status, "Unpromoted") if it.node == node)
-        judged = (it for it in here if it.scored_as in self._ever_positive or it.is_disowned)
-        return next(filter(None, (it.why_unfit or self._why_stale(view.cib, it) for it in judged)), None)
+        self._observe(snapshot.cib)
+        here = (it for it in replicas(snapshot.cib, snapshot.status, "Unpromoted") if it.node == node)
+        judged = (it for it in here if it.scored_as in self._ever_positive or it.must_not_lead)
+        return next(filter(None, (it.why_unfit or self._why_stale(snapshot.cib, it) for it in judged)), None)
 
-    def check_freshness(self, view: View, leaving: Collection[str], within: str | None) -> Iterator[Finding]:
+    def check_freshness(
+        self, snapshot: Snapshot, leaving: Collection[str], within: str | None
+    ) -> Iterator[Finding]:
         """Of every replica that the cluster might pick in place of a leaving primary."""
-        cib, status = view.cib, view.status
+        cib, status = snapshot.cib, snapshot.status
         self._observe(cib)
         handed_over = {it.name for it in replicas(cib, status, "Promoted", within) if it.node in leaving}
         for it in replicas(cib, status, "Unpromoted"):
@@ -91,11 +91,11 @@ class Fitness:
         return f"{replica.whose_score} has yet to stay positive for {interval:g}s"
 
 
-def unfit_replicas(view: View) -> dict[str, str]:
+def unfit_replicas(snapshot: Snapshot) -> dict[str, str]:
     return {
         it.node: f"the promotion score of {it.name} is {it.score.value}"
-        for it in replicas(view.cib, view.status, "Unpromoted")
-        if it.score and it.is_disowned
+        for it in replicas(snapshot.cib, snapshot.status, "Unpromoted")
+        if it.score and it.must_not_lead
     }
 
 
@@ -107,11 +107,10 @@ def check_successors(cib: Cib, before: Status, after: Status) -> Iterator[Findin
             yield PacemakerCode.NO_FIT_REPLICA.finding(it.node, f"it would be promoted, but {it.why_unfit}")
 
 
-def check_agents(view: View, within: str | None) -> Iterator[Finding]:
+def check_agents(snapshot: Snapshot, within: str | None) -> Iterator[Finding]:
     """Those that standby or a ban cannot hand over."""
-    resources = view.status.instances_of(within) if within else view.status.resources
-    enabled = {it.name for it in resources if it.cloned and not it.disabled}
-    for primitive in (it for it in view.cib.primitives.values() if it.id in enabled):
+    enabled = {it.name for it in snapshot.status.instances_of(within) if it.cloned and not it.disabled}
+    for primitive in (it for it in snapshot.cib.primitives.values() if it.id in enabled):
         kind = primitive.agent.rpartition(":")[2]
         if kind in ("SAPHana", "SAPHanaController"):
             yield PacemakerCode.SAP_HANA.finding(None, f"{primitive.id} is SAP HANA system replication")

@@ -1,0 +1,238 @@
+"""The cluster type: masters that each serve the API, and masters of which Pacemaker runs one."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
+from math import inf
+from typing import ClassVar
+
+from fabroll.clusters.openshift import facts, settings
+from fabroll.clusters.openshift.master import Master
+from fabroll.clusters.pacemaker import DEFAULT_RESOURCE, RESOURCE, Pacemaker, PacemakerCode, plan_move
+from fabroll.extension import (
+    Cluster,
+    ClusterType,
+    Code,
+    Failed,
+    Finding,
+    Forecast,
+    Host,
+    Look,
+    PeerCode,
+    Refused,
+    Roster,
+    Rule,
+    Service,
+    Standing,
+    Survey,
+    Turn,
+    check_peers,
+    check_some_stay,
+    glance,
+    now,
+    one_look,
+    rank_successors,
+    steadily,
+    unwell,
+    why_replaced,
+)
+
+_SECONDS_TO_PROVE_STEADY = 15.0  # Three times the pause that OpenShift's units make before starting again.
+
+
+class OpenShiftCode(Code):
+    BAD_FACT_FILE = Rule("Mend or remove /etc/ansible/facts.d/openshift.fact.", "warning")
+    MASTER_UNSTEADY = Rule(
+        "See its units' logs; a bad configuration makes them crash and start again.", passing=True
+    )
+
+
+class Masters(ClusterType):
+    probes = facts.PROBES
+    own_settings, own_codes = settings.SETTINGS, (OpenShiftCode,)
+    setting_aliases: ClassVar = {"openshift_rolling_restart_mode": "mode"}
+
+    @classmethod
+    def check_roster(cls, roster: Roster) -> Iterator[str]:
+        return settings.check_variables(roster)
+
+    @classmethod
+    def discover(cls, survey: Survey, found: Sequence[Cluster]) -> Iterator[Cluster | Finding]:
+        known = facts.master_facts(survey)
+        masters = {host: Master(survey, host, known[host]) for host in survey.members if known[host].layout}
+        if native := {host: it for host, it in masters.items() if it.facts.layout != "pacemaker"}:
+            yield NativeMasters(survey, native)
+        managed = {host: master for host, master in masters.items() if host not in native}
+        for pacemaker in (cluster for cluster in found if isinstance(cluster, Pacemaker)):
+            if members := {host: managed.pop(host) for host in pacemaker.members if host in managed}:
+                yield ActivePassiveMasters(survey, members, pacemaker)
+        message = "its cluster method is pacemaker, but it is no Pacemaker node"
+        yield from (PacemakerCode.NOT_PACEMAKER.finding(host, message) for host in managed)
+        for host in (host for host in survey.members if facts.fact_file(survey.facts[host]) is None):
+            yield OpenShiftCode.BAD_FACT_FILE.finding(host, "its openshift.fact is not JSON, and is ignored")
+
+
+class NativeMasters(Cluster):
+    """Each serves the API itself: a single master, or several behind a balancer."""
+
+    name = "openshift masters"
+    judges_readiness = True
+    has_leaders = False
+
+    def __init__(self, survey: Survey, masters: Mapping[str, Master]) -> None:
+        self.members, self._masters, self._settings = list(masters), masters, survey.settings
+        self._instances: dict[str, Mapping[str, str]] = {}  # What last ran on the hosts that we restarted.
+        self._replaced_at: dict[str, float] = {}
+        first = masters[self.members[0]]
+        if name := first.facts.cluster_hostname or (first.facts.hostname if len(masters) == 1 else None):
+            self.address = first.ready_url(name)
+
+    def forecast(self, batches: Sequence[Sequence[str]]) -> Forecast:
+        missing = (it for batch in batches for host in batch for it in self._masters[host].check_installed())
+        return Forecast([*missing, *check_some_stay(self.members, batches)])
+
+    def standing(self, hosts: Sequence[str]) -> Standing:
+        asked = (self._masters[host].host for host in hosts)
+        return Standing(unwell(asked, lambda host: self._masters[host.name].why_not_ready()))
+
+    def may_leave(self, hosts: Sequence[str]) -> Sequence[Finding]:
+        if peers := [master.host for host, master in self._masters.items() if host not in hosts]:
+            return [*check_peers(peers, self._why_not_dependable), *self._check_unsteady(peers)]
+        if nobody_stays := check_some_stay(self.members, [hosts]):
+            return nobody_stays
+        master = self._masters[hosts[0]].facts
+        if master.master_count == 1 or (master.layout == "single" and master.master_count is None):
+            return [PeerCode.OUTAGE.finding(hosts[0], "it is the only master, so its restart is an outage")]
+        return [PeerCode.NO_PEERS.finding(hosts[0], "it is one of several masters, and no other is known")]
+
+    def services(self, host: str) -> Sequence[Service]:
+        master = self._masters[host]
+        if self._settings[RESOURCE] or master.host.settings.units:
+            return ()  # The operator has asked for something else.
+        return master.services()
+
+    def hold(self, turn: Turn) -> None:
+        """Controllers with a bad configuration start and then die, perhaps only after the gate has looked."""
+        last = next((host for host in reversed(turn.done) if host in self._instances), None)
+        if last and not self._settings.reboots:
+            running = self._masters[last].running()
+            if why := running.why_no_controllers or why_replaced(self._instances[last], running.instances):
+                raise Failed(f"{last} has not stayed up since its restart: {why}")
+
+    def await_ready(self, turn: Turn) -> None:
+        master = self._masters[turn.host]
+
+        @one_look()
+        def look() -> str | None:
+            return master.why_not_ready() or self._note_instances(turn.host)
+
+        _await_steadily(turn, master, "the API", look)
+
+    def _why_not_dependable(self, host: Host) -> str | None:
+        """A crash loop has a process some of the time, so one that was replaced must prove itself again."""
+        why = self._masters[host.name].why_not_ready()
+        if host.name in self._instances and self._note_instances(host.name):
+            self._replaced_at[host.name] = now()
+        return why
+
+    def _check_unsteady(self, peers: Sequence[Host]) -> Iterator[Finding]:
+        for peer in peers:
+            if now() - self._replaced_at.get(peer.name, -inf) < _SECONDS_TO_PROVE_STEADY:
+                yield OpenShiftCode.MASTER_UNSTEADY.finding(
+                    peer.name, "it has started again since its restart"
+                )
+
+    def _note_instances(self, host: str) -> str | None:
+        """Says which have started again since they were last noted."""
+        before = self._instances.get(host, {})
+        self._instances[host] = self._masters[host].running().instances
+        return why_replaced(before, self._instances[host])
+
+
+class ActivePassiveMasters(Cluster):
+    """One runs at a time, behind a virtual IP. Pacemaker knows that it runs, and this whether it answers."""
+
+    def __init__(self, survey: Survey, masters: Mapping[str, Master], pacemaker: Pacemaker) -> None:
+        self.name, self.members = f"openshift masters of {pacemaker.name}", list(masters)
+        self._masters, self._pacemaker, self._client = masters, pacemaker, pacemaker.client
+        self._reboots = survey.settings.reboots
+        first, cib = masters[self.members[0]], pacemaker.cib_at_survey
+        agents = (f":{first.unit}", f":{first.unit}.service")
+        master = next((it for it in cib.primitives.values() if it.agent.endswith(agents)), None)
+        self.resource = master.id if master else DEFAULT_RESOURCE
+        group = cib.within(master.parents[0]) if master and master.parents else []
+        self._floating = tuple(it.parameters["ip"] for it in cib.primitives.values() if "ip" in it.parameters)
+        beside = (it.parameters["ip"] for it in group if "ip" in it.parameters)
+        self._cluster_name = first.facts.cluster_hostname or first.facts.cluster_vip or next(beside, None)
+        if self._cluster_name:
+            self.address = first.ready_url(self._cluster_name)
+
+    def forecast(self, batches: Sequence[Sequence[str]]) -> Forecast:
+        findings = [finding for master in self._masters.values() for finding in master.check_installed()]
+        try:
+            self._client.status().active_node(self.resource)
+        except Refused as refusal:
+            findings += refusal.findings
+        return Forecast(findings)
+
+    def standing(self, hosts: Sequence[str]) -> Standing:
+        nodes = {node for part in self._client.status().instances_of(self.resource) for node in part.nodes}
+        asked = {host: node for host in hosts if (node := self._client.nodes[host]) in nodes}
+        reasons = {host: glance(partial(self.why_silent, node)) for host, node in asked.items()}
+        return Standing({host: reason for host, reason in reasons.items() if reason})
+
+    def may_leave(self, hosts: Sequence[str]) -> Sequence[Finding]:
+        node = self._client.without(hosts).status().active_node(self.resource)
+        active = self._client.host_of(node)
+        if active in hosts or not (why := glance(partial(self.why_silent, node))):
+            return []
+        return [PeerCode.PEER_NOT_READY.finding(active, f"it is the active master, and not ready: {why}")]
+
+    def hand_over(self, turn: Turn) -> None:
+        client = self._client.without(turn.leaving)
+        status = client.status()
+        if (
+            self._reboots
+            and len(status.nodes) > 1
+            and status.active_node(self.resource) == client.nodes[turn.host]
+        ):
+            others = rank_successors(turn, [node.name for node in status.nodes], client.host_of)
+            plan_move(client, self.resource, [others.lasting, others.best_first]).carry_out(
+                turn, self.why_silent
+            )
+
+    def hold(self, turn: Turn) -> None:
+        """By now standby keeps the master away. Lifted any sooner, the bans could let it move back."""
+        self.restore(turn)
+
+    def settle(self, turn: Turn) -> None:
+        _await_steadily(turn, self._masters[turn.host], "the API at the cluster address", self.why_not_served)
+
+    def why_not_served(self) -> str | None:
+        try:
+            return self.why_silent(self._client.status().active_node(self.resource))
+        except Refused as nowhere:
+            return str(nowhere)
+
+    def why_silent(self, node: str) -> str | None:
+        """On the node itself where we can reach it, and then at the cluster address."""
+        active = self._client.host_of(node) or node
+        master = self._masters.get(active)
+        if master and (why := master.why_api_not_ready(self._floating)):
+            return why
+        if self._cluster_name:
+            return (master or self._masters[self.members[0]]).why_cluster_not_ready(self._cluster_name)
+        return None if master else f"{active} cannot be asked: name it with --peers, or set cluster_vip"
+
+
+def api_checks(survey: Survey, clusters: Sequence[Cluster]) -> dict[str, Look]:
+    """For each host, the look at the API that it serves. A passive master never answers for itself."""
+    known = facts.master_facts(survey)
+    checks: dict[str, Look] = {host: Master(survey, host, it).why_api_not_ready for host, it in known.items()}
+    for masters in (cluster for cluster in clusters if isinstance(cluster, ActivePassiveMasters)):
+        checks |= dict.fromkeys(masters.members, masters.why_not_served)
+    return checks
+
+
+def _await_steadily(turn: Turn, master: Master, what: str, look: Look) -> None:
+    stable_for = master.host.settings.stable_for
+    turn.wait(what, steadily(look, stable_for), limit=master.host.settings.timeout + stable_for)

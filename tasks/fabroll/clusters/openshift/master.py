@@ -1,0 +1,172 @@
+"""One master: whether it is ready, what runs on it, and how that is restarted."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from fabroll.clusters.openshift.facts import MASTER_RESTART, MasterFacts, surveyed_units
+from fabroll.clusters.openshift.settings import USE_CRIO
+from fabroll.extension import (
+    Change,
+    Finding,
+    Host,
+    Service,
+    Survey,
+    Turn,
+    UnitRestart,
+    check_client,
+    check_units,
+    each,
+    http,
+    once_per_look,
+    read_units,
+    script,
+    side_by_side,
+)
+
+# Its processes, its containers, and the older unit that master-restart prefers where there is one.
+_POD_INSTANCES = """\
+pgrep -f "^[^ ]*openshift start master $1( |\\$)" | sed 's/^/process-/'
+if [ "$2" = crio ] || ! command -v docker >/dev/null; then
+  crictl ps -q --label "io.kubernetes.container.name=$1" --label io.kubernetes.pod.namespace=kube-system
+else
+  docker ps -q -f "label=io.kubernetes.container.name=$1" -f label=io.kubernetes.pod.namespace=kube-system
+fi 2>/dev/null
+systemctl show --property=MainPID -- "$3" | grep -v '=0$'
+exit 0"""
+
+
+@dataclass(frozen=True)
+class Running:
+    instances: dict[str, str]  # By component. Each differs after a start.
+    why_no_controllers: str | None
+
+
+class Master:
+    def __init__(self, survey: Survey, name: str, facts: MasterFacts) -> None:
+        self.host, self.facts, self._host_facts = survey.hosts[name], facts, survey.facts[name]
+        self.unit = f"{facts.service_prefix}-master"
+
+    def ready_url(self, name: str) -> str:
+        scheme = "https" if self.facts.api_use_ssl else "http"
+        return f"{scheme}://{http.bracketed(name)}:{self.facts.api_port}/healthz/ready"
+
+    @once_per_look
+    def why_api_not_ready(self, floating: tuple[str, ...] = ()) -> str | None:
+        """Asked at an address of the host itself, whatever its name resolves to, so no peer can answer."""
+        own = [address for address in self._host_facts.addresses if address not in floating]
+        address = self.facts.ip if self.facts.ip in own else next(iter(own), "127.0.0.1")
+        return self._ask(self.facts.hostname, address)
+
+    def why_cluster_not_ready(self, name: str) -> str | None:
+        """At the cluster address. The certificate may not list a virtual IP, so the host's name stands in."""
+        return (
+            self._ask(name) if name == self.facts.cluster_hostname else self._ask(self.facts.hostname, name)
+        )
+
+    def why_not_ready(self) -> str | None:
+        no_api, no_controllers = side_by_side(
+            self.why_api_not_ready, lambda: self.running().why_no_controllers
+        )
+        return no_api or no_controllers
+
+    def check_installed(self) -> list[Finding]:
+        """An HTTP client, and the units."""
+        name, known, wanted = (
+            self.host.name,
+            surveyed_units(self._host_facts),
+            [it.name for it in self._units()],
+        )
+        units = [known[unit] for unit in wanted if unit in known]
+        units += read_units(self.host, tuple(unit for unit in wanted if unit not in known))
+        return [*check_client(name, self._host_facts), *check_units(name, units)]
+
+    def services(self) -> list[Service]:
+        """The API, and then the controllers if they are apart."""
+        first, *rest = self._units() or self._pods()
+        return [_ApiRestart(first, self.why_api_not_ready), *rest]
+
+    @once_per_look
+    def running(self) -> Running:
+        if not (restarts := self._units()):
+            api, controllers = each(PodRestart.instance, self._pods())
+            why_not = None if controllers else "the controllers do not run"
+            return Running({"api": api, "controllers": controllers}, why_not)
+        units = read_units(self.host, tuple(restart.name for restart in restarts))
+        stopped = len(units) > 1 and not restarts[1].runs(units[1])
+        return Running({unit.name: unit.invocation for unit in units}, str(units[1]) if stopped else None)
+
+    def _ask(self, name: str, address: str | None = None) -> str | None:
+        request = http.Request(self.ready_url(name), address, self.facts.ca_file)
+        return http.why_not_ok(self.host, self._host_facts, request)
+
+    def _units(self) -> list[UnitRestart]:
+        if self.facts.layout == "static-pods":
+            return []
+        if self.facts.layout != "split":
+            return [UnitRestart(self.host, self.unit)]
+        return [
+            UnitRestart(self.host, f"{self.unit}-api"),
+            UnitRestart(self.host, f"{self.unit}-controllers", may_stay_activating=True),
+        ]
+
+    def _pods(self) -> list[PodRestart]:
+        return [PodRestart(self.host, part, f"{self.unit}-{part}") for part in ("api", "controllers")]
+
+
+@dataclass(frozen=True)
+class _ApiRestart:
+    """The controllers need the API, so its restart is not over until it is ready."""
+
+    service: Service
+    why_not_ready: Callable[[], str | None]
+    runs_here = True
+
+    @property
+    def name(self) -> str:
+        return self.service.name
+
+    def instance(self) -> str:
+        return self.service.instance()
+
+    def restart(self, turn: Turn) -> None:
+        self.service.restart(turn)
+
+    def has_begun(self, before: str) -> bool:
+        return self.service.has_begun(before)
+
+    def prove(self, turn: Turn, before: str) -> None:
+        self.service.prove(turn, before)
+        turn.wait("the API", self.why_not_ready)
+
+
+@dataclass
+class PodRestart:
+    """master-restart only stops the pod, and exits 0 even when it finds none, so it proves nothing."""
+
+    host: Host
+    name: str  # api or controllers
+    unit: str
+    runs_here: bool = field(default=True, init=False)
+
+    def instance(self) -> str:
+        runtime = "crio" if self.host.settings[USE_CRIO] else ""
+        return " ".join(self.host.read(script("pod", _POD_INSTANCES, self.name, runtime, self.unit)).split())
+
+    def restart(self, turn: Turn) -> None:
+        turn.apply(
+            Change(f"restart {self.name}", (self.host.name,), (MASTER_RESTART, self.name)), check=False
+        )
+
+    def has_begun(self, before: str) -> bool:
+        return set(self.instance().split()) != set(before.split())
+
+    def prove(self, turn: Turn, before: str) -> None:
+        def look() -> str | None:
+            running = set(self.instance().split())
+            if running & set(before.split()):
+                return f"the old {self.name} still runs"
+            return None if running else f"no {self.name} runs"
+
+        turn.wait(f"a new {self.name} process", look)

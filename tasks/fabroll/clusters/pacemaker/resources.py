@@ -1,0 +1,252 @@
+"""Restarting or moving one resource."""
+
+import shlex
+from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+import msgspec
+
+from fabroll.clusters.pacemaker import edits
+from fabroll.clusters.pacemaker.client import Client, Snapshot
+from fabroll.clusters.pacemaker.codes import PacemakerCode
+from fabroll.clusters.pacemaker.drain import await_rest, empty_node, nothing_lost
+from fabroll.clusters.pacemaker.prediction import Simulator
+from fabroll.clusters.pacemaker.replicas import check_successors
+from fabroll.clusters.pacemaker.status import Status
+from fabroll.extension import (
+    SECONDS_TO_DIE,
+    Change,
+    FabrollError,
+    Failed,
+    Finding,
+    HostError,
+    Job,
+    Refused,
+    Turn,
+    WaitExpired,
+    read_unit,
+    script,
+)
+
+# $1 stops the rest of the arguments, and $2 lets them run again, however this script ends.
+# A stop that fails leaves the resource active for good, so that ends the wait too.
+_STOP_AND_START = """\
+stop=$1 release=$2 looks=0
+shift 2
+trap 'eval "$release"' EXIT
+trap 'exit 1' HUP INT TERM
+failed="//lrm_rsc_op[@operation='stop'][@op-status!='-1'][@rc-code!='0']"
+earlier=$(cibadmin --query --xpath "$failed" 2>/dev/null)
+eval "$stop" || exit
+for resource; do
+  until where=$(crm_resource --quiet --locate --resource "$resource" 2>/dev/null) && [ -z "$where" ]; do
+    if now=$(cibadmin --query --xpath "$failed" 2>/dev/null) && [ "$now" != "$earlier" ]; then
+      echo "a stop failed, and $resource is still active" >&2
+      exit 1
+    fi
+    if [ $((looks += 1)) -le 100 ]; then sleep 0.05; else sleep 1; fi
+  done
+done"""
+
+
+@dataclass(frozen=True)
+class _Instances:
+    count: int
+    starts: frozenset[str]  # Pacemaker's record of each start, and for a unit its invocation.
+
+
+class ResourceRestart:
+    """A clone loses one instance at a time. Anything else stops and starts, which is an outage."""
+
+    def __init__(self, client: Client, host: str, name: str) -> None:
+        self.name, self._client, self._host = name, client, client.hosts[host]
+        self._node, self._job = client.nodes[host], Job(client.hosts[host], "restart")
+        self._before: Snapshot | None = None  # What else ran, and must run again afterwards.
+
+    @property
+    def runs_here(self) -> bool:
+        status = self._client.status()
+        nodes = status.members_running(status.require_instances(self.name))
+        if not nodes:
+            raise Refused.over([PacemakerCode.NOT_RUNNING_ONCE.finding(None, f"{self.name} runs on no node")])
+        return self._node in (nodes if status.clone_around(self.name) else nodes[:1])
+
+    def instance(self) -> str:
+        self._before = self._client.snapshot()
+        return msgspec.json.encode(self._instances(self._before)).decode()
+
+    def restart(self, turn: Turn) -> None:
+        before = self._before or self._client.snapshot()
+        turn.undo_all()  # An earlier attempt's result is not ours.
+        if clone := before.status.clone_around(self.name):
+            try:
+                empty_node(turn, self._client, before, clone)
+            finally:
+                turn.undo_all()
+            return
+        primitives = [primitive.id for primitive in before.cib.within(self.name)]
+        stop, release = shlex.join(edits.stop(self.name, primitives)), shlex.join(edits.RELEASE)
+        job = script("bounce", _STOP_AND_START, stop, release, *primitives)
+        turn.apply(self._stopped_by_job)
+        turn.apply(self._job.start(f"{self.name} is being stopped and started", job, self._limit(before)))
+
+    def has_begun(self, before: str) -> bool:
+        return self._job.exists() or bool(
+            self._instances(self._client.snapshot()).starts - _decode(before).starts
+        )
+
+    def prove(self, turn: Turn, before: str) -> None:
+        old, baseline = _decode(before), self._before or self._client.snapshot()
+        if not baseline.status.clone_around(self.name):
+            self._await_stop(turn, baseline)
+        all_there = nothing_lost(baseline.status)
+
+        def goal(status: Status) -> str | None:
+            return f"{self.name} has not started" if self._count(status) < old.count else all_there(status)
+
+        await_rest(turn, self._client, baseline, f"a new {self.name}", goal)
+        if self._instances(self._client.snapshot()).starts & old.starts:
+            raise Failed(f"{self.name} has not been restarted")
+
+    def _await_stop(self, turn: Turn, before: Snapshot) -> None:
+        def look() -> str | None:
+            try:
+                return self._job.why_not_over()
+            except HostError:
+                if self._is_lost():
+                    raise Failed(f"{self._node} left the cluster while it stopped {self.name}") from None
+                raise
+
+        try:
+            turn.wait(f"{self.name} to stop", look, limit=self._limit(before) + SECONDS_TO_DIE)
+            if self._job.exists() and not (outcome := self._job.outcome()).ok:
+                raise Failed(f"{self.name} could not be stopped: {outcome.complaint}")
+        except Failed:
+            turn.undo(self._stopped_by_job)
+            with suppress(HostError):  # A resumed run must try again, not read this job's result again.
+                turn.undo_all()
+            raise
+
+    @property
+    def _stopped_by_job(self) -> Change:
+        """The job lets the resource run again. Should its node die first, any other member can."""
+        via = self._client.without([self._host.name]).via
+        return Change(f"{self.name} may be disabled", via, ("true",), edits.RELEASE)
+
+    def _is_lost(self) -> bool:
+        node = self._client.without([self._host.name]).status().node(self._node)
+        return node is None or node.state in ("offline", "unclean")
+
+    def _limit(self, before: Snapshot) -> float:
+        return max(self._host.settings.timeout, before.longest_restart)
+
+    def _count(self, status: Status) -> int:
+        return sum(bool(part.nodes) and not part.failed for part in status.instances_of(self.name))
+
+    def _instances(self, snapshot: Snapshot) -> _Instances:
+        starts, guests = set(), snapshot.status.guests
+        for part in snapshot.status.require_instances(self.name):
+            for node in (it for it in part.nodes if guests.get(it, it) == self._node or not part.cloned):
+                if key := snapshot.cib.starts.get((part.name, node)):
+                    starts.add(f"{part.name} {node} {key}")
+                standard, _, unit = (part.agent or "").partition(":")
+                if standard == "systemd" and (
+                    host := self._client.hosts.get(self._client.host_of(node) or "")
+                ):
+                    starts.add(f"{unit} {node} {read_unit(host, unit).invocation}")
+        return _Instances(self._count(snapshot.status), frozenset(starts))
+
+
+def _decode(before: str) -> _Instances:
+    return msgspec.json.decode(before, type=_Instances)
+
+
+@dataclass(frozen=True)
+class Move:
+    """By bans alone."""
+
+    client: Client
+    name: str  # Of the group or clone around the resource, if it is in one.
+    source: str
+    destination: str
+    bans: Change
+    returns: bool  # Whether the cluster would move it on again once the bans are lifted.
+
+    def carry_out(self, turn: Turn, why_silent: Callable[[str], str | None]) -> None:
+        """On success the bans stay, for the caller to lift. On failure the resource is brought back."""
+        before = self.client.snapshot()
+        all_there = nothing_lost(before.status)
+
+        def goal(status: Status) -> str | None:
+            is_there = self.source in self._places(status)
+            return f"{self.name} is still on {self.source}" if is_there else all_there(status)
+
+        def look() -> str | None:
+            places = self._places(self.client.status()) - {self.source}
+            return why_silent(min(places)) if places else f"{self.name} runs nowhere"
+
+        try:
+            turn.apply(self.bans)
+            await_rest(turn, self.client, before, f"{self.name} to move", goal)
+            turn.wait(f"{self.name} to answer on {self.destination}", look)
+        except (Failed, WaitExpired):
+            with suppress(FabrollError):  # The first error is the one to report.
+                self._fall_back(turn, before.status, why_silent)
+            raise
+
+    def _fall_back(self, turn: Turn, before: Status, why_silent: Callable[[str], str | None]) -> None:
+        """Straight back to its source, if that is online. Which replica leads is left to the cluster."""
+        snapshot = self.client.snapshot()
+        source = snapshot.status.require_node(self.source)
+        if self.name in before.promoted_clones or source.state != "online":
+            turn.undo(self.bans)
+            turn.wait("the cluster to recover", self.client.why_busy)
+            return
+
+        def goal(status: Status) -> str | None:
+            return None if self._places(status) == {self.source} else f"{self.name} is not on {self.source}"
+
+        turn.note(f"{self.name} goes back to {self.source}")
+        back = edits.bans(
+            "move-back", source, _bans(snapshot.status, self.name, [self.source]), self.client.via
+        )
+        try:
+            turn.apply(back)
+            turn.undo(self.bans)
+            await_rest(turn, self.client, snapshot, f"{self.name} to move back", goal)
+        finally:
+            turn.undo(back)
+        turn.wait(f"{self.name} to answer on {self.source}", lambda: why_silent(self.source))
+
+    def _places(self, status: Status) -> set[str]:
+        return status.primaries.get(self.name, set())
+
+
+def plan_move(client: Client, name: str, choices: Sequence[Collection[str]]) -> Move:
+    """To one of the first set of nodes that the scheduler would accept."""
+    cib = client.snapshot().cib
+    findings: list[Finding] = []
+    with Simulator(client, cib) as simulator:
+        before = simulator.start.status
+        source, whole = before.active_node(name), before.instances_of(name)[0].outermost
+        role = cib.promoted_role if before.is_promotable(name) else None
+        for allowed in (set(nodes) - {source} for nodes in choices):
+            bans = edits.bans(
+                "move", before.require_node(source), _bans(before, whole, allowed, role), client.via
+            )
+            moved = simulator.after(simulator.start, [bans.command])
+            _, destination = moved.status.moves_since(before).get(whole, ("", ""))
+            findings = list(check_successors(cib, before, moved.status))
+            if destination and not findings and not moved.status.stopped_since(before):
+                lifted = simulator.after_undoing([bans], before, moved)
+                returns = whole in lifted.status.moves_since(moved.status)
+                return Move(client, whole, source, destination, bans, returns)
+            message = f"the cluster would not run {name} on {', '.join(sorted(allowed)) or 'another node'}"
+            findings.append(PacemakerCode.CANNOT_MOVE.finding(None, message))
+    raise Refused.over(findings)
+
+
+def _bans(status: Status, name: str, allowed: Collection[str], role: str | None = None) -> list[edits.Ban]:
+    others = (node for node in status.nodes if node.name not in allowed and node.kind != "guest")
+    return [edits.Ban(name, node.name, role) for node in others]
