@@ -66,6 +66,17 @@ def test_a_patch_that_fails_or_overruns_ends_the_run_with_the_host_out_of_servic
     assert (answer(lab.run(roll(WEB, "--resume")))["done"], traces(lab)) == (WEB, {})
 
 
+def test_a_process_that_one_patch_leaves_running_does_not_block_the_next(lab):
+    patch = "sleep 600 >/dev/null 2>&1 & echo $! >>/run/daemons"
+    command = fab([W1], "restart-services", "--units", "nginx", "--while-drained", patch, *BALANCED)
+    for _ in range(2):
+        seen = lab.observe(command)
+        assert (answer(seen)["done"], seen.replaced, seen.failed_requests) == ([W1], {W1: {"nginx"}}, 0)
+    daemons = lab.on(W1, "cat /run/daemons").split()
+    assert [lab.on(W1, f"cat /proc/{pid}/comm && kill {pid}") for pid in daemons] == ["sleep", "sleep"]
+    lab.eventually(lambda: not traces(lab), "systemd to forget the jobs")
+
+
 def test_only_the_host_that_needs_it_is_rebooted(lab):
     lab.on(W2, "touch /run/reboot-required")
     seen = lab.observe(roll(WEB, "--mode", "system", "--only-if-needed", *BALANCED))

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.lab.common import BALANCED, M1, M2, M3, MASTERS, answer, codes, roll
+from tests.lab.common import BALANCED, M1, M2, M3, MASTERS, answer, codes, fab, finished, roll, traces
 from tests.lab.rig.software.etcd import leader_among
 
 PLAIN = pytest.mark.cluster("native")
@@ -16,6 +16,37 @@ def roll_masters(*flags, hosts=MASTERS):
 
 def leader(lab):
     return lab.eventually(lambda: leader_among(lab, MASTERS, tls=lab.kind.etcd_tls))
+
+
+def followers(lab):
+    leading = leader(lab)
+    return [host for host in MASTERS if host != leading]
+
+
+def keys(lab):
+    """All but those of the lab's own writer."""
+    listed = lab.kind.etcdctl(lab, M1, "get '' --prefix --keys-only").split()
+    return [key for key in listed if not key.startswith("rows/")]
+
+
+def reboot_alone(lab, host, folder):
+    """As from a machine of its own. With the lock taken, it creates folder/HOST and waits for folder/go."""
+    hook = f"touch {folder}/$FABROLL_HOST; until [ -e {folder}/go ]; do sleep 0.05; done"
+    command = fab([host], "reboot", "--allow", "no-peers", "--before-host", hook)
+    return lab.popen(command, env={"XDG_STATE_HOME": str(folder / f"state of {host}")})
+
+
+def runs_on_different_members_exclude_each_other(lab, folder):
+    runs = {host: reboot_alone(lab, host, folder) for host in followers(lab)}
+
+    with lab.watch() as seen:
+        lab.eventually(lambda: all((folder / it).exists() or runs[it].poll() is not None for it in runs))
+        (folder / "go").touch()
+        ended = {finished(run).returncode: host for host, run in runs.items()}
+
+    assert (sorted(ended), seen.most_powered_down) == ([0, 2], 1), [run.stderr for run in runs.values()]
+    assert (seen.booted, codes(answer(runs[ended[2]], 2))) == ([ended[0]], {("locked", None)})
+    assert (keys(lab), traces(lab)) == ([], {})
 
 
 def loses_no_write_and_changes_leader_once(lab):
@@ -58,6 +89,51 @@ class TestPlain:
 
     def test_a_stopped_member_is_refused(self, lab):
         refuses_with_a_member_stopped(lab)
+
+    def test_a_member_that_stops_during_the_first_units_restart_holds_back_the_second(self, lab):
+        host, peer = followers(lab)
+        drop_ins = "/etc/systemd/system/origin-master-api.service.d"
+        lab.write(host, f"{drop_ins}/stop.conf", f"[Service]\nExecStartPre=ssh {peer} systemctl stop etcd\n")
+        lab.on(host, "systemctl daemon-reload")
+        flags = ("--units", "origin-master-api,etcd", "--peers", f"{peer},{leader(lab)}")
+
+        seen = lab.observe(roll_masters(*flags, hosts=[host]))
+        lab.on(host, f"rm {drop_ins}/stop.conf; systemctl daemon-reload")
+        lab.on(peer, "systemctl start etcd")
+
+        assert seen.replaced == {host: {"origin-master-api"}}, seen.stderr
+        assert ("etcd-member-unhealthy", peer) in codes(answer(seen, 3))
+        resumed = lab.observe(roll([host], "--resume"))
+        assert (answer(resumed)["done"], resumed.replaced, traces(lab)) == ([host], {host: {"etcd"}}, {})
+
+    def test_a_member_that_stops_during_a_slow_check_of_another_holds_back_the_reboot(self, lab):
+        (host, peer), slow_peer = followers(lab), leader(lab)
+        check = f"[ ! -e /run/slow ] || {{ sleep 3; ssh {peer} systemctl stop etcd; sleep 3; }}"
+        flags = ("--health-command", check, "--before-host", f"ssh root@{slow_peer} touch /run/slow")
+
+        seen = lab.observe(fab([host], "reboot", "--peers", f"{peer},{slow_peer}", *flags))
+        lab.on(slow_peer, "rm /run/slow; while pgrep -f '[/]run/sl[o]w ]'; do sleep 0.1; done")
+        lab.on(peer, "systemctl start etcd")
+
+        assert seen.booted == [], seen.stderr
+        assert ("etcd-member-unhealthy", peer) in codes(answer(seen, 2))
+        assert traces(lab) == {}
+
+    def test_runs_on_different_members_exclude_each_other(self, lab, tmp_path):
+        runs_on_different_members_exclude_each_other(lab, tmp_path)
+
+    def test_a_killed_runs_key_keeps_others_out_until_it_is_unlocked(self, lab, tmp_path):
+        host, other = followers(lab)
+        killed = reboot_alone(lab, host, tmp_path)
+        lab.eventually((tmp_path / host).exists)
+        killed.kill()
+        (tmp_path / "go").touch()
+        finished(killed)
+
+        assert len(keys(lab)) == 1
+        assert codes(answer(finished(reboot_alone(lab, other, tmp_path)), 2)) == {("locked", None)}
+        answer(lab.run(fab([host], "unlock")))
+        assert (keys(lab), traces(lab)) == ([], {})
 
     @slow
     def test_a_stopped_member_that_is_not_named_still_counts(self, lab):
@@ -110,6 +186,9 @@ class TestWithClientCertificates:
 
     def test_a_stopped_member_is_refused(self, lab):
         refuses_with_a_member_stopped(lab)
+
+    def test_runs_on_different_members_exclude_each_other(self, lab, tmp_path):
+        runs_on_different_members_exclude_each_other(lab, tmp_path)
 
     @pytest.mark.dirty
     def test_a_member_that_dies_mid_run_stops_it(self, lab):

@@ -1,6 +1,9 @@
 """The ways in which rolling reboots have gone wrong in the field, on hosts that really reboot."""
 
+import os
 import signal
+from functools import partial
+from types import SimpleNamespace
 
 import pytest
 
@@ -122,6 +125,59 @@ def test_a_second_ctrl_c_stops_at_once_and_another_machine_can_see_what_is_left(
     assert (answer(lab.run(roll(WEB, "--resume")))["done"], traces(lab)) == (WEB, {})
 
 
+@pytest.fixture
+def terminal():
+    """The keyboard of a pseudo-terminal, and the end that programs have."""
+    keyboard, device = os.openpty()
+    yield SimpleNamespace(press_ctrl_c=partial(os.write, keyboard, b"\x03"), device=device)
+    os.close(device)
+    os.close(keyboard)
+
+
+def interrupted_in_after_host(lab, terminal, folder):
+    """The terminal signals its whole foreground process group. The hook waits for folder/go or $AT_ONCE."""
+    log = folder / "log"
+    hook = f"""echo $FABROLL_HOST begun >>{log}
+        until [ -e {folder}/go ] || [ "$AT_ONCE" ]; do sleep 0.05; done
+        echo $FABROLL_HOST finished >>{log}"""
+    command = roll([W1, W2], *RESTART, "--yes", "--after-host", hook)
+    run = lab.popen(["setsid", "--ctty", *command], stdin=terminal.device)
+    lab.eventually(log.exists)
+    terminal.press_ctrl_c()
+    read_until(run, "Stopping at the next safe point")
+    return run, lambda: log.read_text().splitlines()
+
+
+def test_ctrl_c_at_a_terminal_lets_after_host_finish(lab, terminal, tmp_path):
+    run, logged = interrupted_in_after_host(lab, terminal, tmp_path)
+    (tmp_path / "go").touch()
+    finished(run)
+    assert logged() == [f"{W1} begun", f"{W1} finished"]
+    assert answer(run, 130)["done"] == [W1]
+
+    assert answer(lab.run(roll([W1, W2], "--resume")))["done"] == [W1, W2]
+    assert logged()[2:] == [f"{W2} begun", f"{W2} finished"]
+
+
+def test_after_host_is_run_again_if_a_second_ctrl_c_cut_it_off(lab, terminal, tmp_path):
+    run, logged = interrupted_in_after_host(lab, terminal, tmp_path)
+    terminal.press_ctrl_c()
+    finished(run)
+
+    seen = lab.observe(roll([W1, W2], "--resume"), env={"AT_ONCE": "yes"})
+    lines = logged()
+    (tmp_path / "go").touch()  # The first call may have been left running.
+    assert lines == [f"{W1} begun", f"{W1} begun", f"{W1} finished", f"{W2} begun", f"{W2} finished"]
+    assert (run.returncode, answer(seen)["done"], list(seen.replaced)) == (130, [W1, W2], [W2])
+
+
+@pytest.mark.slow
+def test_a_health_command_that_is_always_slow_on_one_peer_only_delays_the_roll(lab):
+    check = f'[ "$FABROLL_HOST" != {W3} ] || sleep 7'
+    seen = lab.observe(roll([W1, W2], *RESTART, "--peers", W3, "--health-command", check))
+    assert (answer(seen)["done"], list(seen.replaced), seen.failed_requests) == ([W1, W2], [W1, W2], 0)
+
+
 def test_kill_9_in_the_drain_the_reboot_and_the_restore_reboots_each_host_once(lab):
     hooks = ("--drain-command", "sleep 0.5", "--restore-command", "sleep 0.5")
     with lab.watch() as seen:
@@ -229,3 +285,23 @@ def test_a_peer_that_fails_between_the_gate_and_the_restart_is_seen_if_it_holds_
     lab.write(W2, "/usr/local/bin/cat", stalling_cat, 0o755)
     seen = lab.observe(roll([W1, W2], "--units", "nginx", "--health-port", "80"))
     assert (codes(answer(seen, 3)), seen.replaced, seen.went_down) == ({("peer-not-ready", W2)}, {}, [W2])
+
+
+@pytest.mark.dirty
+def test_a_host_that_a_reload_put_back_in_service_is_not_restarted_if_it_cannot_be_drained_again(lab):
+    """The first look at the lock after the drain is the one just before the restart."""
+    stalling_cat = """#!/bin/sh
+        statistics() {
+            echo 'show stat' | curl -s --unix-socket /var/lib/haproxy/stats telnet://localhost
+        }
+        if [ "$1" = /var/lib/fabroll-haproxy-web.lock ] && statistics | grep -q MAINT; then
+            sed -i 's/ level admin//' /etc/haproxy/haproxy.cfg
+            systemctl reload haproxy; sleep 6
+        fi >/dev/null 2>&1
+        exec /bin/cat "$@"
+    """
+    lab.write("lb", "/usr/local/bin/cat", stalling_cat, 0o755)
+    seen = lab.observe(roll([W1], *RESTART, "--timeout", "20s"))
+    assert "Permission denied" in lab.kind.tell_haproxy(lab, "set server web/w1 state maint")
+    assert (seen.replaced, seen.went_down) == ({}, []), seen.stderr
+    assert "Permission denied" in answer(seen, 3)["reason"]

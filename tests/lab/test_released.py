@@ -12,6 +12,14 @@ RELEASED = Path(__file__).with_name("released")
 POOL_EXAMPLE = (RELEASED / "pool-example.txt").read_text()
 
 
+def roll_with_pool(lab, arguments):
+    """The example's type, in another call."""
+    definitions = POOL_EXAMPLE.partition("\nfabroll.rolling_restart(")[0]
+    return lab.observe(
+        ["python", "-c", f"{definitions}\nfabroll.rolling_restart(hosts='{W1},{W2}', {arguments})"]
+    )
+
+
 def reenact(lab, name):
     """Make the changes that a killed run had made, and put its journal where --resume looks."""
     (journal,) = (RELEASED / name).glob("*.jsonl")
@@ -37,6 +45,22 @@ class TestOnAWebTier:
         seen = lab.observe(["python", "-c", POOL_EXAMPLE])
         assert (seen.returncode, list(seen.replaced), traces(lab)) == (0, [W1, W2], {}), seen.stderr
         assert [host for host in WEB if lab.on(host, "ls /run/out-of-pool", check=False)] == []
+
+    def test_a_run_is_not_resumed_without_the_type_that_it_was_given(self, lab):
+        assert list(roll_with_pool(lab, "units='nginx', clusters=[Pool], stop_after=1").replaced) == [W1]
+        lab.on(W1, "touch /run/out-of-pool")
+
+        by_command = lab.observe(roll([W1, W2], "--resume"))
+        assert (by_command.returncode, by_command.replaced) == (1, {}), by_command.stderr
+        by_call = roll_with_pool(lab, "resume=True")
+        assert ("UsageError" in by_call.stderr, by_call.replaced) == (True, {}), by_call.stderr
+        assert "pool" in by_command.stderr.lower()
+
+        gated = roll_with_pool(lab, "resume=True, clusters=[Pool]")
+        assert ("no other host is in the pool" in gated.stderr, gated.replaced) == (True, {}), gated.stderr
+        lab.on(W1, "rm /run/out-of-pool")
+        last = roll_with_pool(lab, "resume=True, clusters=[Pool]")
+        assert (last.returncode, list(last.replaced), traces(lab)) == (0, [W2], {}), last.stderr
 
     @pytest.mark.slow
     def test_a_run_killed_with_a_host_drained_and_its_patch_running_is_resumed(self, lab, tmp_path):
