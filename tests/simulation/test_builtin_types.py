@@ -57,6 +57,7 @@ CASES = {
     "haproxy, rebooted": Case(("haproxy",), {**REBOOT, **BALANCED}),
     "haproxy, one unit": Case(("haproxy",), {"units": "app", **BALANCED}, ("app",)),
     "pacemaker, rebooted": Case(("site",), REBOOT),
+    "pacemaker, a clone": Case(("web",), {"resource": "web"}, ("web",)),
     "native masters, rebooted": Case(("etcd", "haproxy", "masters"), {**REBOOT, **BALANCED}),
     "native masters, their units": Case(("etcd", "haproxy", "masters"), BALANCED, MASTER_UNITS),
     "active-passive masters, rebooted": Case(("master", "etcd"), REBOOT),

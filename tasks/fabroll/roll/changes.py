@@ -78,10 +78,8 @@ class Changes:
 
     def _run(self, made: Outstanding, command: Command, despite: type[HostError]) -> Output:
         survey, secret = self.topology.survey, self._secret_for(made)
-        via = [name for name in made.change.via if name in survey.hosts] or made.change.via
-        output = first_answer(
-            [survey.reach(name) for name in via], lambda host: host.change(command, stdin=secret), despite
-        )
+        via = [survey.reach(name) for name in made.change.via]
+        output = first_answer(via, lambda host: host.change(command, stdin=secret), despite)
         if not (text := (secret or "").strip()):
             return output
         return Output(output.status, output.stdout.replace(text, HIDDEN), output.stderr.replace(text, HIDDEN))

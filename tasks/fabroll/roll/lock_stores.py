@@ -1,23 +1,19 @@
 """Where a topology's lock is kept, and whether anyone holds it."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
 
 from fabroll.hosts.lockfile import LockFile
 from fabroll.hosts.parallel import each
-from fabroll.model.cluster import Cluster, LockStore
-from fabroll.model.errors import HostError, checked
+from fabroll.model.cluster import LockStore
+from fabroll.model.errors import checked
 from fabroll.model.findings import Finding
 from fabroll.roll.lock_record import LockCode, LockRecord
 from fabroll.roll.topology import Topology
 
 
-def lock_stores(topology: Topology, resumed: str | None = None) -> list[LockStore]:
+def lock_stores(topology: Topology) -> list[LockStore]:
     """The clusters' own, and a file on each host that none of those guards. Sorted alike for every run."""
-    spare = _spare(topology)
-    in_clusters = [it for it in _in_clusters(topology) if it.name not in spare or _is_held_by(it, resumed)]
+    in_clusters = _in_clusters(topology)
     unguarded = set(topology.survey.members).difference(*(store.guards for store in in_clusters))
     return [*in_clusters, *_files_on(topology, unguarded)]
 
@@ -34,34 +30,17 @@ def check_lock(topology: Topology) -> list[Finding]:
             lambda: [] if (held := store.read()) is None else [LockRecord.decode(held).as_obstacle()]
         )
 
-    spare = _spare(topology)
-    found = each(obstacles, (store for store in stores_to_read(topology) if store.name not in spare))
+    found = each(obstacles, stores_to_read(topology))
     return [*(finding for findings in found for finding in findings), *_check_quorums(topology)]
 
 
 def _check_quorums(topology: Topology) -> Iterator[Finding]:
     """Two runs that name different members of one quorum must meet in some lock."""
     for cluster in topology.clusters:
-        if (others := _voters_left_out(topology, cluster)) and not cluster.locks():
+        others = ", ".join(sorted(set(cluster.quorum_members).difference(topology.survey.members)))
+        if others and not cluster.locks():
             message = f"{cluster.name} cannot hold the lock, and these members of it are not locked: {others}"
             yield LockCode.QUORUM_NOT_LOCKED.finding(None, message)
-
-
-def _voters_left_out(topology: Topology, cluster: Cluster) -> str:
-    return ", ".join(sorted(set(cluster.quorum_members).difference(topology.survey.members)))
-
-
-def _spare(topology: Topology) -> set[str]:
-    """A quorum's own store is not needed where each of its members has the lock in a file."""
-    covered = (it for it in topology.clusters if it.quorum_members and not _voters_left_out(topology, it))
-    return {store.name for cluster in covered for store in cluster.locks() if not store.guards}
-
-
-def _is_held_by(store: LockStore, run_id: str | None) -> bool:
-    """A run may have needed a store at first that is spare by the time that it is resumed."""
-    with suppress(HostError):
-        return bool(run_id) and LockRecord.decode(store.read() or "").run_id == run_id
-    return False
 
 
 def _in_clusters(topology: Topology) -> list[LockStore]:

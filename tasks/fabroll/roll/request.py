@@ -39,9 +39,7 @@ class Request:
     connect: Connect
     registry: Registry
     config: Mapping[str, object] = field(default_factory=dict)  # Its fabroll: section.
-    arguments: Mapping[str, Any] = field(
-        default_factory=dict
-    )  # What is particular to the task, as --file is.
+    arguments: Mapping[str, Any] = field(default_factory=dict)  # The task's own, such as --file.
     listeners: Sequence[Listener] = ()
     recall: Callable[[Sequence[Event]], None] = lambda past: None  # Shown the journal of a resumed run.
     ask: Callable[[str], bool] | None = None  # None where nobody is there to answer.

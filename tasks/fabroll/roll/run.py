@@ -87,9 +87,8 @@ class Run:
     def take_lock(self, topology: Topology, started: events.RunStarted) -> Changes:
         self.request.stop.must_wait = True
         since = f"{datetime.fromtimestamp(started.at, timezone.utc):%Y-%m-%d %H:%M:%S} UTC"
-        resumed = started.run_id if self.recorder.progress.resumed else None
-        self._lock = Lock(lock_stores(topology, resumed), LockRecord(started.run_id, started.operator, since))
-        self._lock.acquire(resuming=bool(resumed))  # `_end` gives a part back.
+        self._lock = Lock(lock_stores(topology), LockRecord(started.run_id, started.operator, since))
+        self._lock.acquire(resuming=self.recorder.progress.resumed)  # `_end` gives a part back.
         self._report(self._lock.check_reach(started.machines))
         return Changes(topology, self.recorder, self._lock)
 

@@ -34,9 +34,7 @@ class Topology:
         restarts_nothing: bool = False,
     ) -> None:
         self.survey, self.settings, self._rules = survey, survey.settings, rules
-        self.restarts_nothing = (
-            restarts_nothing  # The host is only taken out of service, for a caller's block.
-        )
+        self.restarts_nothing = restarts_nothing  # As for an out_of_service block.
         self.own_host = find_own_host(survey) if self.settings.reboots and not restarts_nothing else None
         self.clusters: list[Cluster] = []
         self.discovery_findings: list[Finding] = []

@@ -46,6 +46,7 @@ class Cib:
     ignores_quorum: bool = False
     maintenance_mode: bool = False
     expected_stops: frozenset[str] = frozenset()  # What our standby was foreseen to stop or demote.
+    constraint_ids: tuple[str, ...] = ()
 
     def within(self, name: str) -> list[Primitive]:
         return [it for it in self.primitives.values() if name == it.id or name in it.parents]
@@ -94,6 +95,7 @@ def parse_cib(text: str) -> Cib | None:
             if name == EXPECTED_STOPS
             for resource in pair.get("value", "").split()
         ),
+        constraint_ids=tuple(it.get("id", "") for it in root.iterfind("configuration/constraints/*")),
     )
 
 

@@ -9,7 +9,7 @@ from xml.etree.ElementTree import Element, SubElement, tostring
 
 from defusedxml import ElementTree
 
-from fabroll.clusters.pacemaker.cib import EXPECTED_STOPS
+from fabroll.clusters.pacemaker.cib import EXPECTED_STOPS, Cib
 from fabroll.clusters.pacemaker.client import Client
 from fabroll.clusters.pacemaker.status import Node
 from fabroll.extension import Change, Command, Host, HostError, Output, script
@@ -62,6 +62,10 @@ def take_off(node: Node, via: Sequence[str], clone: str | None, stops: Sequence[
     return bans("restart", node, [Ban(clone, node.name)], via) if clone else standby(node, via, stops)
 
 
+def is_clone_taken_off(cib: Cib, node: Node) -> bool:
+    return any(it.startswith(_ban_prefix("restart", node)) for it in cib.constraint_ids)
+
+
 def keep_standby_until_reboot(node: Node, via: Sequence[str]) -> Change:
     """The reboot takes away the operator's own transient standby; undoing this gives it back."""
     undo = script("standby-until-reboot", _STANDBY_UNTIL_REBOOT, node.name, _label(node.id or node.name))
@@ -70,7 +74,7 @@ def keep_standby_until_reboot(node: Node, via: Sequence[str]) -> Change:
 
 def bans(purpose: str, node: Node, wanted: Iterable[Ban], via: Sequence[str]) -> Change:
     """All in one update. Never a positive score, which would overrule the agent on who may be promoted."""
-    prefix = f"fabroll-{purpose}-{_label(node.id or node.name)}-ban-"
+    prefix = _ban_prefix(purpose, node)
     constraints, summaries = Element("constraints"), []
     for ban in wanted:
         ban_id = f"{prefix}{_label(ban.resource)}-on-{_label(ban.node)}"
@@ -103,6 +107,10 @@ def stop(name: str, primitives: Sequence[str]) -> Command:
 def set_score(score_id: str, value: int) -> Command:
     xml = tostring(Element("nvpair", id=score_id, value=str(value)), encoding="unicode")
     return ("cibadmin", "--modify", "--xml-text", xml)
+
+
+def _ban_prefix(purpose: str, node: Node) -> str:
+    return f"fabroll-{purpose}-{_label(node.id or node.name)}-ban-"
 
 
 def _label(text: str) -> str:

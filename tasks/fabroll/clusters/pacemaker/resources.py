@@ -92,13 +92,17 @@ class ResourceRestart:
         turn.apply(self._job.start(f"{self.name} is being stopped and started", job, self._limit(before)))
 
     def has_begun(self, before: str) -> bool:
-        return self._job.exists() or bool(
-            self._instances(self._client.snapshot()).starts - _decode(before).starts
-        )
+        snapshot = self._client.snapshot()
+        old, new = _decode(before), self._instances(snapshot)
+        is_cloned = snapshot.status.clone_around(self.name)
+        is_away = self._is_banned(snapshot) or bool(is_cloned and old.starts and not new.starts)
+        return is_away or bool(new.starts - old.starts) or self._job.exists()
 
     def prove(self, turn: Turn, before: str) -> None:
         old, baseline = _decode(before), self._before or self._client.snapshot()
-        if not baseline.status.clone_around(self.name):
+        if clone := baseline.status.clone_around(self.name):
+            self._lift_ban(turn, baseline, clone)
+        else:
             self._await_stop(turn, baseline)
         all_there = nothing_lost(baseline.status)
 
@@ -108,6 +112,21 @@ class ResourceRestart:
         await_rest(turn, self._client, baseline, f"a new {self.name}", goal)
         if self._instances(self._client.snapshot()).starts & old.starts:
             raise Failed(f"{self.name} has not been restarted")
+
+    def _is_banned(self, snapshot: Snapshot) -> bool:
+        return edits.is_clone_taken_off(snapshot.cib, snapshot.status.require_node(self._node))
+
+    def _lift_ban(self, turn: Turn, snapshot: Snapshot, clone: str) -> None:
+        """If a killed run has left it in place, the instance may have yet to stop."""
+
+        def goal(status: Status) -> str | None:
+            return f"it still runs on {self._node}" if status.active_on([self._node], clone) else None
+
+        try:
+            if self._is_banned(snapshot):
+                await_rest(turn, self._client, snapshot, f"{self.name} to stop", goal)
+        finally:
+            turn.undo_all()
 
     def _await_stop(self, turn: Turn, before: Snapshot) -> None:
         def look() -> str | None:
