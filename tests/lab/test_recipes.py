@@ -46,6 +46,14 @@ class TestOnAWebTier:
         seen = observe(*examples("Tasks as functions", "python.md"), interpreter="python")
         assert (seen.stdout.split(), seen.stderr, list(seen.replaced)) == (WEB, "", WEB)
 
+    def test_your_own_work_on_a_host(self, lab, observe):
+        seen = observe(*examples("Your own work on a host", "python.md"), interpreter="python")
+        assert (seen.replaced, seen.failed_requests, traces(lab)) == ({W1: {"nginx"}}, 0, {})
+
+    def test_functions_that_take_a_connection(self, observe):
+        seen = observe(*examples("Functions that take a connection", "python.md"), interpreter="python")
+        assert (seen.booted, seen.most_powered_down, seen.failed_requests) == (WEB, 1, 0)
+
     def test_adding_a_cluster_type(self, lab, observe):
         (example,) = examples("Adding a cluster type", "architecture.md")
         lab.on(W2, "touch /run/out-of-pool")
