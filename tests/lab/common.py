@@ -1,7 +1,10 @@
 """What the lab tests of whole rolls share."""
 
 import json
+import re
 import threading
+
+from tests.lab.rig.machine import CHECKOUT
 
 M1, M2, M3 = MASTERS = [f"m{number}.example.com" for number in (1, 2, 3)]
 W1, W2, W3 = WEB = [f"w{number}.example.com" for number in (1, 2, 3)]
@@ -24,6 +27,12 @@ m[1:3].example.com
 lb.example.com
 """
 _PATIENCE = 90
+
+
+def examples(heading, page="recipes.md"):
+    """The code blocks under a heading of the docs."""
+    section = (CHECKOUT / "docs" / page).read_text().partition(f"## {heading}\n")[2].partition("\n## ")[0]
+    return re.findall(r"```\w+\n(.*?)```", section, re.DOTALL)
 
 
 def fab(hosts, task, *flags):

@@ -1,18 +1,8 @@
 """The examples in the docs, run as they are written."""
 
-import re
-
 import pytest
 
-from tests.lab.common import MASTERS, NATIVE_INVENTORY, W1, W2, WEB, traces
-from tests.lab.rig.machine import CHECKOUT
-
-DOCS = CHECKOUT / "docs"
-
-
-def examples(heading, page="recipes.md"):
-    section = (DOCS / page).read_text().partition(f"## {heading}\n")[2].partition("\n## ")[0]
-    return re.findall(r"```\w+\n(.*?)```", section, re.DOTALL)
+from tests.lab.common import MASTERS, NATIVE_INVENTORY, W1, WEB, examples, traces
 
 
 @pytest.fixture
@@ -53,14 +43,6 @@ class TestOnAWebTier:
     def test_functions_that_take_a_connection(self, observe):
         seen = observe(*examples("Functions that take a connection", "python.md"), interpreter="python")
         assert (seen.booted, seen.most_powered_down, seen.failed_requests) == (WEB, 1, 0)
-
-    def test_adding_a_cluster_type(self, lab, observe):
-        (example,) = examples("Adding a cluster type", "architecture.md")
-        lab.on(W2, "touch /run/out-of-pool")
-        assert "no other host is in the pool" in observe(example, 1, "python").stderr
-        lab.on(W2, "rm /run/out-of-pool")
-        assert list(observe(example, 0, "python").replaced) == [W1, W2]
-        assert lab.on(W1, "ls /run/out-of-pool", check=False) == ""
 
 
 @pytest.mark.cluster("native")

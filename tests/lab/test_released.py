@@ -42,6 +42,12 @@ def listed_elsewhere(lab, hosts, state_home, *flags):
 @pytest.mark.cluster("web")
 class TestOnAWebTier:
     def test_the_pool_example(self, lab):
+        lab.on(W2, "touch /run/out-of-pool")
+        refused = lab.observe(["python", "-c", POOL_EXAMPLE])
+        assert (refused.returncode, refused.replaced) == (1, {}), refused.stderr
+        assert "no other host is in the pool" in refused.stderr
+        lab.on(W2, "rm /run/out-of-pool")
+
         seen = lab.observe(["python", "-c", POOL_EXAMPLE])
         assert (seen.returncode, list(seen.replaced), traces(lab)) == (0, [W1, W2], {}), seen.stderr
         assert [host for host in WEB if lab.on(host, "ls /run/out-of-pool", check=False)] == []
