@@ -11,8 +11,8 @@ from fabroll.model import events
 from fabroll.model.changes import Outstanding
 from fabroll.model.commands import Command, Output
 from fabroll.model.errors import Failed, HostError, Unreachable
+from fabroll.roll.journal import Recorder
 from fabroll.roll.lock import Lock
-from fabroll.roll.recorder import Recorder
 from fabroll.roll.topology import Topology
 
 

@@ -9,10 +9,9 @@ from fabroll.model.errors import FabrollError, Interrupted, Refused
 from fabroll.model.findings import Finding, errors_in
 from fabroll.roll.gate import await_no_errors
 from fabroll.roll.lock_stores import check_lock
-from fabroll.roll.options import command_for
 from fabroll.roll.preflight import check_access
 from fabroll.roll.progress import RollResult
-from fabroll.roll.request import Request
+from fabroll.roll.request import Request, command_for
 from fabroll.roll.run import Run
 from fabroll.roll.topology import Topology
 from fabroll.roll.turn import HostTurn

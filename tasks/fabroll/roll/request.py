@@ -1,15 +1,20 @@
-"""One call of a task, from the command line or from Python."""
+"""One call of a task, and how the journal keeps it, so that --resume needs nothing but the hosts."""
 
+import shlex
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any
+
+import msgspec
 
 from fabroll.clusters.registry import Registry
 from fabroll.hosts.survey import Connect, Survey, take_survey
-from fabroll.inventory.roster import Login, Roster
-from fabroll.inventory.settings import Settings
-from fabroll.model.errors import Refused
+from fabroll.inventory.layers import Layer
+from fabroll.inventory.roster import Login, Roster, parse_hosts, with_port
+from fabroll.inventory.settings import CORE_SETTINGS, Settings, flag_for
+from fabroll.model.errors import Refused, UsageError
 from fabroll.model.events import Event, Listener
 
 OUT_OF_SERVICE = "out-of-service"  # The task of a run that `fabroll.out_of_service` began.
@@ -68,3 +73,82 @@ class Request:
         if survey.troubles:
             raise Refused.over(survey.troubles.values())
         return survey
+
+
+def stored_options(request: Request, roster: Roster) -> dict[str, object]:
+    reader = request.registry.reader
+    flags = _plain(request, reader.from_flags(request.flags))
+    if roster.settings.inventory:
+        flags["inventory"] = str(Path(roster.settings.inventory).expanduser().absolute())
+    flags["mode"] = roster.settings.mode  # Whatever the inventory says by then.
+    return {
+        "hosts": [host_string(login) for login in request.named],
+        "flags": flags,
+        "config": _plain(request, reader.from_config(request.config)),
+        "cluster_types": request.registry.added,
+    }
+
+
+def restored(request: Request, options: Mapping[str, Any]) -> tuple[Request, list[str]]:
+    """The original request with what may change taken from this one, and the flags that are ignored."""
+    _require_cluster_types(request, options.get("cluster_types", {}))
+    known, given = request.registry.reader.known, request.registry.reader.from_flags(request.flags)
+    flags, config = dict(options["flags"]), dict(options["config"])
+    for name in [name for name, value in (config | flags).items() if value is None]:
+        if name in given:
+            flags[name] = request.flags[name]
+        elif name not in flags and (again := request.registry.reader.from_config(request.config).get(name)):
+            config[name] = again.given
+        else:
+            what = "secret" if name in known and known[name].secret else "Python function"
+            raise UsageError(f"the run was given a {what} as {name}; pass it again to resume")
+    flags |= {name: request.flags[name] for name in given if known[name].on_resume != "kept"}
+    if allowed := [*options["flags"].get("allow", ()), *(given["allow"].value if "allow" in given else ())]:
+        flags["allow"] = allowed
+    ignored = [
+        flag_for(name)
+        for name, value in _plain(request, given).items()
+        if known[name].on_resume == "kept" and name != "inventory" and value != options["flags"].get(name)
+    ]
+    named_now = {login.address: login for login in request.named}
+    named = [
+        now if (now := named_now.get(login.address)) and now.port == login.port else login
+        for login in parse_hosts(options["hosts"])
+    ]
+    return replace(request, named=named, flags=flags, config=config), ignored
+
+
+def _require_cluster_types(request: Request, needed: Mapping[str, str]) -> None:
+    if missing := [title for name, title in needed.items() if name not in request.registry.added]:
+        raise UsageError(
+            f"the run began with {' and '.join(missing)}, and would go on without its checks. "
+            "Pass it again as clusters=, or install its package again, and then resume"
+        )
+
+
+def command_for(request: Request, roster: Roster, task: str, *flags: str) -> str:
+    """A command line that reaches the same hosts in the same way."""
+    words = [*request.program, task]
+    if request.named:
+        words += ["--hosts", ",".join(map(host_string, request.named))]
+    if inventory := roster.settings.inventory:
+        words += ["--inventory", str(Path(inventory).expanduser().absolute())]
+    if "group" in request.flags and roster.settings.group:
+        words += ["--group", roster.settings.group]
+    return shlex.join([*words, *flags])
+
+
+def host_string(login: Login) -> str:
+    return (f"{login.user}@" if login.user else "") + with_port(login)
+
+
+def _plain(request: Request, layer: Layer) -> dict[str, object]:
+    """As they can be given again. A function or a secret becomes None."""
+    plain = {}
+    for name, choice in layer.items():
+        setting = request.registry.reader.known[name]
+        if setting.on_resume != "forgotten":
+            # A type's parser may make anything of a value, so it is kept as it was given.
+            value = choice.value if name in CORE_SETTINGS else choice.given
+            plain[name] = None if setting.secret or callable(value) else value
+    return dict(msgspec.json.decode(msgspec.json.encode(plain, enc_hook=str)))

@@ -16,9 +16,8 @@ from fabroll.model.errors import Refused, UsageError, WaitExpired
 from fabroll.model.findings import Code, Finding, Rule
 from fabroll.roll.journal import Journal, is_live, past_runs, read_journal
 from fabroll.roll.lock_record import LockCode
-from fabroll.roll.options import restored
 from fabroll.roll.progress import OWN_CHANGES, Progress
-from fabroll.roll.request import Request
+from fabroll.roll.request import Request, restored
 from fabroll.roll.run import Run
 from fabroll.roll.topology import Topology
 

@@ -13,11 +13,10 @@ from fabroll.roll import resume
 from fabroll.roll.changes import Changes
 from fabroll.roll.clients import watching
 from fabroll.roll.loop import Loop, sequences_for
-from fabroll.roll.options import command_for
 from fabroll.roll.plan import Candidate
 from fabroll.roll.preflight import check_access, run_preflight
 from fabroll.roll.progress import RollResult
-from fabroll.roll.request import Request
+from fabroll.roll.request import Request, command_for
 from fabroll.roll.run import Run
 from fabroll.roll.topology import Topology
 from fabroll.roll.turn import HostTurn

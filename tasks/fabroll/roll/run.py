@@ -11,14 +11,12 @@ from fabroll.model import events
 from fabroll.model.errors import FabrollError, Interrupted, Refused, Stopped, UsageError
 from fabroll.model.findings import Finding
 from fabroll.roll.changes import Changes
-from fabroll.roll.journal import FORMAT, Journal, journal_path
+from fabroll.roll.journal import FORMAT, Journal, Recorder, journal_path
 from fabroll.roll.lock import Lock
 from fabroll.roll.lock_record import LockRecord
 from fabroll.roll.lock_stores import lock_stores
-from fabroll.roll.options import stored_options
 from fabroll.roll.progress import RollResult
-from fabroll.roll.recorder import Recorder
-from fabroll.roll.request import Request
+from fabroll.roll.request import Request, stored_options
 from fabroll.roll.topology import Topology
 
 _ERRORS: dict[str, type[FabrollError]] = {"refused": Refused, "failed": Stopped, "interrupted": Interrupted}

@@ -10,9 +10,9 @@ from fabroll.model.changes import Change, Outstanding
 from fabroll.model.commands import Output
 from fabroll.model.errors import Interrupted, OutcomeUnknown, Refused
 from fabroll.roll.changes import Changes
+from fabroll.roll.journal import Recorder
 from fabroll.roll.lock import Lock
 from fabroll.roll.lock_record import LockRecord
-from fabroll.roll.recorder import Recorder
 from fabroll.roll.run import Run
 from fabroll.roll.topology import Topology
 from fabroll.roll.turn import HostTurn
