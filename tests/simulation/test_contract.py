@@ -3,8 +3,7 @@
 import pytest
 
 from fabroll.extension.units import UnitRestart
-from fabroll.hosts.boot import read_boot
-from fabroll.hosts.facts import gather_facts
+from fabroll.hosts.facts import gather_facts, read_boot
 from fabroll.hosts.host import Host
 from fabroll.hosts.jobs import Job
 from fabroll.hosts.lockfile import LockFile

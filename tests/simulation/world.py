@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from unittest.mock import patch
 
 from fabroll.clusters.registry import Registry
-from fabroll.hosts.boot import parse_boot
+from fabroll.hosts.facts import parse_boot
 from fabroll.inventory.roster import Login
 from fabroll.model import events
 from fabroll.model.errors import FabrollError

@@ -1,20 +1,24 @@
 """All that a cluster type may use of fabroll. The built-in types use nothing else."""
 
 from fabroll.extension.cluster_type import ClusterType
-from fabroll.extension.health import has_health_check, healthy_and_unreplaced, why_replaced, why_unhealthy
+from fabroll.extension.health import (
+    has_health_check,
+    healthy_and_unreplaced,
+    why_closed,
+    why_replaced,
+    why_unhealthy,
+)
 from fabroll.extension.leaders import Successors, rank_successors
 from fabroll.extension.peers import PeerCode, check_peers, check_some_stay, hosts_by_place, places_of, unwell
 from fabroll.extension.processes import Process, for_each_process, is_running, parse_processes, process_probe
 from fabroll.extension.units import UnitRestart, check_units
 from fabroll.hosts import http
-from fabroll.hosts.checks import gather_fresh, once_per_look, one_look
 from fabroll.hosts.facts import Facts, ToolCode, check_client, check_job_tools
 from fabroll.hosts.hooks import call_hook, hook_command
 from fabroll.hosts.host import Host, first_answer
 from fabroll.hosts.jobs import SECONDS_TO_DIE, Job
 from fabroll.hosts.lockfile import LockFile
-from fabroll.hosts.parallel import each, gather, side_by_side
-from fabroll.hosts.ports import why_closed
+from fabroll.hosts.parallel import each, gather, gather_fresh, once_per_look, one_look, side_by_side
 from fabroll.hosts.survey import THIS_MACHINE, Survey
 from fabroll.hosts.systemd import SHOW_UNITS, Unit, parse_units, read_unit, read_units
 from fabroll.hosts.waiting import glance, now, steadily

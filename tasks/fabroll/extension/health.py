@@ -7,14 +7,26 @@ from fabroll.hosts import http
 from fabroll.hosts.facts import Facts
 from fabroll.hosts.hooks import call_hook, hook_command
 from fabroll.hosts.host import Host
-from fabroll.hosts.ports import why_closed
 from fabroll.hosts.systemd import read_units
 from fabroll.hosts.waiting import now
 from fabroll.inventory.settings import Settings
 from fabroll.model.cluster import Look
+from fabroll.model.commands import script
 from fabroll.model.errors import Failed
 
 _SECONDS_TO_GROW_OLD = 1.0
+
+# Bash is by far the quickest to say yes. Any Python says why not, or stands in for it.
+# curl has no "connect only", but it says when it has a connection.
+_CONNECT = """\
+timeout 1 bash --norc -c ': <"/dev/tcp/$0/$1"' "$1" "$2" 2>/dev/null && exit
+for python in python3 python2 /usr/libexec/platform-python; do
+  command -v $python >/dev/null && exec $python -ESc 'import sys; del sys.path[0]; import socket
+try: socket.create_connection((sys.argv[1], int(sys.argv[2])), 5)
+except socket.error as error: sys.exit(str(error))' "$1" "$2"
+done
+curl -qgsv --noproxy '*' --max-time 1 "telnet://$3:$2" 2>&1 |
+  grep -Eq '^. (Connected to|Established connection)' || { echo 'no connection' >&2; exit 1; }"""
 
 
 def has_health_check(settings: Settings) -> bool:
@@ -89,3 +101,10 @@ def _command(host: Host) -> str | None:
             return str(error)
     output = host.ask(hook_command(hook, host.name), once=True)
     return None if output.ok else f"--health-command failed: {output.complaint}"
+
+
+def why_closed(host: Host, address: str, port: int) -> str | None:
+    """Whether a host can open a TCP connection, asked with whichever program it has."""
+    in_url = http.bracketed(address)
+    output = host.ask(script("connect", _CONNECT, address, str(port), in_url))
+    return None if output.ok else f"{in_url}:{port}: {output.stderr.strip() or output.complaint}"

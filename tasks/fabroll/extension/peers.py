@@ -4,9 +4,8 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping, Set
 from functools import partial
 
-from fabroll.hosts.checks import gather_fresh
 from fabroll.hosts.host import Host
-from fabroll.hosts.parallel import each
+from fabroll.hosts.parallel import each, gather_fresh
 from fabroll.hosts.survey import Survey
 from fabroll.hosts.systemd import read_system
 from fabroll.hosts.waiting import glance
@@ -65,5 +64,5 @@ def places_of(survey: Survey, host: str) -> set[str]:
 
 def hosts_by_place(places: Mapping[str, Set[str]]) -> dict[str, str]:
     """A place that several hosts have, such as a bridge's address, is nobody's."""
-    claims = Counter(place for own in places.values() for place in own)
-    return {place: host for host, own in places.items() for place in own if claims[place] == 1}
+    owners = Counter(place for own in places.values() for place in own)
+    return {place: host for host, own in places.items() for place in own if owners[place] == 1}

@@ -1,10 +1,16 @@
-"""The operator's own commands and functions."""
+"""The operator's own commands and functions, which must keep away from the terminal."""
 
+import os
+import signal
+import subprocess
 from collections.abc import Callable
+from contextlib import suppress
 from functools import update_wrapper
 from typing import Any
 
 import fabric
+from invoke.config import Config
+from invoke.runners import Local, Runner
 from invoke.tasks import Task
 
 from fabroll.hosts.host import Host
@@ -39,3 +45,41 @@ def call_hook(what: str, function: Callable[[Any], object], host: Host) -> objec
             return function(connection)
     except Exception as error:
         raise Failed(f"{what} raised {error!r}") from error
+
+
+def hook_config(operators: Config | None, sudo_password: str | None) -> Config:
+    """A copy of the operator's. `Config.clone` would parse ssh_config, which Paramiko cannot always do."""
+    config: Config = fabric.Config(overrides=dict(operators.items()) if operators else {}, lazy=True)
+    config.run.in_stream = False
+    config.runners.update(local=_LocalRunner, remote=_RemoteRunner)
+    config.sudo.password = sudo_password
+    return config
+
+
+class _EndingInput(Runner):
+    def create_io_threads(self) -> Any:
+        """Where nothing will be written, a command that reads gets the end of its input at once."""
+        if not (self.streams["in"] or self.watchers or self.using_pty):
+            self.close_proc_stdin()
+        return super().create_io_threads()
+
+
+class _RemoteRunner(_EndingInput, fabric.Remote):  # type: ignore[misc]
+    pass
+
+
+class _LocalRunner(_EndingInput, Local):
+    """Gives each command a session of its own, out of reach of the operator's Ctrl-C."""
+
+    def start(self, command: str, shell: str, env: dict[str, Any]) -> None:
+        if self.using_pty:
+            super().start(command, shell, env)
+            return
+        pipe = subprocess.PIPE
+        self.process = subprocess.Popen(
+            (shell, "-c", command), env=env, stdin=pipe, stdout=pipe, stderr=pipe, start_new_session=True
+        )
+
+    def kill(self) -> None:
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(self.pid if self.using_pty else self.process.pid, signal.SIGKILL)

@@ -59,7 +59,7 @@ class Host:
         return output.stdout
 
     def change(self, command: Command, *, stdin: str | None = None) -> Output:
-        """For the ledger and the lock alone, which is how a dry run comes to change nothing."""
+        """For journalled changes and the lock alone, which is how a dry run comes to change nothing."""
         is_tidy = is_script(command) or command[0] == "systemctl"  # Others may be the operator's.
         return self._run(command, inf, "tidy" if is_tidy else "alone", stdin)
 

@@ -12,7 +12,7 @@ from invoke.config import Config
 from invoke.context import Context
 
 from fabroll.hosts.deadline import Deadline
-from fabroll.hosts.hook_config import hook_config
+from fabroll.hosts.hooks import hook_config
 from fabroll.hosts.wrapper import WrappedCommand
 from fabroll.model.commands import Command, Manner, Output
 from fabroll.model.errors import Unreachable

@@ -4,8 +4,8 @@ import re
 import shlex
 from dataclasses import dataclass
 
-from fabroll.hosts.checks import once_per_look
 from fabroll.hosts.host import Host
+from fabroll.hosts.parallel import once_per_look
 from fabroll.model.commands import script
 from fabroll.model.errors import HostError
 

@@ -4,8 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
-from fabroll.hosts.checks import Check, outside_the_look
-from fabroll.hosts.parallel import each
+from fabroll.hosts.parallel import Check, each, outside_the_look
 from fabroll.hosts.waiting import now
 from fabroll.model.cluster import Cluster
 from fabroll.model.errors import FabrollError, Failed, HostError

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from fabroll.hosts.checks import Check, fresh_findings
+from fabroll.hosts.parallel import Check, fresh_findings
 from fabroll.hosts.systemd import read_inhibitors
 from fabroll.hosts.waiting import now
 from fabroll.model import events

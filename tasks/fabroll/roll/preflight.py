@@ -5,8 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from fabroll.extension.peers import PeerCode
-from fabroll.hosts.checks import fresh_findings, one_look
-from fabroll.hosts.parallel import each
+from fabroll.hosts.parallel import each, fresh_findings, one_look
 from fabroll.model.cluster import Cluster, Forecast
 from fabroll.model.errors import FabrollError, checked, findings_of
 from fabroll.model.events import PlanEntry, Planned

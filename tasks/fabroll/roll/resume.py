@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from fabroll.hosts.boot import read_boot
+from fabroll.hosts.facts import read_boot
 from fabroll.hosts.host import Host
 from fabroll.hosts.survey import Survey, take_survey
 from fabroll.hosts.systemd import read_system

@@ -14,8 +14,8 @@ from functools import cached_property, partial
 from itertools import dropwhile
 from typing import Literal, get_args
 
-from fabroll.hosts.boot import read_boot
-from fabroll.hosts.checks import Check
+from fabroll.hosts.facts import read_boot
+from fabroll.hosts.parallel import Check
 from fabroll.model import events
 from fabroll.model.cluster import Service
 from fabroll.model.errors import FabrollError, Failed, Interrupted, Refused, WaitExpired

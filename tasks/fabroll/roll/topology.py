@@ -7,8 +7,7 @@ from functools import cached_property
 from typing import TypeVar
 
 from fabroll.extension.cluster_type import ClusterType
-from fabroll.hosts.checks import one_look
-from fabroll.hosts.parallel import each
+from fabroll.hosts.parallel import each, one_look
 from fabroll.hosts.survey import Survey, take_survey
 from fabroll.inventory.roster import Roster
 from fabroll.model.cluster import Cluster, Service, independent_groups

@@ -2,8 +2,7 @@
 
 from dataclasses import dataclass
 
-from fabroll.hosts.boot import Boot, own_boot
-from fabroll.hosts.facts import Facts
+from fabroll.hosts.facts import Boot, Facts, own_boot
 from fabroll.hosts.survey import Survey
 from fabroll.model.findings import Code, Finding, Rule
 

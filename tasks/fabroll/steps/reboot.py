@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import msgspec
 
-from fabroll.hosts.boot import Boot, read_boot
+from fabroll.hosts.facts import Boot, read_boot
 from fabroll.hosts.host import Host
 from fabroll.hosts.systemd import failed_units, read_system, read_unit
 from fabroll.model.changes import Change

@@ -4,8 +4,7 @@ import os
 
 import pytest
 
-from fabroll.hosts.boot import Boot, own_boot, parse_boot
-from fabroll.hosts.facts import parse_facts
+from fabroll.hosts.facts import Boot, own_boot, parse_boot, parse_facts
 from fabroll.steps.probe_local_host import carries
 
 BOOT_ID = "0f6e1c52-3b7a-4c1d-9e55-7a2b8c4d6e10"

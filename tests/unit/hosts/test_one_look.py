@@ -5,8 +5,7 @@ import threading
 
 import pytest
 
-from fabroll.hosts.checks import once_per_look, one_look
-from fabroll.hosts.parallel import each
+from fabroll.hosts.parallel import each, once_per_look, one_look
 from fabroll.model.errors import Unreachable
 
 

@@ -3,10 +3,10 @@
 import socket
 import subprocess
 
+from fabroll.extension.health import why_closed
 from fabroll.hosts.facts import answers, ask_all, parse_facts
 from fabroll.hosts.host import Host
 from fabroll.hosts.local import LocalShell
-from fabroll.hosts.ports import why_closed
 from fabroll.inventory.roster import Entry, Login
 from fabroll.inventory.settings import Settings
 

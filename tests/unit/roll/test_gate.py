@@ -7,7 +7,7 @@ from functools import partial
 import pytest
 
 from fabroll.extension.cluster_type import ClusterType
-from fabroll.hosts.checks import Check, fresh_findings
+from fabroll.hosts.parallel import Check, fresh_findings
 from fabroll.model import events
 from fabroll.model.cluster import BALANCER
 from fabroll.model.commands import Output

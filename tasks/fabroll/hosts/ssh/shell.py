@@ -14,7 +14,7 @@ from invoke.config import Config
 from invoke.context import Context
 
 from fabroll.hosts.deadline import Deadline
-from fabroll.hosts.hook_config import hook_config
+from fabroll.hosts.hooks import hook_config
 from fabroll.hosts.local import LocalShell
 from fabroll.hosts.ssh.client import Begin, Client, Clients, Pool, Route
 from fabroll.hosts.ssh.connection import MOST_AT_WORK, SshConnection
