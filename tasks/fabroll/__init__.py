@@ -1,11 +1,18 @@
 """Restart or reboot the hosts of a highly available cluster, one at a time."""
 
 from fabroll.cli.collection import ns
-from fabroll.cli.looking import facts, probe_local_host, show_inventory, wait_for_api
-from fabroll.cli.out_of_service import out_of_service
-from fabroll.cli.pacemaker import detect_active, pcs_move, pcs_simulate, validate_pcs
 from fabroll.cli.reporting import report
-from fabroll.cli.rolling import reboot, restart_services, rolling_restart, unlock, validate
+from fabroll.cli.rolling import out_of_service, reboot, restart_services, rolling_restart, unlock, validate
+from fabroll.cli.standalone import (
+    detect_active,
+    facts,
+    pcs_move,
+    pcs_simulate,
+    probe_local_host,
+    show_inventory,
+    validate_pcs,
+    wait_for_api,
+)
 from fabroll.extension.cluster_type import ClusterType
 from fabroll.hosts.hooks import with_connection
 from fabroll.hosts.survey import Survey

@@ -2,21 +2,21 @@
 
 from invoke.collection import Collection
 
-from fabroll.cli import looking, pacemaker, reporting, rolling
+from fabroll.cli import reporting, rolling, standalone
 
 ns = Collection(
     rolling.rolling_restart,
     rolling.reboot,
     rolling.restart_services,
     rolling.validate,
-    pacemaker.validate_pcs,
-    pacemaker.pcs_simulate,
-    pacemaker.pcs_move,
-    pacemaker.detect_active,
-    looking.facts,
-    looking.probe_local_host,
-    looking.wait_for_api,
-    looking.show_inventory,
+    standalone.validate_pcs,
+    standalone.pcs_simulate,
+    standalone.pcs_move,
+    standalone.detect_active,
+    standalone.facts,
+    standalone.probe_local_host,
+    standalone.wait_for_api,
+    standalone.show_inventory,
     rolling.unlock,
     reporting.report,
 )

@@ -7,8 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from fabroll.cli.definition import Definition
-from fabroll.cli.task import ClusterTask
+from fabroll.cli.task import task
 from fabroll.model.errors import UsageError
 from fabroll.model.events import Event, Waiting
 from fabroll.output.report import render_report
@@ -18,6 +17,10 @@ from fabroll.roll.progress import Progress, RollResult
 from fabroll.roll.request import Request
 
 _LONGEST_NAME = 255
+_ARGUMENTS = {
+    "run": "The run's id, or the path of its journal.",
+    "report": "The HTML file to write (default: fabroll-RUN.html).",
+}
 
 
 @dataclass(frozen=True)
@@ -45,7 +48,13 @@ def reporting(request: Request, file: str | os.PathLike[str]) -> Iterator[Reques
             Terminal(sys.stderr).error(f"{error}; the report task can write it from the journal")
 
 
-def _report(request: Request) -> Report:
+def _show_report(terminal: Terminal, written: Report) -> None:
+    terminal.summary(written.run)
+    terminal.line(f"Wrote {written.page}")
+
+
+@task(_show_report, ("inventory", "group"), _ARGUMENTS)
+def report(request: Request) -> Report:
     """Write a run's journal as one HTML page. Without --run, the latest run (of these hosts, if named)."""
     journal = _find_journal(request)
     events = read_journal(journal)
@@ -81,15 +90,3 @@ def _write(path: Path, events: Sequence[Event]) -> None:
         path.write_text(render_report([event for event in events if not isinstance(event, Waiting)]), "utf-8")
     except OSError as error:
         raise UsageError(f"cannot write the report to {path}: {error.strerror}") from None
-
-
-def _show_report(terminal: Terminal, written: Report) -> None:
-    terminal.summary(written.run)
-    terminal.line(f"Wrote {written.page}")
-
-
-_ARGUMENTS = {
-    "run": "The run's id, or the path of its journal.",
-    "report": "The HTML file to write (default: fabroll-RUN.html).",
-}
-report = ClusterTask(Definition("report", _report, _show_report, ("inventory", "group"), _ARGUMENTS))

@@ -1,39 +1,63 @@
-"""The tasks that roll hosts, the one that rehearses it, and the one that removes a dead run's lock."""
+"""The tasks that take hosts out of service, the one that rehearses it, and the one that removes its lock."""
 
-from contextlib import nullcontext
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
+from typing import Any
 
-from fabroll.cli.definition import CHANGING, LOOKING, READINESS, Definition
 from fabroll.cli.reporting import reporting
-from fabroll.cli.task import ClusterTask
-from fabroll.model.errors import FabrollError, UsageError
+from fabroll.cli.signature import CHANGING, LOOKING, READINESS, Signature, Target
+from fabroll.cli.task import task
+from fabroll.model.errors import FabrollError, Failed, Stopped, UsageError
 from fabroll.model.events import PlanEntry
 from fabroll.model.findings import Finding
 from fabroll.output import answers
 from fabroll.output.terminal import Terminal
 from fabroll.roll.progress import RollResult
-from fabroll.roll.request import Request
-from fabroll.roll.rolling import roll
+from fabroll.roll.request import OUT_OF_SERVICE, Request
+from fabroll.roll.rolling import one_host_out, roll
 from fabroll.roll.topology import Topology
 from fabroll.roll.unlock import Unlocked, remove_lock
 
-AROUND_A_HOST = (
-    *("load_balancer", "leader_command", "drain_command", "restore_command", "drain_timeout"),
-    *("before_host", "after_host"),
-)
-_ONE_HOST = (
-    *LOOKING,
-    *READINESS,
-    *AROUND_A_HOST,
-    *CHANGING,
-    "units",
-    "while_drained",
-    "while_drained_timeout",
-)
+_DRAINING = ("load_balancer", "leader_command", "drain_command", "restore_command", "drain_timeout")
+_AROUND_A_HOST = (*LOOKING, *READINESS, *_DRAINING, "before_host", "after_host")
+_ONE_HOST = (*_AROUND_A_HOST, *CHANGING, "units", "while_drained", "while_drained_timeout")
 _MANY_HOSTS = (*_ONE_HOST, "mode", "only_if_needed", "batch", "batch_by", "stop_after", "pause", "until")
 
 _REPORT = {"report": "Write a self-contained HTML page about the run to this file, however it ends."}
 _NOTHING_DONE = {"outcome": "refused", "done": [], "failed": [], "skipped": [], "untouched": []}
+
+
+@task(Terminal.summary, (*_MANY_HOSTS, "resume"), _REPORT, json_on_error=_NOTHING_DONE)
+def rolling_restart(request: Request) -> RollResult:
+    """Restart or reboot the hosts one at a time, without taking the service down."""
+    return _roll_and_report(request)
+
+
+@task(Terminal.summary, (*_ONE_HOST, "only_if_needed", "resume"), _REPORT, json_on_error=_NOTHING_DONE)
+def reboot(request: Request) -> RollResult:
+    """Reboot exactly one host, with the lock, the gate, the drain and the proof of a whole roll."""
+    return _roll_and_report(_for_one_host(request, "system"))
+
+
+@task(Terminal.summary, (*_ONE_HOST, "resume"), _REPORT, json_on_error=_NOTHING_DONE)
+def restart_services(request: Request) -> RollResult:
+    """Restart the services on exactly one host, with the lock, the gate and the drain of a whole roll."""
+    return _roll_and_report(_for_one_host(request, "services"))
+
+
+def _roll_and_report(request: Request) -> RollResult:
+    page = request.arguments["report"]
+    with nullcontext(request) if page is None else reporting(request, page) as request:
+        return roll(request)
+
+
+def _for_one_host(request: Request, mode: str) -> Request:
+    request = request.with_flags(mode=mode)
+    if (count := len(request.roster().targets)) != 1:
+        advice = "name the others with --peers, or use rolling-restart"
+        raise UsageError(f"{request.task} takes exactly one host, not {count}; {advice}")
+    return request
 
 
 @dataclass(frozen=True)
@@ -43,32 +67,12 @@ class Validation:
     plan: list[PlanEntry]
 
 
-def _rolling_restart(request: Request) -> RollResult:
-    """Restart or reboot the hosts one at a time, without taking the service down."""
-    page = request.arguments["report"]
-    with nullcontext(request) if page is None else reporting(request, page) as request:
-        return roll(request)
+def _show_validation(terminal: Terminal, validation: Validation) -> None:
+    terminal.line("Ready to roll." if validation.healthy else "Not ready to roll.")
 
 
-def _reboot(request: Request) -> RollResult:
-    """Reboot exactly one host, with the lock, the gate, the drain and the proof of a whole roll."""
-    return _rolling_restart(for_one_host(request, "system"))
-
-
-def _restart_services(request: Request) -> RollResult:
-    """Restart the services on exactly one host, with the lock, the gate and the drain of a whole roll."""
-    return _rolling_restart(for_one_host(request, "services"))
-
-
-def for_one_host(request: Request, mode: str) -> Request:
-    request = request.with_flags(mode=mode)
-    if (count := len(request.roster().targets)) != 1:
-        advice = "name the others with --peers, or use rolling-restart"
-        raise UsageError(f"{request.task} takes exactly one host, not {count}; {advice}")
-    return request
-
-
-def _validate(request: Request) -> Validation:
+@task(_show_validation, _MANY_HOSTS, json_on_error={"healthy": False})
+def validate(request: Request) -> Validation:
     """Make every check of a rolling restart and show its plan. Changes nothing."""
     try:
         result = roll(request.with_flags(dry_run=True))
@@ -79,43 +83,35 @@ def _validate(request: Request) -> Validation:
     return Validation(True, result.findings, result.plan)
 
 
-def _show_validation(terminal: Terminal, validation: Validation) -> None:
-    terminal.line("Ready to roll." if validation.healthy else "Not ready to roll.")
-
-
-def _unlock(request: Request) -> Unlocked:
+@task(answers.show_unlocked, (*LOOKING, "load_balancer", "dry_run", "yes"))
+def unlock(request: Request) -> Unlocked:
     """Remove the lock of a run that is dead, and list what that run left changed."""
     return remove_lock(Topology.survey_for(request.with_flags(mode="system")))
 
 
-unlock = ClusterTask(
-    Definition("unlock", _unlock, answers.show_unlocked, (*LOOKING, "load_balancer", "dry_run", "yes"))
-)
-rolling_restart = ClusterTask(
-    Definition(
-        "rolling-restart",
-        _rolling_restart,
-        Terminal.summary,
-        (*_MANY_HOSTS, "resume"),
-        _REPORT,
-        _NOTHING_DONE,
-    )
-)
-reboot = ClusterTask(
-    Definition(
-        "reboot", _reboot, Terminal.summary, (*_ONE_HOST, "only_if_needed", "resume"), _REPORT, _NOTHING_DONE
-    )
-)
-restart_services = ClusterTask(
-    Definition(
-        "restart-services",
-        _restart_services,
-        Terminal.summary,
-        (*_ONE_HOST, "resume"),
-        _REPORT,
-        _NOTHING_DONE,
-    )
-)
-validate = ClusterTask(
-    Definition("validate", _validate, _show_validation, _MANY_HOSTS, json_on_error={"healthy": False})
-)
+@contextmanager
+def out_of_service(target: Target = None, /, **options: Any) -> Iterator[None]:
+    """Lock, gate, hand over and drain one host; run the block; then wait until it is ready, and restore it.
+
+    If the block raises, so does this, and the host stays out of service until the run is resumed.
+    """
+    if options.get("dry_run"):
+        raise UsageError("out_of_service cannot skip its block, so it has no dry_run; use validate instead")
+    settings = (*_AROUND_A_HOST, "units", "allow", "dry_run")
+    raised: Exception | None = None
+    try:
+        with Signature(OUT_OF_SERVICE, settings).prepare_from_python(target, options) as request:
+            request = _for_one_host(request, "system").with_flags(only_if_needed=False)
+            with one_host_out(request):
+                try:
+                    yield
+                except Exception as error:
+                    raised = error
+                    raise Failed(f"its out_of_service block raised {type(error).__name__}") from error
+    except Stopped as stopped:
+        if raised is None or not isinstance(stopped.result, RollResult):
+            raise
+        note = f"{stopped}, so it stays out of service. To put it back: {stopped.result.resume_command}"
+        raised.__dict__.setdefault("__notes__", []).append(note)  # As add_note does, from Python 3.11.
+    if raised:
+        raise raised

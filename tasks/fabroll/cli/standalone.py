@@ -1,0 +1,102 @@
+"""The tasks that do one step alone: look at hosts or an inventory, or ask Pacemaker to judge or move."""
+
+from typing import TypeVar
+
+from fabroll.cli.signature import CHANGING, LOOKING, READINESS, WHO
+from fabroll.cli.task import task
+from fabroll.clusters.pacemaker import Pacemaker, Verdict, read_file, read_simulation
+from fabroll.inventory.description import describe
+from fabroll.model.errors import Refused, UsageError
+from fabroll.model.findings import errors_in
+from fabroll.output import answers
+from fabroll.roll.moving import MoveResult, move
+from fabroll.roll.request import Request
+from fabroll.roll.topology import Topology
+from fabroll.steps import pacemaker
+from fabroll.steps.facts import PROBES, HostFacts, describe_hosts
+from fabroll.steps.probe_local_host import LocalHost, probe
+from fabroll.steps.wait_for_api import Readiness, await_readiness
+
+R = TypeVar("R", HostFacts, LocalHost, Readiness)
+
+
+def _unless_errors(result: R) -> R:
+    if errors_in(result.findings):
+        raise Refused.over(result.findings, result)
+    return result
+
+
+@task(answers.show_facts, LOOKING)
+def facts(request: Request) -> HostFacts:
+    """Show each host's names, addresses, boot id, and OpenShift and Pacemaker facts."""
+    return _unless_errors(describe_hosts(request.survey(PROBES)))
+
+
+@task(answers.show_local_host, (*WHO, "mode"))
+def probe_local_host(request: Request) -> LocalHost:
+    """Say whether one of the hosts is the machine that fabroll runs on."""
+    return _unless_errors(probe(request.survey({})))
+
+
+@task(answers.show_readiness, (*WHO, *READINESS))
+def wait_for_api(request: Request) -> Readiness:
+    """Wait until each host's API, or the health check that is given, says that it is ready."""
+    topology = Topology.survey_for(request.with_flags(mode="services", only_if_needed=False))
+    return _unless_errors(await_readiness(topology.survey, topology.clusters))
+
+
+@task(answers.show_inventory, (*LOOKING, "mode", "load_balancer"))
+def show_inventory(request: Request) -> dict[str, object]:
+    """Show the groups, targets and settings as understood, and where each came from. Connects to nothing."""
+    return describe(request.roster, request.registry.reader)
+
+
+@task(
+    answers.show_verdict,
+    WHO,
+    {"file": "Output of pcs status, crm status or crm_mon, as text or XML; - is standard input."},
+    json_on_error={"healthy": False, "quorum": None, "nodes": {}, "resources": []},
+)
+def validate_pcs(request: Request) -> Verdict:
+    """Judge a Pacemaker cluster: on the hosts, from a saved status, or else on this machine."""
+    if (file := request.arguments["file"]) is not None:
+        targets = request.roster().targets if request.has_hosts else ()
+        verdict = pacemaker.judge_file(str(file), [entry.name for entry in targets])
+    elif request.has_hosts:
+        verdict = pacemaker.judge_hosts(request.survey(Pacemaker.probes))
+    else:
+        verdict = pacemaker.judge_this_machine(request.settings())
+    if not verdict.healthy:
+        raise Refused.over(verdict.findings, verdict)
+    return verdict
+
+
+@task(
+    answers.show_prediction,
+    WHO,
+    {"file": "Output of crm_simulate; - is standard input.", "node": "The node that would leave."},
+)
+def pcs_simulate(request: Request) -> pacemaker.Prediction:
+    """Show what Pacemaker would do if a node left, or what a saved crm_simulate output says."""
+    file, node = request.arguments["file"], request.arguments["node"]
+    if (file is None) == (node is None):
+        raise UsageError("give either --file, or hosts and --node")
+    if file is not None:
+        return pacemaker.Prediction(read_simulation(read_file(str(file))))
+    return pacemaker.simulate_standby(request.complete_survey(Pacemaker.probes), node)
+
+
+@task(answers.show_placement, WHO)
+def detect_active(request: Request) -> pacemaker.Placement:
+    """Ask Pacemaker which host runs a resource. Running nowhere or twice is a refusal."""
+    return pacemaker.find_active(request.complete_survey(Pacemaker.probes))
+
+
+@task(
+    answers.show_move,
+    (*LOOKING, *READINESS, *CHANGING),
+    {"to": "The node to move it to (default: whichever healthy node the cluster picks)."},
+)
+def pcs_move(request: Request) -> MoveResult:
+    """Hand a resource to another node, wait until it answers there, and leave no constraint behind."""
+    return move(request.with_flags(mode="services", only_if_needed=False), request.arguments["to"])
