@@ -6,8 +6,8 @@ from datetime import datetime
 
 from fabroll.inventory.layers import SettingsReader
 from fabroll.inventory.roster import Entry, Login, Roster
+from fabroll.inventory.selection import NoDefaultGroup
 from fabroll.inventory.settings import Settings
-from fabroll.inventory.targets import NoDefaultGroup
 from fabroll.inventory.values import HIDDEN, without_credentials
 
 # These ssh options take a command line or an environment, where a password can be anywhere.

@@ -4,7 +4,7 @@ from collections.abc import Container, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from fabroll.inventory.ansible import Variables, first_set, readable
+from fabroll.inventory.ansible import Variables, first_set
 from fabroll.inventory.settings import CORE_SETTINGS, Setting, Settings, flag_for
 from fabroll.inventory.values import Given, suggest
 from fabroll.model.errors import UsageError
@@ -64,7 +64,7 @@ class SettingsReader:
     def from_variables(self, variables: Variables, unused: Container[str]) -> Layer:
         """The `unused` settings are not even read, so a flag can stand in for a template."""
         return {
-            name: self.choose(name, readable(given))
+            name: self.choose(name, given)
             for name, setting in self.known.items()
             if name not in unused and (given := first_set(variables, _PREFIX + name, *setting.aliases))
         }
@@ -87,8 +87,23 @@ class SettingsReader:
         setting = self.known[name]
         return Choice(given.parsed(name, setting.parse, secret=setting.is_hidden), given.origin, given.value)
 
-    def choice_in(self, layer: Layer, name: str) -> Choice:
-        return layer.get(name) or Choice(self.known[name].default, "the default")
+    def shared(self, layers: Mapping[str, Layer]) -> Layer:
+        """What all targets have in common, which must include every setting of the run as a whole."""
+        (first_host, first), *others = layers.items()
+        shared = dict(first)
+        for host, layer in others:
+            for name in sorted(first.keys() | layer.keys()):
+                default = Choice(self.known[name].default, "the default")
+                one, other = first.get(name, default), layer.get(name, default)
+                if one.value == other.value:
+                    continue
+                if self.known[name].scope == "run":
+                    raise UsageError(
+                        f"{name} must be the same for all targets, but {first_host} has it from "
+                        f"{one.origin} and {host} from {other.origin}"
+                    )
+                shared.pop(name, None)
+        return shared
 
     def settings_of(self, layer: Layer) -> Settings:
         of_types = {

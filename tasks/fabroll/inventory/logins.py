@@ -1,14 +1,17 @@
-"""From Ansible's connection and become variables to a login."""
+"""From Ansible's connection and become variables to a login, and from a typed login back to its host."""
 
 import shlex
+from collections import defaultdict
 from collections.abc import Callable
+from functools import cached_property
 from pathlib import Path
 from typing import TypeVar
 
 from fabroll.inventory import values
-from fabroll.inventory.ansible import Variables, first_set, if_plain, readable
-from fabroll.inventory.roster import Login, word
-from fabroll.inventory.values import Given
+from fabroll.inventory.ansible import Inventory, Variables, first_set
+from fabroll.inventory.roster import Login, with_port, word
+from fabroll.inventory.values import Given, listed, suggest
+from fabroll.model.errors import UsageError
 
 T = TypeVar("T")
 
@@ -46,7 +49,7 @@ def login_of(host: str, variables: Variables, typed: Login | None) -> tuple[Logi
         if not (given := first_set(variables, *_SPELLINGS[part])):
             return None
         origins[part] = given.origin
-        return readable(given).parsed(part, parse, secret=part in _SECRET)
+        return given.parsed(part, parse, secret=part in _SECRET)
 
     name = Given(host, "the inventory").parsed("host", word)
     typed = typed or Login(name)
@@ -74,14 +77,6 @@ def login_of(host: str, variables: Variables, typed: Login | None) -> tuple[Logi
         local=local,
     )
     return login, origins
-
-
-def endpoint_of(variables: Variables) -> tuple[str | None, int | None]:
-    """The address and port, as far as they are plainly written."""
-    return (
-        if_plain(first_set(variables, *_SPELLINGS["address"]), word),
-        if_plain(first_set(variables, *_SPELLINGS["port"]), values.port),
-    )
 
 
 def _plugin(value: object) -> str:
@@ -123,3 +118,46 @@ def _password(value: object) -> str:
 
 def _words(value: object) -> list[str]:
     return shlex.split(values.text(value))
+
+
+class HostLookup:
+    """Finds the inventory's name for a host that was typed."""
+
+    def __init__(self, inventory: Inventory) -> None:
+        self._inventory = inventory
+
+    def find(self, typed: Login) -> str | None:
+        """By its name, or else by its ansible_host, and its port where one was typed."""
+        if typed.address in self._inventory.hosts:
+            return typed.address
+        ports = self._ports_by_address.get(typed.address, {})
+        hosts = [host for host, port in ports.items() if typed.port in (None, port)]
+        if len(hosts) > 1:
+            raise UsageError(f"{with_port(typed)} is the address of {listed(hosts)}; name the one you mean")
+        return hosts[0] if hosts else None
+
+    def require(self, typed: Login) -> str:
+        if host := self.find(typed):
+            return host
+        if len(ports := self._ports_by_address.get(typed.address, {})) == 1:
+            return next(iter(ports))  # The typed port is there to replace the inventory's.
+        nearest = suggest(typed.address, self._inventory.hosts)
+        raise UsageError(f"{with_port(typed)} is not in {self._inventory.source}{nearest}")
+
+    @cached_property
+    def _ports_by_address(self) -> dict[str | None, dict[str, int]]:
+        found: dict[str | None, dict[str, int]] = defaultdict(dict)
+        for host in self._inventory.hosts:
+            variables = self._inventory.variables(host)
+            port = _if_plain(variables, "port", values.port)
+            found[_if_plain(variables, "address", word)][host] = port or 22
+        return found
+
+
+def _if_plain(variables: Variables, part: str, parse: Callable[[object], T]) -> T | None:
+    """The host may take no part in the run, so a value that cannot be read is no error."""
+    try:
+        given = first_set(variables, *_SPELLINGS[part])
+        return given.parsed(part, parse) if given else None
+    except UsageError:
+        return None

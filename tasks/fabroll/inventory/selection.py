@@ -4,14 +4,23 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from fabroll.inventory import values
-from fabroll.inventory.ansible import Inventory, first_set, load, readable
+from fabroll.inventory.ansible import Inventory, first_set, load, matching
 from fabroll.inventory.layers import Choice, Layer, SettingsReader, origins_of
-from fabroll.inventory.logins import login_of
+from fabroll.inventory.logins import HostLookup, login_of
 from fabroll.inventory.roster import Entry, Login, Roster, name_logins, parse_hosts, with_port
 from fabroll.inventory.settings import flag_for
-from fabroll.inventory.targets import HostLookup, divide, masters
-from fabroll.inventory.values import Given
+from fabroll.inventory.values import Given, listed, suggest
 from fabroll.model.errors import UsageError
+
+_DEFAULT_GROUPS = ("new_masters", "masters", "kube_control_plane", "kube-master")
+
+
+class NoDefaultGroup(UsageError):
+    """The inventory is sound, but does not say what to restart."""
+
+    def __init__(self, message: str, inventory: Inventory) -> None:
+        super().__init__(message)
+        self.inventory = inventory
 
 
 def select(
@@ -88,9 +97,10 @@ def _with_inventory(
 
     lookup = HostLookup(inventory)
     typed = _by_host((lookup.require(login), login) for login in named)
-    division = divide(inventory, list(typed), (config | flags).get("group"), flags.get("limit"))
-    own = {host: layer_of(host, flags) for host in division.targets}
-    run = _shared(reader, own)
+    candidates, cluster = _candidates_and_cluster(inventory, list(typed), (config | flags).get("group"))
+    targets = _limited(candidates, flags["limit"].value, inventory) if "limit" in flags else candidates
+    own = {host: layer_of(host, flags) for host in targets}
+    run = reader.shared(own)
     settings = reader.settings_of(run)
 
     extra_peers, balancers = _place(lookup, parse_hosts(settings.peers), parse_hosts(settings.load_balancer))
@@ -109,18 +119,17 @@ def _with_inventory(
         return Entry(host, login, reader.settings_of(layer), origins_of(layer), batch_group, login_origins)
 
     def variable(host: str, name: str) -> Given | None:
-        given = first_set(inventory.variables(host), name) if host in inventory.hosts else None
-        return given and readable(given)
+        return first_set(inventory.variables(host), name) if host in inventory.hosts else None
 
-    peers = [host for host in dict.fromkeys((*division.peers, *extra_peers)) if host not in own]
+    peers = [host for host in dict.fromkeys((*cluster, *extra_peers)) if host not in own]
     return Roster(
         settings,
-        targets=tuple(map(entry, division.targets)),
+        targets=tuple(map(entry, targets)),
         peers=tuple(map(entry, peers)),
         balancers=tuple(map(entry, balancers or inventory.groups.get("lb", ()))),
         groups=inventory.groups,
         warnings=inventory.warnings + miscased,
-        masters=tuple(masters(inventory)),
+        masters=_masters(inventory),
         variable=variable,
         in_inventory=lambda login: entry(host) if (host := lookup.find(login)) else None,
     )
@@ -129,7 +138,7 @@ def _with_inventory(
 def _group_setting(reader: SettingsReader, inventory: Inventory) -> Layer:
     """It decides who the targets are, so it counts on whichever host it is set."""
     written = (first_set(inventory.variables(host), "fabroll_group") for host in inventory.hosts)
-    choices = (reader.choose("group", readable(given)) for given in written if given)
+    choices = (reader.choose("group", given) for given in written if given)
     distinct = list({choice.value: choice for choice in choices}.values())
     if len(distinct) > 1:
         raise UsageError(f"{distinct[0].origin} and {distinct[1].origin} disagree; choose with --group")
@@ -145,24 +154,6 @@ def _by_host(found: Iterable[tuple[str, Login]]) -> dict[str, Login]:
     return typed
 
 
-def _shared(reader: SettingsReader, own: Mapping[str, Layer]) -> Layer:
-    """What all targets have in common, which must include every setting of the run as a whole."""
-    (first_host, first), *others = own.items()
-    shared = dict(first)
-    for host, layer in others:
-        for name in sorted(first.keys() | layer.keys()):
-            one, other = reader.choice_in(first, name), reader.choice_in(layer, name)
-            if one.value == other.value:
-                continue
-            if reader.known[name].scope == "run":
-                raise UsageError(
-                    f"{name} must be the same for all targets, but {first_host} has it from "
-                    f"{one.origin} and {host} from {other.origin}"
-                )
-            shared.pop(name, None)
-    return shared
-
-
 def _place(lookup: HostLookup, *lists: list[Login]) -> list[dict[str, Login]]:
     """Each list by name: the inventory's name for a host that it has, and otherwise the one typed."""
     known = {login: lookup.find(login) for logins in lists for login in logins}
@@ -174,4 +165,69 @@ def _place(lookup: HostLookup, *lists: list[Login]) -> list[dict[str, Login]]:
 def _batch_group(inventory: Inventory, host: str, batch_by: Choice) -> str:
     if not (given := first_set(inventory.variables(host), batch_by.value)):
         raise UsageError(f"{host} has no variable {batch_by.value}, which {batch_by.origin} needs")
-    return readable(given).parsed("batch group", values.text)
+    return given.parsed("batch group", values.text)
+
+
+def _candidates_and_cluster(
+    inventory: Inventory, named: Sequence[str], group: Choice | None
+) -> tuple[Sequence[str], Sequence[str]]:
+    """The hosts to restart, before any --limit; and the hosts that form a cluster with them."""
+    if not named:
+        name = _existing(group, inventory) if group else _require_default(inventory)
+        return inventory.groups[name], _cluster_of(name, inventory)
+    masters = _masters(inventory)
+    cluster = () if set(named).isdisjoint(masters) else masters
+    if group:
+        members = _cluster_of(_existing(group, inventory), inventory)
+        if strangers := sorted(set(named).difference(members, cluster)):
+            raise UsageError(f"the group {group.value}, from {group.origin}, lacks {listed(strangers)}")
+        if not set(named).isdisjoint(members):
+            cluster += members
+    return named, cluster
+
+
+def _masters(inventory: Inventory) -> tuple[str, ...]:
+    group = _default(inventory)
+    return _cluster_of(group, inventory) if group else ()
+
+
+def _default(inventory: Inventory) -> str | None:
+    return next((group for group in _DEFAULT_GROUPS if inventory.groups.get(group)), None)
+
+
+def _require_default(inventory: Inventory) -> str:
+    if group := _default(inventory):
+        return group
+    if not inventory.hosts:
+        raise NoDefaultGroup(
+            "; ".join((f"{inventory.source} has no hosts", *inventory.warnings[:3])), inventory
+        )
+    groups = listed([group for group, hosts in inventory.groups.items() if hosts])
+    raise NoDefaultGroup(
+        f"{inventory.source} has no hosts in masters or kube_control_plane; "
+        f"choose with --group among {groups}",
+        inventory,
+    )
+
+
+def _existing(group: Choice, inventory: Inventory) -> str:
+    name: str = group.value
+    if name not in inventory.groups:
+        advice = suggest(name, inventory.groups) or f"; it has {listed(list(inventory.groups))}"
+        raise UsageError(f"{inventory.source} has no group {name!r}, from {group.origin}{advice}")
+    if not inventory.groups[name]:
+        raise UsageError(f"the group {name}, from {group.origin}, has no hosts in {inventory.source}")
+    return name
+
+
+def _cluster_of(group: str, inventory: Inventory) -> tuple[str, ...]:
+    """New masters join the old ones, which therefore count although they are not restarted."""
+    established = inventory.groups.get("masters", ()) if group == "new_masters" else ()
+    return tuple(dict.fromkeys((*inventory.groups[group], *established)))
+
+
+def _limited(candidates: Sequence[str], pattern: str, inventory: Inventory) -> Sequence[str]:
+    matched = matching(pattern, inventory)
+    if matched.isdisjoint(candidates):
+        raise UsageError(f"--limit {pattern!r} matches none of the targets: {listed(candidates)}")
+    return [host for host in candidates if host in matched]

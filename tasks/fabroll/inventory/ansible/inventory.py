@@ -1,13 +1,12 @@
 """A whole inventory and its variables, in Ansible's order of precedence.
 
-Templates and vault values are Ansible's to resolve, so here they are unreadable.
+Templates and vault values are Ansible's to resolve, so here it is an error to use one.
 """
 
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
 
 from fabroll.inventory.ansible import files
 from fabroll.inventory.ansible.documents import Encrypted, Variables, Verbatim, parse_document, variables_in
@@ -15,8 +14,6 @@ from fabroll.inventory.ansible.formats import read_source
 from fabroll.inventory.ansible.groups import Declarations, arrange
 from fabroll.inventory.values import Given
 from fabroll.model.errors import UsageError
-
-T = TypeVar("T")
 
 _NOT_SOURCES = ("group_vars", "host_vars", "vars_plugins")
 _IGNORED_SUFFIXES = (".bak", ".cfg", ".md", ".orig", ".pyc", ".pyo", ".retry", ".rpm", ".rst", ".swp", ".txt")
@@ -104,12 +101,12 @@ def first_set(variables: Variables, *spellings: str) -> Given | None:
     """An empty value counts as not set, which lets a host opt out of its group's value."""
     for spelling in spellings:
         if (given := variables.get(spelling)) and given.value not in (None, ""):
+            _require_readable(given)
             return given
     return None
 
 
-def readable(given: Given) -> Given:
-    """For a variable that is about to be used."""
+def _require_readable(given: Given) -> None:
     items = given.value if isinstance(given.value, list | tuple) else [given.value]
     for item in items:
         if isinstance(item, Encrypted):
@@ -119,12 +116,3 @@ def readable(given: Given) -> Given:
                 f"{given.origin} is a Jinja template, which fabroll does not render; "
                 "write the value out, or in YAML mark it !unsafe if the braces are plain text"
             )
-    return given
-
-
-def if_plain(given: Given | None, parse: Callable[[object], T]) -> T | None:
-    """For a variable that fabroll can do without."""
-    try:
-        return parse(readable(given).value) if given else None
-    except (UsageError, ValueError):
-        return None
