@@ -1,10 +1,11 @@
 """The cluster types of a run, with the settings and finding codes that they bring."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
 from importlib.metadata import EntryPoint, entry_points
+from typing import Any
 
 from fabroll.clusters.etcd import Etcd
 from fabroll.clusters.generic import Generic
@@ -52,6 +53,9 @@ class Registry:
             self._claim(f"the setting {name}", None, "fabroll itself")
         families = Code.__subclasses__()
         for kind, title in types.items():
+            _check_declarations(kind, title, known)
+            if kind not in BUILTIN:  # The journal could not tell them apart.
+                self._claim(f"the class name {kind.__name__}", kind, title)
             for setting in kind.own_settings:
                 self._claim_setting(setting, title)
                 known[setting.name] = setting
@@ -100,9 +104,9 @@ class Registry:
             if colon and not host:
                 raise UsageError(f"--allow {item}: the host after the colon is missing")
 
-    def _claim_setting(self, setting: object, title: str) -> None:
-        if not isinstance(setting, Setting) or not re.fullmatch(r"[a-z][a-z0-9_]+", setting.name):
-            raise UsageError(f"each setting of {title} must be a fabroll.Setting with a name like pool_file")
+    def _claim_setting(self, setting: Setting[Any], title: str) -> None:
+        if not re.fullmatch(r"[a-z][a-z0-9_]+", setting.name):
+            raise UsageError(f"each setting of {title} must have a name like pool_file")
         for spelling in (setting.name, *setting.aliases):
             self._claim(f"the setting {spelling}", setting, title)
 
@@ -143,6 +147,16 @@ def _load(entry: EntryPoint, title: str) -> type[ClusterType]:
     if not _is_cluster_type(kind):
         raise UsageError(f"{title} is {entry.value}, which is no subclass of fabroll.ClusterType. {advice}")
     return kind
+
+
+def _check_declarations(kind: type[ClusterType], title: str, known: Iterable[str]) -> None:
+    for name, item in (("own_settings", Setting), ("own_codes", type(Code))):
+        declared = getattr(kind, name)
+        if not (isinstance(declared, Collection) and all(isinstance(it, item) for it in declared)):
+            what = "fabroll.Setting" if item is Setting else "subclasses of fabroll.Code"
+            raise UsageError(f"{name} of {title} must be a tuple of {what}")
+    for name in set(kind.setting_aliases.values()).difference(known, (it.name for it in kind.own_settings)):
+        raise UsageError(f"setting_aliases of {title} names {name}, which is no setting")
 
 
 def _is_cluster_type(kind: object) -> bool:
