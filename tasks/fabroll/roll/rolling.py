@@ -108,10 +108,17 @@ def _under_way(changes: Changes) -> Iterator[None]:
         return HostTurn(WHOLE_RUN, changes, cluster.name, pending=pending, done=done)
 
     def end_run() -> None:
-        if not recorder.progress.in_hand:
-            for cluster in reversed(clusters):
+        if recorder.progress.in_hand:
+            return
+        errors = []
+        for cluster in reversed(clusters):
+            try:
                 cluster.end_run(turn_of(cluster))
-            changes.undo_the_rest(WHOLE_RUN)
+            except FabrollError as error:  # It is no reason to leave another cluster's changes standing.
+                errors.append(error)
+        if errors:
+            raise errors[0]
+        changes.undo_the_rest(WHOLE_RUN)
 
     with watching((cluster.address for cluster in clusters if cluster.address), recorder.emit):
         try:
