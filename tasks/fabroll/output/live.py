@@ -13,7 +13,6 @@ from rich.text import Text
 from fabroll.model import events
 from fabroll.output import wording
 from fabroll.output.screen import HostInHand, SafeStream, Screen
-from fabroll.output.summary import finding_lines
 from fabroll.output.text import (
     BLANK,
     BUSY,
@@ -51,8 +50,6 @@ class LiveScreen(Screen):
 
     def narrate(self, event: events.Event) -> list[Line]:
         match event:
-            case events.Found():
-                return finding_lines([event.finding], self.width)
             case events.HostEnded():
                 mark = event.outcome if event.outcome in self._marks else "idle"
                 lead = self._name(event.host, mark, STYLES[event.outcome])

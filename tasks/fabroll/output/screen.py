@@ -114,7 +114,9 @@ class HostTracker:
 
     def ending(self, event: events.HostEnded) -> str:
         host = self.in_hand.get(event.host)
-        return wording.ending(event, event.at - host.since if host else 0)
+        time_taken = wording.duration(event.at - host.since if host else 0)
+        took = {"done": f" in {time_taken}", "failed": f" after {time_taken}"}
+        return event.outcome + took.get(event.outcome, "") + (f": {event.reason}" if event.reason else "")
 
     def _start(self, host: str, at: float) -> HostInHand:
         self.to_come.pop(host, None)

@@ -84,11 +84,6 @@ def waiting(event: events.Waiting) -> str:
     return " ".join(f"waiting for {event.what}; last saw: {event.saw}".split())
 
 
-def ending(event: events.HostEnded, seconds: float) -> str:
-    took = {"done": f" in {duration(seconds)}", "failed": f" after {duration(seconds)}"}
-    return event.outcome + took.get(event.outcome, "") + (f": {event.reason}" if event.reason else "")
-
-
 def intent(mode: str, plan: Sequence[PlanEntry]) -> str:
     """As in "reboot 3 hosts, one at a time"."""
     batches = Counter(entry.batch for entry in plan if entry.action)

@@ -1,7 +1,6 @@
 """Reads Ansible's inventory formats into groups, hosts and variables. It knows none of fabroll's settings."""
 
 from fabroll.inventory.ansible.documents import Variables
-from fabroll.inventory.ansible.inventory import Inventory, first_set, load
-from fabroll.inventory.ansible.patterns import matching
+from fabroll.inventory.ansible.inventory import Inventory, first_set, load, matching
 
 __all__ = ["Inventory", "Variables", "first_set", "load", "matching"]
