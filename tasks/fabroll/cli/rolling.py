@@ -98,14 +98,14 @@ def out_of_service(target: Target = None, /, **options: Any) -> Iterator[None]:
     if options.get("dry_run"):
         raise UsageError("out_of_service cannot skip its block, so it has no dry_run; use validate instead")
     settings = (*_AROUND_A_HOST, "units", "allow", "dry_run")
-    raised: Exception | None = None
+    raised: BaseException | None = None
     try:
         with Signature(OUT_OF_SERVICE, settings).prepare_from_python(target, options) as request:
             request = _for_one_host(request, "system").with_flags(only_if_needed=False)
             with one_host_out(request):
                 try:
                     yield
-                except Exception as error:
+                except (Exception, KeyboardInterrupt, SystemExit) as error:
                     raised = error
                     raise Failed(f"its out_of_service block raised {type(error).__name__}") from error
     except Stopped as stopped:
