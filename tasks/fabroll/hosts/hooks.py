@@ -26,6 +26,10 @@ class _TakesConnection:
     def __call__(self, connection: fabric.Connection) -> object:
         return self._function(connection)
 
+    def __get__(self, instance: object, owner: type | None = None) -> Callable[..., object]:
+        """As a method, it is still marked once it is bound."""
+        return self if instance is None else _TakesConnection(self._function.__get__(instance, owner))
+
 
 def with_connection(function: Callable[[fabric.Connection], object]) -> Callable[[Any], object]:
     """Mark a hook or a check as one that takes a Fabric `Connection` to the host, rather than its name."""
