@@ -14,6 +14,8 @@ from fabroll.inventory.values import Hook
 from fabroll.model.errors import Failed, Interrupted, Stopped
 from fabroll.roll.turn import HostTurn
 
+_STOP_SIGNALS = (signal.SIGHUP, signal.SIGINT, signal.SIGKILL, signal.SIGTERM)
+
 
 def run_local_hook(turn: HostTurn, setting: str, hook: Hook | None, outcome: str = "") -> None:
     """Raises `Failed` if the hook failed, and something else if it was cut off."""
@@ -29,8 +31,9 @@ def run_local_hook(turn: HostTurn, setting: str, hook: Hook | None, outcome: str
                 log.seek(0)
                 if said := log.read().rstrip():
                     turn.note(said)
-        if status < 0:
-            raise Stopped(f"{flag} for {turn.host} was ended by signal {-status}; --resume runs it again")
+        if status < 0 or status - 128 in _STOP_SIGNALS:  # The latter is how a shell reports its child's.
+            number = -status if status < 0 else status - 128
+            raise Stopped(f"{flag} for {turn.host} was ended by signal {number}; --resume runs it again")
         if status:
             raise Failed(f"{flag} failed with exit status {status}")
 
