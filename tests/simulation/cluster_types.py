@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from fabroll.extension.cluster_type import ClusterType
-from fabroll.extension.peers import check_peers
+from fabroll.extension.health import check_peers
 from fabroll.hosts.host import first_answer
 from fabroll.model.changes import Change
 from fabroll.model.cluster import BALANCER, MEMBERSHIP, Forecast, Standing

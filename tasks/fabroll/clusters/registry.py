@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
 from importlib.metadata import EntryPoint, entry_points
+from itertools import chain
 from typing import Any
 
 from fabroll.clusters.etcd import Etcd
@@ -25,20 +26,9 @@ from fabroll.model.findings import Code
 BUILTIN: tuple[type[ClusterType], ...] = (Pacemaker, HAProxy, Etcd, Masters)
 
 ENTRY_POINT_GROUP = "fabroll.cluster_types"
-# The tasks' own flags and arguments, and what `Settings` has besides settings.
-_RESERVED = (
-    "hosts",
-    "json",
-    "report",
-    "file",
-    "node",
-    "to",
-    "run",
-    "help",
-    "context",
-    "clusters",
-    "on_event",
-)
+# Names that no setting may have.
+_TASK_ARGUMENTS = ("hosts", "json", "report", "file", "node", "to", "run", "help", "context")
+_PYTHON_ARGUMENTS = ("clusters", "on_event")
 
 
 class Registry:
@@ -47,31 +37,29 @@ class Registry:
         self.types: list[type[ClusterType]] = [*types, Generic]
         # Those that a resumed run must have again. Not by module, which for a script may be __main__.
         self.added = {kind.__name__: title for kind, title in types.items() if kind not in BUILTIN}
-        self._claims: dict[str, tuple[object, str]] = {}
+        self._names: dict[str, tuple[object, str]] = {}  # What each name means, and whose it is.
         known = dict(CORE_SETTINGS)
-        for name in (*_RESERVED, *known, *vars(Settings), "of_types"):
-            self._claim(f"the setting {name}", None, "fabroll itself")
+        for name in (*_TASK_ARGUMENTS, *_PYTHON_ARGUMENTS, *known, *vars(Settings), "of_types"):
+            self._register(f"the setting {name}", None, "fabroll itself")
         families = Code.__subclasses__()
         for kind, title in types.items():
             _check_declarations(kind, title, known)
             if kind not in BUILTIN:  # The journal could not tell them apart.
-                self._claim(f"the class name {kind.__name__}", kind, title)
+                self._register(f"the class name {kind.__name__}", kind, title)
             for setting in kind.own_settings:
-                self._claim_setting(setting, title)
+                self._register_setting(setting, title)
                 known[setting.name] = setting
             for alias, name in kind.setting_aliases.items():
-                self._claim(f"the setting {alias}", name, title)
+                self._register(f"the setting {alias}", name, title)
                 known[name] = replace(known[name], aliases=(*known[name].aliases, alias))
-            self._claim_codes(
-                kind.own_codes or (it for it in families if it.__module__ == kind.__module__), title
-            )
-        self._claim_codes((it for it in families if it.__module__.startswith("fabroll.")), "fabroll itself")
+            in_its_module = (it for it in families if it.__module__ == kind.__module__)
+            self._register_codes(kind.own_codes or in_its_module, title)
+        built_in = (it for it in families if it.__module__.startswith("fabroll."))
+        self._register_codes(built_in, "fabroll itself")
         self.reader = SettingsReader(known)
-        # A code that no type claims can still be allowed, but it never replaces one that is claimed.
-        claimed = (code for code, _ in self._claims.values() if isinstance(code, Code))
-        self.rules = {
-            str(code): code.value for code in (*(it for family in families for it in family), *claimed)
-        }
+        # A code that no type registers can still be allowed, but it never replaces one that is registered.
+        registered = (code for code, _ in self._names.values() if isinstance(code, Code))
+        self.rules = {str(code): code.value for code in chain(*families, registered)}
 
     @classmethod
     def with_types(cls, given: Iterable[type[ClusterType]] = ()) -> "Registry":
@@ -104,20 +92,20 @@ class Registry:
             if colon and not host:
                 raise UsageError(f"--allow {item}: the host after the colon is missing")
 
-    def _claim_setting(self, setting: Setting[Any], title: str) -> None:
+    def _register_setting(self, setting: Setting[Any], title: str) -> None:
         if not re.fullmatch(r"[a-z][a-z0-9_]+", setting.name):
             raise UsageError(f"each setting of {title} must have a name like pool_file")
         for spelling in (setting.name, *setting.aliases):
-            self._claim(f"the setting {spelling}", setting, title)
+            self._register(f"the setting {spelling}", setting, title)
 
-    def _claim_codes(self, families: Iterable[type[Code]], title: str) -> None:
+    def _register_codes(self, families: Iterable[type[Code]], title: str) -> None:
         # By where it is declared, so that a module which is loaded again does not clash with itself.
         for family in {(it.__module__, it.__qualname__): it for it in families}.values():
             for code in family:
-                self._claim(f"the finding code {code}", code, title)
+                self._register(f"the finding code {code}", code, title)
 
-    def _claim(self, name: str, meaning: object, title: str) -> None:
-        first_meaning, first_title = self._claims.setdefault(name, (meaning, title))
+    def _register(self, name: str, meaning: object, title: str) -> None:
+        first_meaning, first_title = self._names.setdefault(name, (meaning, title))
         if first_meaning is not meaning:
             raise UsageError(f"{first_title} and {title} both claim {name}; one of them must rename it")
 
@@ -127,9 +115,8 @@ def installed_types() -> dict[type[ClusterType], str]:
     """Not read when fabroll is imported, since these packages import fabroll in turn."""
     found: dict[str, tuple[type[ClusterType], str]] = {}
     for entry in sorted(entry_points(group=ENTRY_POINT_GROUP), key=lambda entry: entry.name):
-        title = (
-            f"the cluster type {entry.name} of the package {entry.dist.name if entry.dist else entry.module}"
-        )
+        package = entry.dist.name if entry.dist else entry.module
+        title = f"the cluster type {entry.name} of the package {package}"
         if entry.name in found:
             raise UsageError(f"{found[entry.name][1]} and {title} have the same name; uninstall one of them")
         found[entry.name] = _load(entry, title), title

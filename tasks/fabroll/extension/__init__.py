@@ -2,14 +2,17 @@
 
 from fabroll.extension.cluster_type import ClusterType
 from fabroll.extension.health import (
+    PeerCode,
+    check_peers,
+    check_some_stay,
     has_health_check,
     healthy_and_unreplaced,
+    unwell,
     why_closed,
     why_replaced,
     why_unhealthy,
 )
 from fabroll.extension.leaders import Successors, rank_successors
-from fabroll.extension.peers import PeerCode, check_peers, check_some_stay, hosts_by_place, places_of, unwell
 from fabroll.extension.processes import Process, for_each_process, is_running, parse_processes, process_probe
 from fabroll.extension.units import UnitRestart, check_units
 from fabroll.hosts import http
@@ -19,7 +22,7 @@ from fabroll.hosts.host import Host, first_answer
 from fabroll.hosts.jobs import SECONDS_TO_DIE, Job
 from fabroll.hosts.lockfile import LockFile
 from fabroll.hosts.parallel import each, gather, gather_fresh, once_per_look, one_look, side_by_side
-from fabroll.hosts.survey import THIS_MACHINE, Survey
+from fabroll.hosts.survey import THIS_MACHINE, Survey, hosts_by_place, places_of
 from fabroll.hosts.systemd import SHOW_UNITS, Unit, parse_units, read_unit, read_units
 from fabroll.hosts.waiting import glance, now, steadily
 from fabroll.inventory import values

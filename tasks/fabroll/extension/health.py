@@ -1,18 +1,23 @@
-"""Readiness as the operator defines it: --units, --health-url, --health-port and --health-command."""
+"""Whether hosts are fit: by the operator's --units and health checks, and as peers that have to stay."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
+from functools import partial
 from urllib.parse import quote, urlsplit
 
 from fabroll.hosts import http
 from fabroll.hosts.facts import Facts
 from fabroll.hosts.hooks import call_hook, hook_command
 from fabroll.hosts.host import Host
-from fabroll.hosts.systemd import read_units
-from fabroll.hosts.waiting import now
+from fabroll.hosts.parallel import each, gather_fresh
+from fabroll.hosts.systemd import read_system, read_units
+from fabroll.hosts.waiting import glance, now
 from fabroll.inventory.settings import Settings
 from fabroll.model.cluster import Look
 from fabroll.model.commands import script
-from fabroll.model.errors import Failed
+from fabroll.model.errors import Failed, HostError
+from fabroll.model.findings import Code, Finding, Rule
+
+Check = Callable[[Host], str | None]  # None if the host is fine, otherwise why not.
 
 _SECONDS_TO_GROW_OLD = 1.0
 
@@ -27,6 +32,47 @@ except socket.error as error: sys.exit(str(error))' "$1" "$2"
 done
 curl -qgsv --noproxy '*' --max-time 1 "telnet://$3:$2" 2>&1 |
   grep -Eq '^. (Connected to|Established connection)' || { echo 'no connection' >&2; exit 1; }"""
+
+
+class PeerCode(Code):
+    PEER_NOT_READY = Rule("Mend that host first: the cluster cannot spare another while it is unwell.")
+    PEER_LEAVING = Rule("Let it come back, or cancel the shutdown with `shutdown -c`.")
+    UNHEALTHY = Rule("It goes first, and the run ends if the restart does not cure it.", severity="warning")
+    NO_PEERS = Rule("Name the other members too, or give them with --peers or --inventory.")
+    OUTAGE = Rule("Choose a time when the service may be away.", severity="warning")
+
+
+def check_peers(peers: Iterable[Host], why_not_ready: Check = lambda host: None) -> list[Finding]:
+    """Each peer must be ready, and must not be about to go down."""
+    return gather_fresh(*(partial(_check_peer, peer, why_not_ready) for peer in peers))
+
+
+def check_some_stay(members: Collection[str], batches: Iterable[Collection[str]]) -> list[Finding]:
+    """For members that have no quorum or balancer to object."""
+    if not any(len(batch) == len(members) > 1 for batch in batches):
+        return []
+    message = f"one batch would take {min(members)} and all its known peers down at once"
+    return [PeerCode.NO_PEERS.finding(None, message, "Use a smaller --batch, or name the other members too.")]
+
+
+def unwell(hosts: Iterable[Host], why_not_ready: Check) -> dict[str, str]:
+    hosts = list(hosts)
+    reasons = each(lambda host: glance(lambda: why_not_ready(host)), hosts)
+    return {host.name: reason for host, reason in zip(hosts, reasons, strict=True) if reason}
+
+
+def _check_peer(peer: Host, why_not_ready: Check) -> list[Finding]:
+    def not_ready(reason: str | None) -> list[Finding]:
+        return [PeerCode.PEER_NOT_READY.finding(peer.name, f"it is not ready: {reason}")] if reason else []
+
+    def leaving() -> list[Finding]:
+        reason = read_system(peer).why_not_staying
+        return [PeerCode.PEER_LEAVING.finding(peer.name, reason)] if reason else []
+
+    try:
+        return gather_fresh(leaving, lambda: not_ready(glance(lambda: why_not_ready(peer))))[:1]
+    except HostError as error:
+        return not_ready(error.finding.message)
 
 
 def has_health_check(settings: Settings) -> bool:

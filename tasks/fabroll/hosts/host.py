@@ -13,6 +13,7 @@ from fabroll.inventory.roster import Entry
 from fabroll.model.commands import Command, Manner, Output, Shell, command_name, is_script
 from fabroll.model.errors import HostError, Unreachable
 
+H = TypeVar("H")
 T = TypeVar("T")
 
 _log = logging.getLogger("fabroll")  # Shown by `fab --debug`.
@@ -81,8 +82,8 @@ class Host:
             _log.debug("%s: %s took %.0f ms", self.name, command_name(command), 1000 * (now() - start))
 
 
-def first_answer(hosts: Sequence[Host], ask: Callable[[Host], T], despite: type[HostError] = HostError) -> T:
-    """Ask each host in turn until one answers. If none does, the first one's error stands."""
+def first_answer(hosts: Sequence[H], ask: Callable[[H], T], despite: type[HostError] = HostError) -> T:
+    """Ask each host or member in turn until one answers. If none does, the first one's error stands."""
     errors = []
     for host in hosts:
         try:

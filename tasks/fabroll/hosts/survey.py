@@ -1,6 +1,7 @@
 """A first look at every host, in parallel."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Set
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -96,3 +97,15 @@ def _look_at(host: Host, probes: Mapping[str, str]) -> tuple[Facts | None, Findi
     except HostError as error:
         return None, error.finding
     return facts, None if facts.root else NoRoot(host.name, "commands do not run as root").finding
+
+
+def places_of(survey: Survey, host: str) -> set[str]:
+    """What the operator calls it, and if it has answered, what it calls itself."""
+    own = survey.facts[host].names if host in survey.facts else ()
+    return {host, survey.hosts[host].entry.login.address, *own}
+
+
+def hosts_by_place(places: Mapping[str, Set[str]]) -> dict[str, str]:
+    """A place that several hosts have, such as a bridge's address, is nobody's."""
+    owners = Counter(place for own in places.values() for place in own)
+    return {place: host for host, own in places.items() for place in own if owners[place] == 1}

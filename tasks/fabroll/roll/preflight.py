@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from fabroll.extension.peers import PeerCode
+from fabroll.extension.health import PeerCode
 from fabroll.hosts.parallel import each, fresh_findings, one_look
 from fabroll.model.cluster import Cluster, Forecast
 from fabroll.model.errors import FabrollError, checked, findings_of

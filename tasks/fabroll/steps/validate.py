@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from importlib.metadata import version
 
-from fabroll.extension.peers import PeerCode
+from fabroll.extension.health import PeerCode
 from fabroll.hosts.facts import check_job_tools
 from fabroll.hosts.lockfile import LOCK_PROBE
 from fabroll.hosts.survey import Survey

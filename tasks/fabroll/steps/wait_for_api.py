@@ -4,8 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from fabroll.clusters.openshift import api_checks
-from fabroll.extension.health import has_health_check, healthy_and_unreplaced
-from fabroll.extension.peers import PeerCode
+from fabroll.extension.health import PeerCode, has_health_check, healthy_and_unreplaced
 from fabroll.hosts.facts import check_client
 from fabroll.hosts.parallel import each
 from fabroll.hosts.survey import Survey

@@ -1,6 +1,6 @@
 import pytest
 
-from fabroll.clusters.openshift.settings import master_count
+from fabroll.clusters.openshift.facts import master_count
 from tests.unit.places import CHECKOUT, SAMPLES, needs_samples
 from tests.unit.stand_ins import REGISTRY
 

@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from fabroll.clusters.openshift.settings import cluster_hostnames, master_count
+from fabroll.clusters.openshift.facts import cluster_hostnames, master_count
 from fabroll.inventory.roster import Login
 from fabroll.model.errors import UsageError
 

@@ -1,6 +1,6 @@
 import pytest
 
-from fabroll.clusters.openshift.settings import master_count
+from fabroll.clusters.openshift.facts import master_count
 from fabroll.inventory.roster import parse_hosts
 from fabroll.model.errors import UsageError
 from tests.unit.stand_ins import REGISTRY

@@ -7,7 +7,7 @@ import pytest
 from fabroll.clusters.pacemaker.cib import Cib
 from fabroll.clusters.pacemaker.client import Snapshot, Transition
 from fabroll.clusters.pacemaker.drain import await_rest, nothing_lost
-from fabroll.clusters.pacemaker.reading import Action
+from fabroll.clusters.pacemaker.reading.simulation import Action
 from fabroll.clusters.pacemaker.status import Failure, Node, Parent, Resource, Status
 from fabroll.model.errors import Failed
 from tests.unit.stand_ins import Turn, survey_of

@@ -103,11 +103,9 @@ class Client:
         identities = (layout.identities if layout.client_url.startswith("https:") else ()) or (None,)
         self._can_fetch = bool(facts.tools & {"curl", "python3"})
         gateways = [_Gateway(facts, layout.ca, identity) for identity in identities if self._can_fetch]
+        etcdctls = [_Etcdctl(layout.ca, identity) for identity in identities]
         # The first that works is kept, and the others are dropped.
-        self._transports: list[_Gateway | _Etcdctl] = [
-            *gateways,
-            *(_Etcdctl(layout.ca, one) for one in identities),
-        ]
+        self._transports: list[_Gateway | _Etcdctl] = [*gateways, *etcdctls]
 
     @property
     def goes_down(self) -> bool:
@@ -130,9 +128,8 @@ class Client:
 
     def move_leader(self, url: str, to: int) -> Command:
         body = json.dumps({"targetID": str(to)})
-        return self._transports[0].command(
-            url, _Call("maintenance/transfer-leadership", ("move-leader", f"{to:x}"), body)
-        )
+        call = _Call("maintenance/transfer-leadership", ("move-leader", f"{to:x}"), body)
+        return self._transports[0].command(url, call)
 
     def get(self, url: str, key: str, *, serializable: bool) -> Entry:
         """A serializable read needs no quorum, and may be out of date."""

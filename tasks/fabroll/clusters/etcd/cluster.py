@@ -168,9 +168,8 @@ class Etcd(ClusterType):
     def _move_leader(self, turn: Turn, leader: Member, successor: Member) -> None:
         client, url = next(self._membership.routes(leader))
         summary = f"hand {self.name} leadership to {successor}"
-        output = turn.apply(
-            Change(summary, (client.host.name,), client.move_leader(url, successor.id)), check=False
-        )
+        transfer = Change(summary, (client.host.name,), client.move_leader(url, successor.id))
+        output = turn.apply(transfer, check=False)
         # etcd answers once the transfer is over, so there is nothing to wait for.
         if self._membership.status(leader).leader_id == leader.id:
             raise Failed(f"{leader} did not hand over to {successor}: {output.complaint}")
@@ -225,9 +224,8 @@ def _judge(
     voters = sum(not member.is_learner for member in members)
     host = next(iter(leaving)) if len(leaving) == 1 else None
     if voters == 1 and not staying:
-        yield PeerCode.OUTAGE.finding(
-            host, "it is etcd's only voting member, so etcd is away while it restarts"
-        )
+        message = "it is etcd's only voting member, so etcd is away while it restarts"
+        yield PeerCode.OUTAGE.finding(host, message)
         return
     if staying and all(health.trouble == _NO_LEADER for health in staying):
         yield EtcdCode.ETCD_NO_LEADER.finding(None, "etcd has no leader")
@@ -235,9 +233,8 @@ def _judge(
     yield from _why_undependable(staying)
     names = {member.id: str(member) for member in members}
     for alarm in dict.fromkeys(alarm for health in staying for alarm in health.alarms):
-        yield EtcdCode.ETCD_ALARM.finding(
-            None, f"{names.get(alarm.member_id, 'etcd')} has raised {alarm.name}"
-        )
+        message = f"{names.get(alarm.member_id, 'etcd')} has raised {alarm.name}"
+        yield EtcdCode.ETCD_ALARM.finding(None, message)
     left, quorum = sum(health.dependable for health in staying), voters // 2 + 1
     if left < quorum:
         who = "it" if host else ", ".join(leaving)
@@ -288,9 +285,8 @@ class UnreadableEtcd(Cluster):
     def _find_lock(self) -> EtcdLock:
         client, url = self._client, self._client.layout.client_url
         status = client.status(url)
-        return EtcdLock(
-            Membership(status.cluster_id, client.members(url), {}, {status.member_id: client}), ()
-        )
+        membership = Membership(status.cluster_id, client.members(url), {}, {status.member_id: client})
+        return EtcdLock(membership, targets=())
 
     def _why_silent(self) -> str | None:
         return None if self._client.status(self._client.layout.client_url).leader_id else _NO_LEADER

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import TypeVar
 
 from fabroll.clusters.etcd.client import Client, Entry, Member
@@ -33,9 +34,7 @@ class EtcdLock:
     def read(self) -> str | None:
         """Needs no quorum. A run that may not read the key finds out when it tries to create it."""
         try:
-            return self._through_any_member(
-                lambda client, url: self._get(client, url, serializable=True)
-            ).value
+            return self._through_any_member(partial(self._get, serializable=True)).value
         except HostError as error:
             if _is_denied(error):
                 return None

@@ -14,6 +14,7 @@ from fabroll.extension import (
     Survey,
     Unreachable,
     each,
+    first_answer,
     hosts_by_place,
     http,
     places_of,
@@ -93,13 +94,8 @@ class Membership:
         return False
 
     def _ask_any(self, ask: Callable[[Member], T]) -> T:
-        errors = []
-        for member in sorted(self.members, key=lambda one: (one.is_learner, one.id not in self.clients)):
-            try:
-                return ask(member)
-            except HostError as error:
-                errors.append(error)
-        raise errors[0]
+        best_first = sorted(self.members, key=lambda one: (one.is_learner, one.id not in self.clients))
+        return first_answer(best_first, ask)
 
 
 def find_memberships(survey: Survey) -> tuple[dict[str, Membership], dict[Client, str]]:
@@ -130,18 +126,15 @@ def _sort_into_clusters(
 ) -> tuple[list[Membership], dict[Client, str]]:
     clusters: list[Membership] = []
     silent = {}
-    for client, answer in zip(
-        clients, each(lambda one: _introduce(one, one.layout.client_url), clients), strict=True
-    ):
+    answers = each(lambda one: _introduce(one, one.layout.client_url), clients)
+    for client, answer in zip(clients, answers, strict=True):
         if isinstance(answer, str):
             silent[client] = answer
             continue
         status, members = answer
         # Clusters that were set up from the same localhost defaults have the same id, and one member.
-        alike = (
-            it for it in clusters if it.cluster_id == status.cluster_id and status.member_id not in it.clients
-        )
-        if (cluster := next(alike, None)) is None:
+        alike = (it for it in clusters if it.cluster_id == status.cluster_id)
+        if (cluster := next((it for it in alike if status.member_id not in it.clients), None)) is None:
             clusters.append(cluster := Membership(status.cluster_id, members, host_at))
         cluster.members = cluster.members or members
         cluster.clients[status.member_id] = client

@@ -206,10 +206,8 @@ class HAProxy(ClusterType):
     def _find_address(self) -> str | None:
         for (balancer, backend), _ in self._pools.most_common():
             for frontend in balancer.config.frontends:
-                host, port = (
-                    frontend.endpoint.host or balancer.host.entry.login.address,
-                    frontend.endpoint.port,
-                )
+                host = frontend.endpoint.host or balancer.host.entry.login.address
+                port = frontend.endpoint.port
                 if frontend.backend == backend and port and not host.startswith(("127.", "::1", "localhost")):
                     return f"{'http' if frontend.speaks_http else 'tcp'}://{http.bracketed(host)}:{port}"
         return None

@@ -32,9 +32,8 @@ class Drain:
         """Idle servers enter maintenance at once, where that is harmless to a connection that slips in."""
         self.in_maintenance, self.is_unfinished = False, True
         servers, config = self._look(turn), self.balancer.config
-        if self._was_reloaded or any(
-            one.connections or not config.spares_connections(one.path) for one in servers
-        ):
+        is_harmless = all(config.spares_connections(one.path) and not one.connections for one in servers)
+        if self._was_reloaded or not is_harmless:
             self._switch(turn, [one for one in servers if one.state == READY], was=[READY], to=DRAIN)
         else:
             self.enter_maintenance(turn)

@@ -15,6 +15,8 @@ ALIAS_PROBE = (
 )
 
 _LOOPBACK = frozenset({"127.0.0.1", "::1", "localhost"})
+_SAMPLE = 3
+_REASONS_SHOWN = 3
 
 Table = Mapping[Balancer, Sequence[Server]]
 
@@ -81,9 +83,6 @@ def _declared(survey: Survey, host: str) -> set[str]:
     return {place for place in given if place}
 
 
-_SAMPLE = 3
-
-
 class Backends:
     """The servers of one balancer at one moment."""
 
@@ -115,9 +114,8 @@ class Backends:
         if self._trackers:
             return None
         lost = self.lost_with(hosts)
-        live = (
-            (one for one in self.others(name, lost) if one.live) for name in {one.backend for one in lost}
-        )
+        backends = {one.backend for one in lost}
+        live = ((one for one in self.others(backend, lost) if one.live) for backend in backends)
         return {server.endpoint.host for servers in live for server in islice(servers, _SAMPLE)} - {""}
 
     def why_down(self, host: str) -> str | None:
@@ -128,9 +126,6 @@ class Backends:
     def mended_by_restart(self, host: str) -> list[Server]:
         servers = self._by_host[host] if self.why_down(host) else ()
         return [server for server in servers if server.state == READY and server.weight]
-
-
-_REASONS_SHOWN = 3
 
 
 @dataclass

@@ -5,7 +5,7 @@ from functools import partial
 from math import inf
 from typing import ClassVar
 
-from fabroll.clusters.openshift import facts, settings
+from fabroll.clusters.openshift import facts
 from fabroll.clusters.openshift.master import Master
 from fabroll.clusters.pacemaker import DEFAULT_RESOURCE, RESOURCE, Pacemaker, PacemakerCode, plan_move
 from fabroll.extension import (
@@ -48,12 +48,12 @@ class OpenShiftCode(Code):
 
 class Masters(ClusterType):
     probes = facts.PROBES
-    own_settings, own_codes = settings.SETTINGS, (OpenShiftCode,)
+    own_settings, own_codes = facts.SETTINGS, (OpenShiftCode,)
     setting_aliases: ClassVar = {"openshift_rolling_restart_mode": "mode"}
 
     @classmethod
     def check_roster(cls, roster: Roster) -> Iterator[str]:
-        return settings.check_variables(roster)
+        return facts.check_variables(roster)
 
     @classmethod
     def discover(cls, survey: Survey, found: Sequence[Cluster]) -> Iterator[Cluster | Finding]:
@@ -137,9 +137,8 @@ class NativeMasters(Cluster):
     def _check_unsteady(self, peers: Sequence[Host]) -> Iterator[Finding]:
         for peer in peers:
             if now() - self._replaced_at.get(peer.name, -inf) < _SECONDS_TO_PROVE_STEADY:
-                yield OpenShiftCode.MASTER_UNSTEADY.finding(
-                    peer.name, "it has started again since its restart"
-                )
+                message = "it has started again since its restart"
+                yield OpenShiftCode.MASTER_UNSTEADY.finding(peer.name, message)
 
     def _note_instances(self, host: str) -> str | None:
         """Says which have started again since they were last noted."""
@@ -153,7 +152,7 @@ class ActivePassiveMasters(Cluster):
 
     def __init__(self, survey: Survey, masters: Mapping[str, Master], pacemaker: Pacemaker) -> None:
         self.name, self.members = f"openshift masters of {pacemaker.name}", list(masters)
-        self._masters, self._pacemaker, self._client = masters, pacemaker, pacemaker.client
+        self._masters, self._client = masters, pacemaker.client
         self._reboots = survey.settings.reboots
         first, cib = masters[self.members[0]], pacemaker.cib_at_survey
         agents = (f":{first.unit}", f":{first.unit}.service")
@@ -190,15 +189,11 @@ class ActivePassiveMasters(Cluster):
     def hand_over(self, turn: Turn) -> None:
         client = self._client.without(turn.leaving)
         status = client.status()
-        if (
-            self._reboots
-            and len(status.nodes) > 1
-            and status.active_node(self.resource) == client.nodes[turn.host]
-        ):
+        must_move = self._reboots and len(status.nodes) > 1
+        if must_move and status.active_node(self.resource) == client.nodes[turn.host]:
             others = rank_successors(turn, [node.name for node in status.nodes], client.host_of)
-            plan_move(client, self.resource, [others.lasting, others.best_first]).carry_out(
-                turn, self.why_silent
-            )
+            move = plan_move(client, self.resource, [others.lasting, others.best_first])
+            move.carry_out(turn, self.why_silent)
 
     def hold(self, turn: Turn) -> None:
         """By now standby keeps the master away. Lifted any sooner, the bans could let it move back."""

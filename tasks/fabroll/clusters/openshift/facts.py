@@ -1,21 +1,23 @@
-"""A master's facts: from the settings, then its openshift.fact, then its units, then defaults."""
+"""A master's facts: from its inventory's variables, then its openshift.fact, its units, and defaults."""
 
 import json
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Literal, TypeVar
 
-from fabroll.clusters.openshift import settings
 from fabroll.clusters.pacemaker import is_member
 from fabroll.extension import (
+    ROLLING_TASKS,
     SHOW_UNITS,
     Facts,
+    Roster,
     Setting,
     Settings,
     Survey,
     Unit,
+    UsageError,
     parse_units,
     values,
     without_credentials,
@@ -59,6 +61,95 @@ PROBES = {
 }
 
 
+def _variable(name: str, parse: Callable[[object], T], *aliases: str, **options: Any) -> Setting[T | None]:
+    """Unset, it is left to what the host says. It is no flag unless it is given `tasks`."""
+    return Setting(name, parse, default=None, aliases=aliases, **{"tasks": (), **options})
+
+
+# fmt: off
+API_PORT = _variable("api_port", values.port, "openshift_master_api_port",
+    help="The port of the OpenShift API (default: what the host says, or 8443).",
+    tasks=(*ROLLING_TASKS, "wait-for-api", "pcs-move"))
+API_USE_SSL = _variable("api_use_ssl", values.boolean, "openshift_master_api_use_ssl",
+    help="Whether the OpenShift API speaks HTTPS.")
+
+CLUSTER_METHOD = _variable("cluster_method", values.one_of("native", "pacemaker"),
+    "openshift_master_cluster_method", help="How the masters are made highly available.")
+CLUSTER_HOSTNAME = _variable("cluster_hostname", values.text, "openshift_master_cluster_hostname",
+    help="The name at which clients reach the cluster.")
+CLUSTER_VIP = _variable("cluster_vip", values.text, "openshift_master_cluster_vip",
+    help="The virtual IP of a Pacemaker cluster of masters.", address="shared")
+CLUSTER_PUBLIC_VIP = _variable("cluster_public_vip", values.text, "openshift_master_cluster_public_vip",
+    help="Its public virtual IP.", address="shared")
+CLUSTER_ID = _variable("cluster_id", values.text, "openshift_cluster_id",
+    help="The id of the OpenShift cluster.")
+DEPLOYMENT_TYPE = _variable("deployment_type", values.text, "openshift_deployment_type", "deployment_type",
+    help="The OpenShift flavour, which decides the units' names.")
+
+HOSTNAME = _variable("hostname", values.text, "openshift_hostname",
+    help="The master's name inside the cluster.")
+IP = _variable("ip", values.text, "openshift_ip",
+    help="The master's address inside the cluster.", address="own")
+PUBLIC_HOSTNAME = _variable("public_hostname", values.text, "openshift_public_hostname",
+    help="The master's public name.")
+PUBLIC_IP = _variable("public_ip", values.text, "openshift_public_ip",
+    help="The master's public address.", address="own")
+
+CONTAINERIZED = _variable("containerized", values.boolean, "containerized",
+    help="Whether the master runs in containers.")
+SYSTEM_CONTAINERS = _variable("system_containers", values.boolean, "openshift_use_master_system_container",
+    "openshift_use_system_containers", help="Whether it runs in system containers.")
+USE_CRIO = _variable("use_crio", values.boolean, "openshift_use_crio",
+    help="Whether its static pods run under CRI-O rather than Docker.")
+
+HTTP_PROXY = _variable("http_proxy", values.text, "openshift_http_proxy",
+    help="The cluster's HTTP proxy. It is reported, never used.", on_resume="forgotten")
+HTTPS_PROXY = _variable("https_proxy", values.text, "openshift_https_proxy",
+    help="The cluster's HTTPS proxy. It is reported, never used.", on_resume="forgotten")
+NO_PROXY = _variable("no_proxy", values.names, "openshift_no_proxy",
+    help="Names that bypass the proxy.")
+GENERATE_NO_PROXY = _variable("generate_no_proxy_hosts", values.boolean, "openshift_generate_no_proxy_hosts",
+    help="Whether the cluster's own hosts bypass it too.")
+
+SETTINGS = (
+    API_PORT, API_USE_SSL,
+    CLUSTER_METHOD, CLUSTER_HOSTNAME, CLUSTER_VIP, CLUSTER_PUBLIC_VIP, CLUSTER_ID, DEPLOYMENT_TYPE,
+    HOSTNAME, IP, PUBLIC_HOSTNAME, PUBLIC_IP,
+    CONTAINERIZED, SYSTEM_CONTAINERS, USE_CRIO,
+    HTTP_PROXY, HTTPS_PROXY, NO_PROXY, GENERATE_NO_PROXY,
+)
+# fmt: on
+
+
+def cluster_hostnames(roster: Roster) -> tuple[str, ...]:
+    """Of the inventory's nodes, masters and etcd hosts, for no_proxy."""
+
+    def hostname(host: str) -> str:
+        with suppress(UsageError):
+            if given := roster.variable(host, "openshift_hostname"):
+                return given.parsed("hostname", values.text)
+        return host
+
+    hosts = (host for group in ("nodes", "masters", "etcd") for host in roster.groups.get(group, ()))
+    return tuple(dict.fromkeys(map(hostname, hosts)))
+
+
+def master_count(roster: Roster) -> int | None:
+    """The larger count wins, because to take one of several masters for a single one permits an outage."""
+    counts = [len(roster.masters)]
+    for entry in roster.targets:
+        if given := roster.variable(entry.name, "openshift_master_ha"):
+            counts.append(2 if given.parsed("value", values.boolean) else 1)
+    return max(counts) or None
+
+
+def check_variables(roster: Roster) -> Iterator[str]:
+    master_count(roster)  # So that a bad value is refused before any host is asked.
+    with suppress(UsageError):
+        if given := roster.variable(roster.targets[0].name, "openshift_master_rolling_restart_mode"):
+            yield f"{given.origin} has no effect; the variable is openshift_rolling_restart_mode"
+
+
 @dataclass(frozen=True)
 class MasterFacts:
     hostname: str
@@ -89,8 +180,8 @@ def master_facts(survey: Survey) -> dict[str, MasterFacts]:
     roster = survey.roster
     hosts = [entry.name for entry in (*roster.targets, *roster.peers) if entry.name in survey.facts]
     sources = {host: _Sources(survey.hosts[host].settings, survey.facts[host]) for host in hosts}
-    names = (*settings.cluster_hostnames(roster), *(it.hostname for it in sources.values()))
-    own_hosts, count = tuple(dict.fromkeys(names)), settings.master_count(roster)
+    names = (*cluster_hostnames(roster), *(it.hostname for it in sources.values()))
+    own_hosts, count = tuple(dict.fromkeys(names)), master_count(roster)
     listed = {*roster.groups.get("masters", ()), *roster.groups.get("new_masters", ())}
     return {
         host: it.facts(own_hosts, count, may_be_master=not roster.groups or host in listed)
@@ -115,43 +206,39 @@ class _Sources:
         self._settings, self._facts, self._stored = given, facts, fact_file(facts) or {}
         self._units = surveyed_units(facts)
         self._files = facts.probed.get("openshift.files", "").split()
-        self._method = given[settings.CLUSTER_METHOD] or self._from_file("cluster_method", values.text)
-        self.hostname = self._get(settings.HOSTNAME) or facts.fqdn or next(iter(facts.addresses), "")
+        self._method = given[CLUSTER_METHOD] or self._from_file("cluster_method", values.text)
+        self.hostname = self._get(HOSTNAME) or facts.fqdn or next(iter(facts.addresses), "")
 
-    def facts(
-        self, own_hosts: tuple[str, ...], master_count: int | None, *, may_be_master: bool
-    ) -> MasterFacts:
+    def facts(self, own_hosts: tuple[str, ...], count: int | None, *, may_be_master: bool) -> MasterFacts:
         prefix, atomic = self._prefix(), "/run/ostree-booted" in self._files
         layout = self._layout(prefix, may_be_master)
-        ip = self._get(settings.IP) or next(iter(self._facts.addresses), None)
-        containerized = self._get(settings.CONTAINERIZED, stored_as="is_containerized")
-        generated = (self.hostname,) if self._get(settings.GENERATE_NO_PROXY) is False else own_hosts
-        no_proxy = self._get(settings.NO_PROXY)
-        http_proxy, https_proxy = self._get(settings.HTTP_PROXY), self._get(settings.HTTPS_PROXY)
+        ip = self._get(IP) or next(iter(self._facts.addresses), None)
+        containerized = self._get(CONTAINERIZED, stored_as="is_containerized")
+        generated = (self.hostname,) if self._get(GENERATE_NO_PROXY) is False else own_hosts
+        no_proxy = self._get(NO_PROXY)
+        http_proxy, https_proxy = self._get(HTTP_PROXY), self._get(HTTPS_PROXY)
         alone = self._from_file("ha", values.boolean) is False
         return MasterFacts(
             hostname=self.hostname,
             ip=ip,
-            public_hostname=self._get(settings.PUBLIC_HOSTNAME) or self.hostname,
-            public_ip=self._get(settings.PUBLIC_IP) or ip,
-            cluster_id=self._get(settings.CLUSTER_ID) or "default",
-            deployment_type=self._get(settings.DEPLOYMENT_TYPE) or _DEPLOYMENT_TYPES.get(prefix, prefix),
+            public_hostname=self._get(PUBLIC_HOSTNAME) or self.hostname,
+            public_ip=self._get(PUBLIC_IP) or ip,
+            cluster_id=self._get(CLUSTER_ID) or "default",
+            deployment_type=self._get(DEPLOYMENT_TYPE) or _DEPLOYMENT_TYPES.get(prefix, prefix),
             service_prefix=prefix,
             atomic=atomic,
-            containerized=bool(atomic or containerized or self._settings[settings.SYSTEM_CONTAINERS]),
-            api_port=self._get(settings.API_PORT) or 8443,
-            api_use_ssl=self._get(settings.API_USE_SSL) is not False,
+            containerized=bool(atomic or containerized or self._settings[SYSTEM_CONTAINERS]),
+            api_port=self._get(API_PORT) or 8443,
+            api_use_ssl=self._get(API_USE_SSL) is not False,
             ca_file=self._settings.ca_file or next((path for path in _CA_FILES if path in self._files), None),
             cluster_method=self._method or _METHODS.get(layout),
-            cluster_hostname=self._get(settings.CLUSTER_HOSTNAME),
-            cluster_vip=self._get(settings.CLUSTER_VIP),
-            cluster_public_vip=self._get(settings.CLUSTER_PUBLIC_VIP),
+            cluster_hostname=self._get(CLUSTER_HOSTNAME),
+            cluster_vip=self._get(CLUSTER_VIP),
+            cluster_public_vip=self._get(CLUSTER_PUBLIC_VIP),
             http_proxy=http_proxy and without_credentials(http_proxy),
             https_proxy=https_proxy and without_credentials(https_proxy),
             no_proxy=tuple(dict.fromkeys((*no_proxy, *generated))) if no_proxy else generated,
-            master_count=master_count
-            or self._from_file("master_count", values.count)
-            or (1 if alone else None),
+            master_count=count or self._from_file("master_count", values.count) or (1 if alone else None),
             layout=layout,
         )
 
@@ -167,16 +254,13 @@ class _Sources:
         return None
 
     def _prefix(self) -> str:
-        if not self._settings[settings.DEPLOYMENT_TYPE] and (
-            stored := self._from_file("service_type", values.units)
-        ):
+        stored = self._from_file("service_type", values.units)
+        if stored and not self._settings[DEPLOYMENT_TYPE]:
             return stored[0]
-        if deployment_type := self._get(settings.DEPLOYMENT_TYPE):
+        if deployment_type := self._get(DEPLOYMENT_TYPE):
             return {"origin": "origin", "enterprise": "openshift"}.get(deployment_type, "atomic-openshift")
-        present = sorted(
-            (unit for unit in self._units.values() if unit.exists), key=lambda unit: not _in_use(unit)
-        )
-        return present[0].name.partition("-master")[0] if present else "origin"
+        present = [unit for unit in self._units.values() if unit.exists]
+        return max(present, key=_in_use).name.partition("-master")[0] if present else "origin"
 
     def _layout(self, prefix: str, may_be_master: bool) -> Layout | None:
         method = self._method
@@ -188,14 +272,12 @@ class _Sources:
             return "static-pods"
         if _in_use(api) or _in_use(master):
             return "split" if _in_use(api) else "single"
-        declared = "master" in self._stored or (
-            may_be_master and (method or self._settings[settings.DEPLOYMENT_TYPE])
-        )
-        if not declared:
+        declared = may_be_master and (method or self._settings[DEPLOYMENT_TYPE])
+        if not declared and "master" not in self._stored:
             return None
-        return (
-            "pacemaker" if method == "pacemaker" else "split" if method or (api and api.exists) else "single"
-        )
+        if method == "pacemaker":
+            return "pacemaker"
+        return "split" if method or (api and api.exists) else "single"
 
 
 def _in_use(unit: Unit | None) -> bool:

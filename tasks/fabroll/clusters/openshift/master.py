@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass
 
-from fabroll.clusters.openshift.facts import MASTER_RESTART, MasterFacts, surveyed_units
-from fabroll.clusters.openshift.settings import USE_CRIO
+from fabroll.clusters.openshift.facts import MASTER_RESTART, USE_CRIO, MasterFacts, surveyed_units
 from fabroll.extension import (
     Change,
     Finding,
-    Host,
     Service,
     Survey,
     Turn,
@@ -61,9 +59,8 @@ class Master:
 
     def why_cluster_not_ready(self, name: str) -> str | None:
         """At the cluster address. The certificate may not list a virtual IP, so the host's name stands in."""
-        return (
-            self._ask(name) if name == self.facts.cluster_hostname else self._ask(self.facts.hostname, name)
-        )
+        is_listed = name == self.facts.cluster_hostname
+        return self._ask(name) if is_listed else self._ask(self.facts.hostname, name)
 
     def why_not_ready(self) -> str | None:
         no_api, no_controllers = side_by_side(
@@ -73,19 +70,14 @@ class Master:
 
     def check_installed(self) -> list[Finding]:
         """An HTTP client, and the units."""
-        name, known, wanted = (
-            self.host.name,
-            surveyed_units(self._host_facts),
-            [it.name for it in self._units()],
-        )
+        known, wanted = surveyed_units(self._host_facts), [it.name for it in self._units()]
         units = [known[unit] for unit in wanted if unit in known]
         units += read_units(self.host, tuple(unit for unit in wanted if unit not in known))
-        return [*check_client(name, self._host_facts), *check_units(name, units)]
+        return [*check_client(self.host.name, self._host_facts), *check_units(self.host.name, units)]
 
-    def services(self) -> list[Service]:
+    def services(self) -> Sequence[Service]:
         """The API, and then the controllers if they are apart."""
-        first, *rest = self._units() or self._pods()
-        return [_ApiRestart(first, self.why_api_not_ready), *rest]
+        return self._units() or self._pods()
 
     @once_per_look
     def running(self) -> Running:
@@ -105,59 +97,44 @@ class Master:
         if self.facts.layout == "static-pods":
             return []
         if self.facts.layout != "split":
-            return [UnitRestart(self.host, self.unit)]
+            return [_ApiUnitRestart(self, self.unit)]
         return [
-            UnitRestart(self.host, f"{self.unit}-api"),
+            _ApiUnitRestart(self, f"{self.unit}-api"),
             UnitRestart(self.host, f"{self.unit}-controllers", may_stay_activating=True),
         ]
 
     def _pods(self) -> list[PodRestart]:
-        return [PodRestart(self.host, part, f"{self.unit}-{part}") for part in ("api", "controllers")]
+        return [PodRestart(self, "api"), PodRestart(self, "controllers")]
 
 
-@dataclass(frozen=True)
-class _ApiRestart:
+class _ApiUnitRestart(UnitRestart):
     """The controllers need the API, so its restart is not over until it is ready."""
 
-    service: Service
-    why_not_ready: Callable[[], str | None]
-    runs_here = True
-
-    @property
-    def name(self) -> str:
-        return self.service.name
-
-    def instance(self) -> str:
-        return self.service.instance()
-
-    def restart(self, turn: Turn) -> None:
-        self.service.restart(turn)
-
-    def has_begun(self, before: str) -> bool:
-        return self.service.has_begun(before)
+    def __init__(self, master: Master, unit: str) -> None:
+        super().__init__(master.host, unit)
+        self._master = master
 
     def prove(self, turn: Turn, before: str) -> None:
-        self.service.prove(turn, before)
-        turn.wait("the API", self.why_not_ready)
+        super().prove(turn, before)
+        turn.wait("the API", self._master.why_api_not_ready)
 
 
 @dataclass
 class PodRestart:
     """master-restart only stops the pod, and exits 0 even when it finds none, so it proves nothing."""
 
-    host: Host
+    master: Master
     name: str  # api or controllers
-    unit: str
-    runs_here: bool = field(default=True, init=False)
+    runs_here = True
 
     def instance(self) -> str:
-        runtime = "crio" if self.host.settings[USE_CRIO] else ""
-        return " ".join(self.host.read(script("pod", _POD_INSTANCES, self.name, runtime, self.unit)).split())
+        host, unit = self.master.host, f"{self.master.unit}-{self.name}"
+        runtime = "crio" if host.settings[USE_CRIO] else ""
+        return " ".join(host.read(script("pod", _POD_INSTANCES, self.name, runtime, unit)).split())
 
     def restart(self, turn: Turn) -> None:
-        turn.apply(
-            Change(f"restart {self.name}", (self.host.name,), (MASTER_RESTART, self.name)), check=False
-        )
+        restart = Change(f"restart {self.name}", (self.master.host.name,), (MASTER_RESTART, self.name))
+        turn.apply(restart, check=False)
 
     def has_begun(self, before: str) -> bool:
         return set(self.instance().split()) != set(before.split())
@@ -170,3 +147,5 @@ class PodRestart:
             return None if running else f"no {self.name} runs"
 
         turn.wait(f"a new {self.name} process", look)
+        if self.name == "api":  # As for its unit.
+            turn.wait("the API", self.master.why_api_not_ready)

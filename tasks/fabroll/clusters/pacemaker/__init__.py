@@ -12,7 +12,9 @@ from fabroll.clusters.pacemaker.cluster import (
 from fabroll.clusters.pacemaker.codes import PacemakerCode
 from fabroll.clusters.pacemaker.health import Verdict, judge_status
 from fabroll.clusters.pacemaker.prediction import Simulator
-from fabroll.clusters.pacemaker.reading import Action, Simulation, read_file, read_simulation, read_status
+from fabroll.clusters.pacemaker.reading import read_status
+from fabroll.clusters.pacemaker.reading.normalise import read_file
+from fabroll.clusters.pacemaker.reading.simulation import Action, Simulation, read_simulation
 from fabroll.clusters.pacemaker.resources import Move, plan_move
 from fabroll.clusters.pacemaker.status import Status
 

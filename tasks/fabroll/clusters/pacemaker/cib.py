@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from xml.etree.ElementTree import Element
 
-from fabroll.clusters.pacemaker.reading import find_xml, role_name
+from fabroll.clusters.pacemaker.reading.normalise import find_xml, role_name
 from fabroll.clusters.pacemaker.status import Resource, Status
 
 # Kept beside our standby, so that every thread of a batch, and a resumed run, knows it.

@@ -8,7 +8,8 @@ from typing import TypeVar
 
 from fabroll.clusters.pacemaker.cib import Cib, parse_cib
 from fabroll.clusters.pacemaker.codes import PacemakerCode
-from fabroll.clusters.pacemaker.reading import Action, read_actions, read_status
+from fabroll.clusters.pacemaker.reading import read_status
+from fabroll.clusters.pacemaker.reading.simulation import Action, read_actions
 from fabroll.clusters.pacemaker.status import Node, Resource, Status
 from fabroll.extension import (
     Command,
@@ -217,10 +218,9 @@ def _snapshot_from(host: Host, votes: bool) -> Snapshot:
 
 
 def _transition_from(host: Host) -> Transition:
-    status, transition = read_parts(host, script("crm_simulate", _TRANSITION), 2)
-    return Transition(
-        _with_nodes(host, parsed(host, status, read_status)), parsed(host, transition, read_actions)
-    )
+    status_text, transition = read_parts(host, script("crm_simulate", _TRANSITION), 2)
+    status = _with_nodes(host, parsed(host, status_text, read_status))
+    return Transition(status, parsed(host, transition, read_actions))
 
 
 def _omits_settings(status_xml: str) -> bool:

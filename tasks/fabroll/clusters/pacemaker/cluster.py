@@ -44,6 +44,7 @@ from fabroll.extension import (
     errors_in,
     gather,
     hosts_by_place,
+    is_running,
     parse_units,
     places_of,
     values,
@@ -63,7 +64,7 @@ _PROMOTED_WEIGHT = 1000  # A failover of a database costs more than any number o
 
 # Pacemaker's programs are slow to start, so other hosts are spared them.
 _IS_CONFIGURED = "[ -e /etc/corosync/corosync.conf ]"
-_MAY_RUN = f"{_IS_CONFIGURED} || grep -qs ^pacemaker /proc/[0-9]*/comm"
+_MAY_RUN = f"{_IS_CONFIGURED} || {is_running('pacemaker.*')}"
 _UNITS = "pacemaker pacemaker_remote"
 _SAVED_CIB = "/var/lib/pacemaker/cib/cib.xml"
 
@@ -92,16 +93,13 @@ class Pacemaker(ClusterType):
         self.quorum_members = _hosts_of(survey, self.client, self.cib_at_survey.members)
         self._scores = ScoreHistory(self.cib_at_survey)
         self._stack = _stack_units(survey.facts[self.members[0]])
-        self._units = {
-            unit.removesuffix(".service") for it in hosts for unit in survey.hosts[it].settings.units
-        }
+        named = (unit for host in hosts for unit in survey.hosts[host].settings.units)
+        self._units = {unit.removesuffix(".service") for unit in named}
         # Nodes are drained where they leave the cluster. Where they stay, a resource may be restarted.
-        self._drains = self.stops_services = survey.settings.reboots or not self._units.isdisjoint(
-            self._stack
-        )
-        implied = (
-            DEFAULT_RESOURCE if self.cib_at_survey.within(DEFAULT_RESOURCE) and not self._units else None
-        )
+        restarts_stack = not self._units.isdisjoint(self._stack)
+        self._drains = self.stops_services = survey.settings.reboots or restarts_stack
+        has_default = self.cib_at_survey.within(DEFAULT_RESOURCE)
+        implied = DEFAULT_RESOURCE if has_default and not self._units else None
         self._resource = None if self._drains else survey.settings[RESOURCE] or implied
         self._before_turn: dict[str, Snapshot] = {}  # By host, since each host of a batch has its own thread.
 
@@ -158,7 +156,11 @@ class Pacemaker(ClusterType):
             drain.empty_node(turn, client, snapshot)
 
     def hold(self, turn: Turn) -> None:
-        if self._drains and not self.is_drained(turn):
+        if not self._drains:
+            return
+        status = self.client.without(turn.leaving).status()
+        node = status.require_node(self.client.nodes[turn.host])
+        if not node.standby or status.active_on([node.name]):
             raise Failed("it is no longer in standby and empty; someone else is changing the cluster")
 
     def services(self, host: str) -> Sequence[Service]:
@@ -188,21 +190,14 @@ class Pacemaker(ClusterType):
         lone = self.client.hosts.values() if len(self.members) == 1 else ()
         return [edits.CibLock(self.name, self.client), *(LockFile(host, (host.name,)) for host in lone)]
 
-    def is_drained(self, turn: Turn) -> bool:
-        status = self.client.without(turn.leaving).status()
-        node = status.require_node(self.client.nodes[turn.host])
-        return node.standby and not status.active_on([node.name])
-
     def check_move(self, resource: str, source: str) -> list[Finding]:
         """Whether the cluster is fit for the resource to leave that node now."""
         snapshot = self.client.snapshot()
         findings = list(check_health(snapshot.status, [source]))
         snapshot.status.require_instances(resource)
         if snapshot.status.is_promotable(resource):
-            findings += [
-                *check_agents(snapshot, resource),
-                *self._scores.check_freshness(snapshot, [source], resource),
-            ]
+            findings += check_agents(snapshot, resource)
+            findings += self._scores.check_freshness(snapshot, [source], resource)
         return self.client.by_host(findings)
 
     def _restarted_clone(self, status: Status) -> str | None:

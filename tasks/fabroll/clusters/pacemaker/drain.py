@@ -67,16 +67,12 @@ def await_membership(turn: Turn, client: Client, stack: tuple[str, ...]) -> None
 def await_resources(turn: Turn, client: Client, before: Snapshot) -> None:
     node = client.nodes[turn.host]
     # What waits for another host of the batch is for that host's turn to see to.
-    all_there = nothing_lost(
-        before.status, client.snapshot().cib.expected_stops if len(turn.leaving) > 1 else ()
-    )
+    excused = client.snapshot().cib.expected_stops if len(turn.leaving) > 1 else ()
+    all_there = nothing_lost(before.status, excused)
 
     def goal(status: Status) -> str | None:
-        return (
-            unhealthy_nodes(status).get(node)
-            or _why_not_started(before.status, status, node)
-            or all_there(status)
-        )
+        its_trouble = unhealthy_nodes(status).get(node) or _why_not_started(before.status, status, node)
+        return its_trouble or all_there(status)
 
     await_rest(turn, client, before, "the cluster to settle", goal)
 
@@ -120,9 +116,8 @@ def await_rest(turn: Turn, client: Client, before: Snapshot, what: str, goal: Go
         nonlocal has_missed
         if has_missed:  # A status costs much less than the scheduler's word, and is enough to tell "not yet".
             status = client.status()
-            if not _new_failures(before.status, status) and (
-                missing := _why_unsteady(status) or goal(status)
-            ):
+            has_failed = _new_failures(before.status, status)
+            if not has_failed and (missing := _why_unsteady(status) or goal(status)):
                 return missing
         transition = client.transition()
         failures, missing = _new_failures(before.status, transition.status), goal(transition.status)

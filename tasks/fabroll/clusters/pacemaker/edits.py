@@ -48,10 +48,8 @@ def standby(node: Node, via: Sequence[str], stops: Sequence[str] = ()) -> Change
     if stops:
         SubElement(attributes, "nvpair", id=f"{set_id}-stops", name=EXPECTED_STOPS, value=" ".join(stops))
     # pcs and crm_attribute add a node's new attributes to its first set, which may be ours. Then it stays.
-    our_set, ours = (
-        f"//nodes/node/instance_attributes[@id='{set_id}']",
-        f"@name='standby' or @name='{EXPECTED_STOPS}'",
-    )
+    our_set = f"//nodes/node/instance_attributes[@id='{set_id}']"
+    ours = f"@name='standby' or @name='{EXPECTED_STOPS}'"
     shared = f"nvpair[not({ours})]"
     undo = _delete_all(f"{our_set}[not({shared})] | {our_set}[{shared}]/nvpair[{ours}]")
     return Change(f"{node.name} is in standby", tuple(via), _merge(nodes, "nodes"), undo)
@@ -83,10 +81,6 @@ def bans(purpose: str, node: Node, wanted: Iterable[Ban], via: Sequence[str]) ->
         summaries.append(f"{ban.resource} is banned from {'leading on ' if ban.role else ''}{ban.node}")
     undo = _delete_all(f"//constraints/rsc_location[starts-with(@id,'{prefix}')]")
     return Change(", ".join(summaries), tuple(via), _merge(constraints, "constraints"), undo)
-
-
-def is_standby(change: Change) -> bool:
-    return 'id="fabroll-standby-' in change.command[-1]
 
 
 def is_steering(change: Change) -> bool:
@@ -149,9 +143,8 @@ class CibLock:
 
     def create(self, content: str) -> str:
         def create_on(host: Host) -> str:
-            output = host.change(
-                ("cibadmin", "--create", "--scope", "resources", "--xml-text", _lock_xml(content))
-            )
+            xml = _lock_xml(content)
+            output = host.change(("cibadmin", "--create", "--scope", "resources", "--xml-text", xml))
             if (held := _read_lock(host)) is None:
                 raise _lock_error(host, output)
             return held

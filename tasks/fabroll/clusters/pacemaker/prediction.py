@@ -13,7 +13,8 @@ from fabroll.clusters.pacemaker import edits
 from fabroll.clusters.pacemaker.cib import Cib
 from fabroll.clusters.pacemaker.client import CRM_MON, NEXT_PART, Client, parsed, read_parts
 from fabroll.clusters.pacemaker.codes import PacemakerCode
-from fabroll.clusters.pacemaker.reading import Action, read_actions, read_status, split_simulation
+from fabroll.clusters.pacemaker.reading import read_status
+from fabroll.clusters.pacemaker.reading.simulation import Action, read_actions, split_simulation
 from fabroll.clusters.pacemaker.replicas import check_successors, replicas
 from fabroll.clusters.pacemaker.status import Node, Status
 from fabroll.extension import Change, Command, Finding, Forecast, Host, HostError, script

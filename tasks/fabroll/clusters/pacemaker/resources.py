@@ -170,9 +170,8 @@ class ResourceRestart:
                 if key := snapshot.cib.starts.get((part.name, node)):
                     starts.add(f"{part.name} {node} {key}")
                 standard, _, unit = (part.agent or "").partition(":")
-                if standard == "systemd" and (
-                    host := self._client.hosts.get(self._client.host_of(node) or "")
-                ):
+                host = self._client.hosts.get(self._client.host_of(node) or "")
+                if host and standard == "systemd":
                     starts.add(f"{unit} {node} {read_unit(host, unit).invocation}")
         return _Instances(self._count(snapshot.status), frozenset(starts))
 
@@ -227,9 +226,8 @@ class Move:
             return None if self._places(status) == {self.source} else f"{self.name} is not on {self.source}"
 
         turn.note(f"{self.name} goes back to {self.source}")
-        back = edits.bans(
-            "move-back", source, _bans(snapshot.status, self.name, [self.source]), self.client.via
-        )
+        elsewhere = _bans(snapshot.status, self.name, [self.source])
+        back = edits.bans("move-back", source, elsewhere, self.client.via)
         try:
             turn.apply(back)
             turn.undo(self.bans)
@@ -251,9 +249,8 @@ def plan_move(client: Client, name: str, choices: Sequence[Collection[str]]) -> 
         source, whole = before.active_node(name), before.instances_of(name)[0].outermost
         role = cib.promoted_role if before.is_promotable(name) else None
         for allowed in (set(nodes) - {source} for nodes in choices):
-            bans = edits.bans(
-                "move", before.require_node(source), _bans(before, whole, allowed, role), client.via
-            )
+            elsewhere = _bans(before, whole, allowed, role)
+            bans = edits.bans("move", before.require_node(source), elsewhere, client.via)
             moved = simulator.after(simulator.start, [bans.command])
             _, destination = moved.status.moves_since(before).get(whole, ("", ""))
             findings = list(check_successors(cib, before, moved.status))

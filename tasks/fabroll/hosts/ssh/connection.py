@@ -98,9 +98,8 @@ class SshConnection:
         try:
             return self.transport.open_session(timeout=deadline.remaining)
         except CONNECTION_ERRORS:
-            raise Unreachable(
-                self.host, f"{self.endpoint} opened no session: {self._why(deadline)}"
-            ) from None
+            why = self._why(deadline)
+            raise Unreachable(self.host, f"{self.endpoint} opened no session: {why}") from None
 
     def keep_shell(self, sudo: Sudo, channel: paramiko.Channel) -> bool:
         """False if there are enough. A new one costs two round trips, a login shell and a sudo."""

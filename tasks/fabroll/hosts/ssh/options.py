@@ -131,7 +131,7 @@ def _runtime_ssh_config(config: Any) -> str | None:
 
 
 def _callers_ssh_config(config: Any, options: Options) -> paramiko.SSHConfig | None:
-    """The SSHConfig that a caller built. A cloned Config claims one too, but it only repeats the files."""
+    """The SSHConfig that a caller built. A cloned Config has one too, but it only repeats the files."""
     if not getattr(config, "_given_explicit_object", False):
         return None
     given: paramiko.SSHConfig = config.base_ssh_config

@@ -9,7 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fabroll.clusters.pacemaker.health import judge_status
-from fabroll.clusters.pacemaker.reading import read_simulation, read_status
+from fabroll.clusters.pacemaker.reading import read_status
+from fabroll.clusters.pacemaker.reading.simulation import read_simulation
 from fabroll.model.errors import UsageError
 from tests.unit.pacemaker.reading.outputs import output
 

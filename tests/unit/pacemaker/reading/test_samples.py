@@ -11,7 +11,9 @@ from dataclasses import replace
 import pytest
 
 from fabroll.clusters.pacemaker.health import judge_status
-from fabroll.clusters.pacemaker.reading import read_file, read_simulation, read_status
+from fabroll.clusters.pacemaker.reading import read_status
+from fabroll.clusters.pacemaker.reading.normalise import read_file
+from fabroll.clusters.pacemaker.reading.simulation import read_simulation
 from tests.unit.pacemaker.reading.outputs import codes, placement, states
 from tests.unit.places import SAMPLES, needs_samples
 

@@ -2,7 +2,8 @@ import json
 
 import pytest
 
-from fabroll.clusters.pacemaker.reading import Action, read_actions, read_simulation, read_status
+from fabroll.clusters.pacemaker.reading import read_status
+from fabroll.clusters.pacemaker.reading.simulation import Action, read_actions, read_simulation
 from fabroll.model.errors import UsageError
 from tests.unit.pacemaker.reading.outputs import output, placement, states
 

@@ -2,7 +2,9 @@ import io
 
 import pytest
 
-from fabroll.clusters.pacemaker.reading import read_actions, read_file, read_simulation, read_status
+from fabroll.clusters.pacemaker.reading import read_status
+from fabroll.clusters.pacemaker.reading.normalise import read_file
+from fabroll.clusters.pacemaker.reading.simulation import read_actions, read_simulation
 from fabroll.model.errors import UsageError
 
 MAX_SIZE = 64 * 1024 * 1024

@@ -1,35 +1,10 @@
 """Readers of what Pacemaker's tools print. All but `read_file` are pure functions."""
 
-from fabroll.clusters.pacemaker.reading.normalise import (
-    find_xml,
-    lines_of,
-    read_file,
-    refuse_oversized,
-    role_name,
-)
-from fabroll.clusters.pacemaker.reading.simulation import (
-    Action,
-    Simulation,
-    read_actions,
-    read_simulation,
-    simulated_start,
-    split_simulation,
-)
+from fabroll.clusters.pacemaker.reading.normalise import find_xml, lines_of, refuse_oversized
+from fabroll.clusters.pacemaker.reading.simulation import simulated_start
 from fabroll.clusters.pacemaker.reading.text_status import read_text_status
 from fabroll.clusters.pacemaker.reading.xml_status import read_xml_status
 from fabroll.clusters.pacemaker.status import Status
-
-__all__ = [
-    "Action",
-    "Simulation",
-    "find_xml",
-    "read_actions",
-    "read_file",
-    "read_simulation",
-    "read_status",
-    "role_name",
-    "split_simulation",
-]
 
 
 def read_status(text: str) -> Status:
