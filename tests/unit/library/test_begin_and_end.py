@@ -57,6 +57,17 @@ def test_a_change_for_the_run_outlasts_each_host_and_is_undone_by_default(world,
     assert (result.outcome, result.left_changed, world.locks()) == ("done", [], {})
 
 
+def test_a_type_with_no_members_acts_and_leaves_the_hosts_their_default_gate(world, alerts):
+    class Memberless(SilencingTheRun):
+        members = ()
+
+    world.when(events.HostEnded, lambda: setattr(world[M3], "shutdown_scheduled", True), host=M1)
+
+    result = world.reboot(**OPTIONS | {"clusters": [Memberless]})
+
+    assert (result.done, result.untouched, alerts.log) == ([M1], [M2, M3], ONE_SILENCE)
+
+
 def test_a_dry_run_and_a_refused_run_begin_nothing(world, alerts):
     assert world.reboot(**OPTIONS, dry_run=True).outcome == "dry-run"
     world[M3].faults.unreachable = True
