@@ -115,7 +115,7 @@ class World:
             patch("fabroll.hosts.waiting.time", self.clock),
             patch("fabroll.hosts.parallel.ThreadPoolExecutor", InlineExecutor),
             patch("fabroll.roll.loop.each", self.clock.side_by_side),
-            patch("fabroll.steps.probe_local_host.own_boot", self._own_boot),
+            patch("fabroll.steps.looking.own_boot", self._own_boot),
         ):
             try:
                 yield

@@ -13,9 +13,15 @@ from fabroll.roll.moving import MoveResult, move
 from fabroll.roll.request import Request
 from fabroll.roll.topology import Topology
 from fabroll.steps import pacemaker
-from fabroll.steps.facts import PROBES, HostFacts, describe_hosts
-from fabroll.steps.probe_local_host import LocalHost, probe
-from fabroll.steps.wait_for_api import Readiness, await_readiness
+from fabroll.steps.looking import (
+    PROBES,
+    HostFacts,
+    LocalHost,
+    Readiness,
+    await_readiness,
+    describe_hosts,
+    probe,
+)
 
 R = TypeVar("R", HostFacts, LocalHost, Readiness)
 

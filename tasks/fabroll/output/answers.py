@@ -8,10 +8,8 @@ from fabroll.clusters.pacemaker import Action, Verdict, judge_status
 from fabroll.output.terminal import Terminal
 from fabroll.roll.moving import MoveResult
 from fabroll.roll.unlock import Unlocked
-from fabroll.steps.facts import HostFacts
+from fabroll.steps.looking import HostFacts, LocalHost, Readiness
 from fabroll.steps.pacemaker import Placement, Prediction
-from fabroll.steps.probe_local_host import LocalHost
-from fabroll.steps.wait_for_api import Readiness
 
 
 def show_verdict(terminal: Terminal, verdict: Verdict) -> None:

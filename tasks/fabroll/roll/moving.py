@@ -15,7 +15,7 @@ from fabroll.roll.request import Request, command_for
 from fabroll.roll.run import Run
 from fabroll.roll.topology import Topology
 from fabroll.roll.turn import HostTurn
-from fabroll.steps.pcs_move import ResourceMove
+from fabroll.steps.pacemaker import ResourceMove
 
 
 @dataclass(frozen=True)

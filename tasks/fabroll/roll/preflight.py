@@ -15,9 +15,9 @@ from fabroll.roll.lock_stores import check_lock
 from fabroll.roll.plan import Candidate, make_batches
 from fabroll.roll.topology import Topology
 from fabroll.steps import validate
-from fabroll.steps.probe_local_host import own_host_warning
+from fabroll.steps.looking import own_host_warning
 from fabroll.steps.reboot import needs_reboot
-from fabroll.steps.restart_services import check_services
+from fabroll.steps.validate import check_services
 
 
 @dataclass(frozen=True)

@@ -20,7 +20,7 @@ from fabroll.roll.request import Request, command_for
 from fabroll.roll.run import Run
 from fabroll.roll.topology import Topology
 from fabroll.roll.turn import HostTurn
-from fabroll.steps.probe_local_host import LocalCode
+from fabroll.steps.looking import LocalCode
 
 
 def roll(request: Request) -> RollResult:

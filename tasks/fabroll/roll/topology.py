@@ -16,9 +16,9 @@ from fabroll.model.findings import Finding, Rule, errors_in
 from fabroll.roll.plan import Candidate, batch_sizes
 from fabroll.roll.request import OUT_OF_SERVICE, Request
 from fabroll.steps import validate
-from fabroll.steps.probe_local_host import find_own_host
+from fabroll.steps.looking import find_own_host
 from fabroll.steps.reboot import Reboot
-from fabroll.steps.restart_services import services_of
+from fabroll.steps.validate import services_of
 
 T = TypeVar("T")
 

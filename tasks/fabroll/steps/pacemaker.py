@@ -1,11 +1,16 @@
-"""The tasks that only look at a Pacemaker cluster: validate-pcs, detect-active and pcs-simulate."""
+"""The tasks for a Pacemaker cluster alone: validate-pcs, detect-active, pcs-simulate and pcs-move."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
+from fabroll.clusters.openshift import ActivePassiveMasters
 from fabroll.clusters.pacemaker import (
     DEFAULT_RESOURCE,
     RESOURCE,
+    Move,
+    Pacemaker,
+    PacemakerCode,
     Simulation,
     Simulator,
     Status,
@@ -13,20 +18,21 @@ from fabroll.clusters.pacemaker import (
     client_for,
     judge_status,
     node_name,
+    plan_move,
     read_file,
     read_status,
     status_on,
 )
+from fabroll.extension import check_peers, has_health_check, why_unhealthy
 from fabroll.hosts.host import Host, first_answer
 from fabroll.hosts.local import LocalShell
-from fabroll.hosts.survey import Survey
+from fabroll.hosts.survey import THIS_MACHINE, Survey
 from fabroll.inventory.roster import Entry, Login
 from fabroll.inventory.settings import Settings
 from fabroll.inventory.values import names
-from fabroll.model.errors import HostError
+from fabroll.model.cluster import Cluster, Turn
+from fabroll.model.errors import FabrollError, HostError, Refused, UsageError
 from fabroll.model.findings import Finding
-
-_HERE = "this machine"
 
 
 @dataclass(frozen=True)
@@ -69,10 +75,10 @@ def judge_hosts(survey: Survey) -> Verdict:
 
 def judge_this_machine(settings: Settings) -> Verdict:
     """As we are, which is enough in the group haclient, and then through sudo."""
-    entry = Entry(_HERE, Login(_HERE, local=True), settings)
-    ways = [Host(entry, LocalShell(_HERE, become=become)) for become in (False, True)]
+    entry = Entry(THIS_MACHINE, Login(THIS_MACHINE, local=True), settings)
+    users = [Host(entry, LocalShell(THIS_MACHINE, become=become)) for become in (False, True)]
     try:
-        return judge_status(first_answer(ways, status_on))
+        return judge_status(first_answer(users, status_on))
     except HostError as error:
         return _unread((error.finding,))
 
@@ -109,3 +115,68 @@ def _node_of(survey: Survey, host: str, status: Status) -> str:
 
 def _unread(findings: tuple[Finding, ...]) -> Verdict:
     return Verdict(Status(nodes=()), findings)
+
+
+class ResourceMove:
+    """Hands one resource to another node."""
+
+    def __init__(self, survey: Survey, clusters: Sequence[Cluster], to: str | None) -> None:
+        pacemakers = [cluster for cluster in clusters if isinstance(cluster, Pacemaker)]
+        if len(pacemakers) > 1:
+            raise UsageError("the hosts belong to several Pacemaker clusters; name those of one")
+        if not pacemakers:
+            raise Refused.over([PacemakerCode.NOT_PACEMAKER.finding(None, "no host is a Pacemaker node")])
+        self.pacemaker, self.resource = pacemakers[0], survey.settings[RESOURCE] or DEFAULT_RESOURCE
+        self._survey, self._clusters, self._client = survey, clusters, pacemakers[0].client
+        status = self._client.status()
+        self._to = self._client.named_node(status, to).name if to else None
+        self.source = status.active_node(self.resource)
+
+    @property
+    def is_there(self) -> bool:
+        return self._to == self.source
+
+    def check(self) -> list[Finding]:
+        """Whether the cluster and the destination are fit for it now."""
+        destinations = self._destinations(self._client.status())
+        peers = (
+            host for name, host in self._client.hosts.items() if self._client.nodes[name] in destinations
+        )
+        return [*self.pacemaker.check_move(self.resource, self.source), *check_peers(peers)]
+
+    def plan(self) -> Move:
+        move = plan_move(self._client, self.resource, [self._destinations(self._client.status())])
+        if move.returns:
+            message = f"{move.name} would not stay on {move.destination} without a constraint"
+            remedy = "Remove the location preference that pulls it away, or raise its stickiness."
+            raise Refused.over([PacemakerCode.CANNOT_MOVE.finding(None, message, remedy)])
+        return move
+
+    def carry_out(self, turn: Turn, move: Move) -> str:
+        """Returns the node where it ends up. Our bans go however it ends."""
+        try:
+            move.carry_out(turn, self._why_silent(move))
+        except FabrollError:
+            with suppress(FabrollError):  # Then they are listed as left changed.
+                self.pacemaker.restore(turn)
+            raise
+        self.pacemaker.restore(turn)
+        turn.wait("the cluster to settle", self._client.why_busy)
+        return self._client.status().active_node(self.resource)
+
+    def _destinations(self, status: Status) -> list[str]:
+        others = (node.name for node in status.nodes if node.state == "online" and node.name != self.source)
+        return [self._to] if self._to else list(others)
+
+    def _why_silent(self, move: Move) -> Callable[[str], str | None]:
+        status = self._client.status()
+        for masters in (cluster for cluster in self._clusters if isinstance(cluster, ActivePassiveMasters)):
+            if status.require_instances(masters.resource)[0].outermost == move.name:
+                return masters.why_silent
+
+        def by_health_check(node: str) -> str | None:
+            host = self._client.hosts.get(self._client.host_of(node) or "")
+            checked = host and has_health_check(host.settings)
+            return why_unhealthy(host, self._survey.facts[host.name]) if host and checked else None
+
+        return by_health_check

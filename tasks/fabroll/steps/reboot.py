@@ -26,10 +26,23 @@ systemd-run --unit={_TIMER} --on-active={_SECONDS_TO_GET_OUT} --timer-property=A
   "$program" "$@"\
 """
 
+_NEED_PROBE = """\
+if [ -e /etc/debian_version ]; then echo flag-file; [ ! -e /run/reboot-required ]
+elif command -v zypper >/dev/null; then echo zypper; zypper needs-rebooting
+elif command -v needs-restarting >/dev/null; then echo needs-restarting; needs-restarting -r
+else echo 'it is not Debian or Ubuntu, and has neither needs-restarting nor zypper' >&2; exit 127
+fi"""
+_STATUS_FOR_YES = {"flag-file": 1, "zypper": 102, "needs-restarting": 1}
+_NEED_LIMIT = 120  # dnf may first refresh its metadata.
+
 
 class RebootCode(Code):
     INHIBITED = Rule("Let that program finish; `systemd-inhibit --list` shows it.")
     NO_BOOT_ID = Rule("Without /proc/sys/kernel/random/boot_id no reboot can be proven.", waivable=False)
+    REBOOT_NEED_UNKNOWN = Rule(
+        "Install or mend needs-restarting (yum-utils) or zypper, or leave out --only-if-needed.",
+        waivable=False,
+    )
 
 
 @dataclass(frozen=True)
@@ -111,28 +124,11 @@ def check_inhibitors(host: str, inhibitors: list[str]) -> list[Finding]:
     return [RebootCode.INHIBITED.finding(host, f"a shutdown is blocked by {who}") for who in inhibitors]
 
 
-_PROBE = """\
-if [ -e /etc/debian_version ]; then echo flag-file; [ ! -e /run/reboot-required ]
-elif command -v zypper >/dev/null; then echo zypper; zypper needs-rebooting
-elif command -v needs-restarting >/dev/null; then echo needs-restarting; needs-restarting -r
-else echo 'it is not Debian or Ubuntu, and has neither needs-restarting nor zypper' >&2; exit 127
-fi"""
-_STATUS_FOR_YES = {"flag-file": 1, "zypper": 102, "needs-restarting": 1}
-_LIMIT = 120  # dnf may first refresh its metadata.
-
-
-class NeedCode(Code):
-    REBOOT_NEED_UNKNOWN = Rule(
-        "Install or mend needs-restarting (yum-utils) or zypper, or leave out --only-if-needed.",
-        waivable=False,
-    )
-
-
 def needs_reboot(host: Host) -> bool:
-    output = host.ask(script("reboot-needed", _PROBE), limit=_LIMIT)
+    output = host.ask(script("reboot-needed", _NEED_PROBE), limit=_NEED_LIMIT)
     if (answer := read_answer(output)) is None:
         message = f"cannot tell whether it needs a reboot: {output.complaint}"
-        raise Refused.over([NeedCode.REBOOT_NEED_UNKNOWN.finding(host.name, message)])
+        raise Refused.over([RebootCode.REBOOT_NEED_UNKNOWN.finding(host.name, message)])
     return answer
 
 

@@ -5,7 +5,7 @@ import os
 import pytest
 
 from fabroll.hosts.facts import Boot, own_boot, parse_boot, parse_facts
-from fabroll.steps.probe_local_host import carries
+from fabroll.steps.looking import carries
 
 BOOT_ID = "0f6e1c52-3b7a-4c1d-9e55-7a2b8c4d6e10"
 

@@ -7,8 +7,7 @@ import pytest
 from fabroll.clusters.pacemaker.resources import plan_move
 from fabroll.model.commands import Output
 from fabroll.model.errors import Failed, HostError, Refused, UsageError, WaitExpired
-from fabroll.steps.pacemaker import Placement, find_active, judge_hosts, simulate_standby
-from fabroll.steps.pcs_move import ResourceMove
+from fabroll.steps.pacemaker import Placement, ResourceMove, find_active, judge_hosts, simulate_standby
 from tests.lab.rig.software.cib import clone
 from tests.unit.pacemaker.acting.file_cluster import codes, database, dummy, location, site
 
