@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from fabroll.clusters.pacemaker import Action, Verdict, judge_status
+from fabroll.model.findings import errors_in
 from fabroll.output.terminal import Terminal
 from fabroll.roll.moving import MoveResult
 from fabroll.roll.unlock import Unlocked
@@ -33,7 +34,7 @@ def show_prediction(terminal: Terminal, prediction: Prediction) -> None:
     online = sum(node.state == "online" for node in simulation.before.nodes)
     judged = "healthy" if before.healthy else "not safe to roll"
     terminal.line(f"Before: {online} of {len(simulation.before.nodes)} nodes online; {judged}.")
-    terminal.findings(finding for finding in before.findings if finding.severity == "error")
+    terminal.findings(errors_in(before.findings))
     terminal.line("")
     if simulation.actions:
         terminal.table(("Action", "Resource", "Where", "Why"), map(_action_row, simulation.actions))
@@ -45,7 +46,7 @@ def show_prediction(terminal: Terminal, prediction: Prediction) -> None:
     if simulation.after:
         after = judge_status(simulation.after)
         terminal.line(f"After: {'healthy' if after.healthy else 'not healthy'}.")
-        terminal.findings(finding for finding in after.findings if finding.severity == "error")
+        terminal.findings(errors_in(after.findings))
     terminal.findings(prediction.findings)
 
 
@@ -70,7 +71,8 @@ def show_move(terminal: Terminal, move: MoveResult) -> None:
     elif move.outcome == "dry-run":
         terminal.line(f"Would move {route}. Nothing was changed.")
     else:
-        terminal.line(f"The move was {move.outcome}: {move.reason}".replace("was failed", "failed", 1))
+        ended = "failed" if move.outcome == "failed" else f"was {move.outcome}"
+        terminal.line(f"The move {ended}: {move.reason}")
 
 
 def show_facts(terminal: Terminal, facts: HostFacts) -> None:
