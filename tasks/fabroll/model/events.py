@@ -15,6 +15,7 @@ from fabroll.model.findings import Finding
 
 Outcome = Literal["done", "dry-run", "refused", "paused", "failed", "interrupted"]
 Phase = Literal["gate", "drain", "patch", "restart", "prove", "ready", "restore", "settle"]
+TAKE_OUT = "take out of service"  # The action planned for a host on which fabroll restarts nothing.
 
 
 @dataclass(frozen=True)

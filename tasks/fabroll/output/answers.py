@@ -103,7 +103,8 @@ def show_inventory(terminal: Terminal, described: Mapping[str, Any]) -> None:
         terminal.line(f"{role.capitalize()}: {_plain(described[role])}")
     for host, known in described["hosts"].items():
         origins = known["login_origins"]
-        login = [(name, _plain(value), origins.get(name)) for name, value in known["login"].items() if value]
+        given = {name: value for name, value in known["login"].items() if value or name in origins}
+        login = [(name, _plain(value), origins.get(name)) for name, value in given.items()]
         settings = [(name, _plain(it["value"]), it["origin"]) for name, it in known["settings"].items()]
         terminal.line("")
         terminal.table((host, "Value", "From"), [*login, *settings])
@@ -125,4 +126,5 @@ def show_unlocked(terminal: Terminal, unlocked: Unlocked) -> None:
 def _plain(value: object) -> str:
     if isinstance(value, bool):
         return "yes" if value else "no"
-    return (", ".join(map(str, value)) if isinstance(value, list | tuple) else str(value or "")) or "-"
+    values = value if isinstance(value, list | tuple) else [] if value is None else [value]
+    return ", ".join(map(str, values)) or "-"

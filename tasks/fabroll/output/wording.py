@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from fabroll.model import events
 from fabroll.model.changes import Change, Outstanding
 from fabroll.model.errors import Refused
-from fabroll.model.events import Outcome, Phase, PlanEntry
+from fabroll.model.events import TAKE_OUT, Outcome, Phase, PlanEntry
 from fabroll.model.findings import errors_in
 from fabroll.roll.progress import RollResult
 
@@ -29,7 +29,6 @@ OUTCOMES: dict[Outcome, str] = {
     "failed": "Failed",
     "interrupted": "Interrupted",
 }
-TAKE_OUT = "take out of service"  # The action planned for a host on which fabroll restarts nothing.
 _MOST_HOSTS_OFFERED = 3
 
 

@@ -8,7 +8,7 @@ from fabroll.extension.health import PeerCode
 from fabroll.hosts.parallel import each, fresh_findings, one_look
 from fabroll.model.cluster import Cluster, Forecast
 from fabroll.model.errors import FabrollError, checked, findings_of
-from fabroll.model.events import PlanEntry, Planned
+from fabroll.model.events import TAKE_OUT, PlanEntry, Planned
 from fabroll.model.findings import Finding
 from fabroll.roll.gate import cluster_checks
 from fabroll.roll.lock_stores import check_lock
@@ -76,7 +76,7 @@ def _first_gate(topology: Topology, hosts: Sequence[str]) -> list[Finding]:
 def _action(topology: Topology, host: str, findings: list[Finding]) -> str | None:
     """What its turn would do. If that cannot be told, it stays in the plan, so that the rest is checked."""
     if topology.restarts_nothing:
-        return "take out of service"
+        return TAKE_OUT
     if not (topology.settings.reboots or topology.discovery_findings):  # Those may be why nothing is known.
         findings += check_services(host, topology.clusters_of(host))
     try:

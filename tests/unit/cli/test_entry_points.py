@@ -40,6 +40,13 @@ def test_the_checkout_offers_the_tasks(command, program):
     assert json.loads(done.stdout)["targets"] == HOSTS
 
 
+def test_a_zero_and_a_no_are_shown_like_any_other_value(command, tmp_path):
+    (tmp_path / "hosts.ini").write_text("a.invalid fabroll_drain_timeout=0 ansible_become=false\n")
+    shown = command("fabroll", "-H", "a.invalid", "show-inventory", "--inventory", "hosts.ini").stdout
+    rows = dict(line.split()[:2] for line in shown.splitlines() if len(line.split()) > 1)
+    assert (rows["drain_timeout"], rows["become"], "local" in rows) == ("0.0", "no", False)
+
+
 def test_spaces_users_and_ports_in_the_host_list_arrive(command):
     done = command("fab", "-H", "ops@a.invalid:2222, b.invalid", "show-inventory", "--json")
     logins = [host["login"] for host in json.loads(done.stdout)["hosts"].values()]
