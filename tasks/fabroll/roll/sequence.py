@@ -1,8 +1,8 @@
 """One host's turn. `_steps` is the whole of it, and the rest of this file is what each step does.
 
 The host is in exactly one phase, which the journal records as each step begins. A resumed run enters the
-steps at that phase. It trusts the journal about what must not happen twice: a patch that has succeeded, and
-a restart that has begun. Whatever else a step relies on, it does again, since that may no longer hold.
+steps at that phase. Two things never happen twice: a patch that has succeeded, and a restart that has begun.
+Whatever else a step relies on is done again, since it may no longer hold.
 """
 
 from __future__ import annotations
@@ -116,6 +116,7 @@ class HostSequence:
 
     @property
     def _past(self) -> HostProgress:
+        """What the journal says of this turn. It is `committed` once its patch or restart has begun."""
         return self._progress.hosts[self._name]
 
     @property
@@ -169,7 +170,7 @@ class HostSequence:
         assert self._host.settings.while_drained
         patch(self._gated_turn, self._host, self._host.settings.while_drained)
         self._turn.emit(events.Patched(self._name))
-        self._turn.undo_all()
+        self._turn.undo_all()  # Only the patch's own files. Each cluster has a turn of its own.
         self._gate.expire()
 
     def _restart(self, service: Service) -> None:
