@@ -56,7 +56,8 @@ class Generic(ClusterType):
     def discover(cls, survey: Survey, found: Sequence[Cluster]) -> Iterable[Cluster]:
         for group in independent_groups(survey.members, found):
             others = [cluster for cluster in found if not set(cluster.members).isdisjoint(group)]
-            if not others or any(_is_described(survey.hosts[host].settings) for host in group):
+            is_gated = any(type(cluster).may_leave is not Cluster.may_leave for cluster in others)
+            if not is_gated or any(_is_described(survey.hosts[host].settings) for host in group):
                 yield cls(survey, group, others)
 
     def forecast(self, batches: Sequence[Sequence[str]]) -> Forecast:

@@ -1,7 +1,7 @@
 """HTTP requests made from a host, with curl or else Python, and never by proxy."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from urllib.parse import urlsplit
 
@@ -24,6 +24,11 @@ printf '%s\n' "$headers" """
 _AS_CURL_CONFIG = r"""sed '/^$/d; s/^\([^:]*\):[[:blank:]]*$/\1;/; s/[\\"]/\\&/g; s/.*/header = "&"/' """
 # Curl takes a body that starts with @ for a file's name, and `--data-raw` needs 7.43.
 _BODY_FROM_PIPE = 'body=$1; shift; { printf %s "$body" | "$@" --data-binary @/dev/fd/3 3<&0 <&4; } 4<&0'
+_FAIL_UNLESS_ACCEPTED = r"""also=$1; shift
+answer=$("$@") || exit
+printf %s "$answer"
+status=${answer##*[!0-9]}
+case "$status,$also," in 2*|*",$status,"*) ;; *) exit 22 ;; esac"""
 
 _PYTHON_REQUEST = """\
 import http.client, os, socket, ssl, sys, urllib.parse
@@ -91,6 +96,14 @@ def request_command(facts: Facts, request: Request, *, headers_on_stdin: bool = 
         return command
     sending = f'{_AS_CURL_CONFIG} | "$@" --config -' if has_curl else '"$@"'
     return script("http", f"{_READ_HEADERS} | {sending}", _TOKEN, *command)
+
+
+def change_command(
+    facts: Facts, request: Request, *, also_accept: Iterable[int] = (), headers_on_stdin: bool = False
+) -> Command:
+    """For a `Change`: a `request_command` that fails unless the status is 2xx or in `also_accept`."""
+    command = request_command(facts, request, headers_on_stdin=headers_on_stdin)
+    return script("http", _FAIL_UNLESS_ACCEPTED, ",".join(map(str, also_accept)), *command)
 
 
 def header_lines(headers: Mapping[str, str]) -> str:

@@ -10,7 +10,7 @@ from secrets import token_hex
 import pytest
 
 from fabroll.hosts.facts import parse_facts
-from fabroll.hosts.http import Request, Response, fetch, header_lines, request_command
+from fabroll.hosts.http import Request, Response, change_command, fetch, header_lines, request_command
 from fabroll.hosts.local import LocalShell
 from fabroll.model.errors import HostError, UsageError
 from tests.unit.ssh.checks import every_command_line_and_environment, host_behind
@@ -25,7 +25,7 @@ class Recorder(BaseHTTPRequestHandler):
         self.body = self.rfile.read(int(self.headers.get("Content-Length", 0))).decode()
         self.server.seen.append(self)
         self.server.may_answer.wait(5)
-        self.send_response(201)
+        self.send_response(self.server.status)
         self.send_header("Content-Length", "4")
         self.end_headers()
         self.wfile.write(b"" if self.command == "HEAD" else b"made")
@@ -39,7 +39,7 @@ class Recorder(BaseHTTPRequestHandler):
 @pytest.fixture
 def server():
     with HTTPServer(("127.0.0.1", 0), Recorder) as server:
-        server.seen, server.may_answer = [], threading.Event()
+        server.seen, server.may_answer, server.status = [], threading.Event(), 201
         server.may_answer.set()
         server.url = f"http://127.0.0.1:{server.server_port}/path"
         threading.Thread(target=server.serve_forever, args=(0.01,)).start()
@@ -107,6 +107,24 @@ def test_a_change_takes_its_headers_on_standard_input(server, facts):
 
     assert HOST.change(command, stdin="A: 1\n\nB:2").stdout == "made\n201"
     assert server.seen[0].sent("AB") == {"A": "1", "B": "2"}
+
+
+@pytest.mark.parametrize(
+    ("status", "also_accept", "ok"),
+    [(201, [], True), (404, [410, 404], True), (404, [], False), (401, [404], False), (500, [], False)],
+)
+def test_a_change_that_the_server_refuses_fails(server, facts, status, also_accept, ok):
+    server.status, request = status, Request(server.url, method="DELETE")
+    command = change_command(facts, request, also_accept=also_accept, headers_on_stdin=True)
+
+    output = HOST.change(command, stdin="A: 1\n")
+
+    assert (output.ok, output.stdout, server.seen[0].sent("A")) == (ok, f"made\n{status}", {"A": "1"})
+
+
+def test_a_change_that_reaches_no_server_fails(facts):
+    output = HOST.change(change_command(facts, Request(f"http://127.0.0.1:{free_port()}")))
+    assert (output.ok, "onnect" in output.complaint) == (False, True)
 
 
 @pytest.mark.parametrize("text", ["hush", "A: 1\nhush\n", "A: hush\rB: 2", "A: 1\n hush: 2"])

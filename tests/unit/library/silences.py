@@ -1,6 +1,6 @@
 """An alerting service that gives an id for each silence, and a cluster type that uses it."""
 
-from fabroll.extension import Change, ClusterType, Output, Setting, check_peers, values
+from fabroll.extension import Change, ClusterType, Output, Setting, values
 from tests.unit.library.public_world import HOSTS
 
 ALERTS = "alerts.invalid"  # It is no target of any run.
@@ -41,9 +41,6 @@ class Silencing(ClusterType):
     @classmethod
     def discover(cls, survey, found):
         return [cls(survey)]
-
-    def may_leave(self, hosts):
-        return check_peers(self.survey.hosts[name] for name in self.members if name not in hosts)
 
     def secret(self, name):
         return {"token": self.survey.settings[TOKEN_SETTING]}.get(name)

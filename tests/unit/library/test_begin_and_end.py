@@ -57,13 +57,14 @@ def test_a_change_for_the_run_outlasts_each_host_and_is_undone_by_default(world,
     assert (result.outcome, result.left_changed, world.locks()) == ("done", [], {})
 
 
-def test_a_type_with_no_members_acts_and_leaves_the_hosts_their_default_gate(world, alerts):
-    class Memberless(SilencingTheRun):
-        members = ()
+@pytest.mark.parametrize("hosts", [(), HOSTS])
+def test_a_type_with_no_gate_acts_and_leaves_the_hosts_their_default_one(world, alerts, hosts):
+    class Gateless(SilencingTheRun):
+        members = hosts
 
     world.when(events.HostEnded, lambda: setattr(world[M3], "shutdown_scheduled", True), host=M1)
 
-    result = world.reboot(**OPTIONS | {"clusters": [Memberless]})
+    result = world.reboot(**OPTIONS | {"clusters": [Gateless]})
 
     assert (result.done, result.untouched, alerts.log) == ([M1], [M2, M3], ONE_SILENCE)
 

@@ -166,7 +166,7 @@ def test_requests_from_this_machine_read_change_and_undo_across_a_kill(world, ap
             for headers in ({}, {"Authorization": f"Bearer {TOKEN}"}):
                 statuses.append(http.fetch(here, facts, request("OPTIONS"), secret_headers=headers).status)
             command, undo = (
-                http.request_command(facts, it, headers_on_stdin=True)
+                http.change_command(facts, it, headers_on_stdin=True)
                 for it in (request("PUT", body=turn.host), request("DELETE", "/{id}"))
             )
             granted = r'"id": "(.*)"\}\n200'
