@@ -128,6 +128,10 @@ class TestNativeMasters:
         stopped = answer(lab.run(roll(MASTERS, "--timeout", "1s")), 3)
         assert "the old api still runs" in stopped["reason"]
 
+        lab.write(M1, "/usr/local/bin/master-restart", "#!/bin/sh\necho no runtime >&2; exit 1\n", 0o500)
+        stopped = answer(lab.run(roll(MASTERS, "--resume")), 3)
+        assert "master-restart said: no runtime" in stopped["reason"]
+
 
 @pytest.mark.cluster("pacemaker")
 class TestPacemakerMasters:

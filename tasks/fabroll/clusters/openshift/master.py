@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from fabroll.clusters.openshift.facts import MASTER_RESTART, USE_CRIO, MasterFacts, surveyed_units
 from fabroll.extension import (
     Change,
     Finding,
+    OutcomeUnknown,
     Service,
     Survey,
     Turn,
@@ -126,6 +127,7 @@ class PodRestart:
     master: Master
     name: str  # api or controllers
     runs_here = True
+    _complaint: str = field(default="", init=False)
 
     def instance(self) -> str:
         host, unit = self.master.host, f"{self.master.unit}-{self.name}"
@@ -134,7 +136,11 @@ class PodRestart:
 
     def restart(self, turn: Turn) -> None:
         restart = Change(f"restart {self.name}", (self.master.host.name,), (MASTER_RESTART, self.name))
-        turn.apply(restart, check=False)
+        try:
+            output = turn.apply(restart, check=False)
+        except OutcomeUnknown:
+            return  # The proof decides.
+        self._complaint = "" if output.ok else f"; master-restart said: {output.complaint}"
 
     def has_begun(self, before: str) -> bool:
         return set(self.instance().split()) != set(before.split())
@@ -143,7 +149,7 @@ class PodRestart:
         def look() -> str | None:
             running = set(self.instance().split())
             if running & set(before.split()):
-                return f"the old {self.name} still runs"
+                return f"the old {self.name} still runs{self._complaint}"
             return None if running else f"no {self.name} runs"
 
         turn.wait(f"a new {self.name} process", look)
