@@ -49,14 +49,12 @@ def test_it_rolls_and_a_killed_run_is_resumed(lab, installed, tmp_path):
     make_the_balancer_heed_the_file(lab)
     assert "--maintenance-file" in lab.run(["fabroll", "--help", "rolling-restart"], env=installed).stdout
     relative = lab.run([word.replace("/etc/", "") for word in ROLL], env=installed)
-    assert (relative.returncode, "it must be an absolute path" in relative.stderr) == (2, True), (
-        relative.stderr
-    )
+    assert (relative.returncode, "it must be an absolute path" in relative.stderr) == (1, True)
 
     for host in (W2, W3):
         lab.on(host, "touch /etc/maintenance")
     refused = lab.observe(ROLL, env=installed)
-    assert (("last-in-service", W1) in codes(answer(refused, 1)), refused.booted) == (True, [])
+    assert (("last-in-service", W1) in codes(answer(refused, 2)), refused.booted) == (True, [])
     for host in (W2, W3):
         lab.on(host, "rm /etc/maintenance")
     lab.wait_until_healthy()
@@ -73,7 +71,7 @@ def test_it_rolls_and_a_killed_run_is_resumed(lab, installed, tmp_path):
             "rm -f /etc/maintenance" in lab.run([*ON_THE_HOSTS, "unlock", "--dry-run"], env=elsewhere).stdout
         )
         uninstalled = lab.run([*ON_THE_HOSTS, "rolling-restart", "--resume"])
-        assert (uninstalled.returncode, "fabroll-maintenance" in uninstalled.stderr) == (2, True)
+        assert (uninstalled.returncode, "fabroll-maintenance" in uninstalled.stderr) == (1, True)
 
         resumed = lab.run([*ON_THE_HOSTS, "rolling-restart", "--resume", "--json"], env=installed)
 
