@@ -138,6 +138,10 @@ def fresh_findings(checks: Sequence[Check]) -> list[Finding]:
 
     Each round asks only checks that are at least twice as quick as the last round, so the rounds end.
     """
+    slow = [check for check in checks if check.answer.usually_takes > _FRESH_FOR]
+    if len(fresh := [check for check in slow if check.is_fresh_and_good]) < len(slow):
+        for check in fresh:  # Or it would grow old while the other is asked.
+            check.expire()
     due = [check for check in checks if not check.is_fresh_and_good]
     look: AbstractContextManager[None] = one_look()
     for _ in range(_MOST_ROUNDS):

@@ -50,6 +50,7 @@ class RunStarted(Event, frozen=True):
     machines: dict[str, str]  # Host to an identity that outlasts a reboot and another spelling.
     options: dict[str, object]  # The flags given, to be given again on resuming.
     resume_command: str
+    hosts_by_type: dict[str, list[str]] = {}  # What each cluster type found, and a resume must find again.
 
 
 class RunResumed(Event, frozen=True):

@@ -27,7 +27,9 @@ class Drain:
 
     def keep_up(self) -> None:
         """For a host whose patch or restart is under way. To give up now would help nobody."""
-        if now() - self._held_at > _HOLD_EVERY:
+        past = self._turn.changes.recorder.progress.hosts[self._turn.host]
+        # A resume also waits for hosts that are back in service, and no gate has let those leave.
+        if past.is_out and now() - self._held_at > _HOLD_EVERY:
             each(self._hold_or_tell, self._clusters)
 
     def _hold(self, cluster: Cluster) -> list[Finding]:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from math import inf
 
 from fabroll.hosts.parallel import Check, fresh_findings
 from fabroll.hosts.systemd import read_inhibitors
@@ -26,24 +27,44 @@ def cluster_checks(topology: Topology, hosts: Sequence[str]) -> list[Check]:
     return [_check(topology, partial(cluster.may_leave, members)) for cluster, members in concerned]
 
 
+def host_checks(topology: Topology, name: str) -> list[Check]:
+    """Those that a batch cannot share, since the rest of it may be down already."""
+    host = topology.survey.hosts[name]
+    inhibitors = _check(topology, lambda: check_inhibitors(name, read_inhibitors(host)))
+    return [inhibitors] if topology.settings.reboots else []
+
+
 def _check(topology: Topology, ask: Callable[[], Sequence[Finding]]) -> Check:
     return Check(lambda: topology.waive(checked(ask)))
 
 
 class Gate:
-    """One host's gate. To pass it costs nothing while every answer is fresh."""
+    """To pass it costs nothing while every answer is fresh."""
 
-    def __init__(self, turn: HostTurn, of_clusters: Sequence[Check]) -> None:
-        topology = turn.changes.topology
-        self._turn, self._checks = turn, list(of_clusters)
-        if topology.settings.reboots:  # Only its own count, since the rest of its batch may be down already.
-            host = topology.survey.hosts[turn.host]
-            self._checks.append(_check(topology, lambda: check_inhibitors(host.name, read_inhibitors(host))))
+    def __init__(self, turn: HostTurn, checks: Sequence[Check]) -> None:
+        self._turn, self._checks = turn, checks
 
     def pass_(self, also: Sequence[Check] = ()) -> None:
         """Return once every check has a fresh answer with no error in it, or raise `Refused`."""
-        turn = self._turn
-        for warning in await_no_errors(turn, lambda: fresh_findings([*also, *self._checks])):
+        turn, give_up_at = self._turn, inf
+        findings: list[Finding] = []
+
+        def look() -> str | None:
+            nonlocal give_up_at
+            findings[:] = dict.fromkeys(fresh_findings([*also, *self._checks]))
+            is_lasting = turn.changes.topology.lasting_errors(findings)  # Others are waited out.
+            give_up_at = min(give_up_at, now() + _GRACE) if is_lasting else inf
+            if now() >= give_up_at:
+                raise Refused.over(findings)
+            return "; ".join(map(str, errors_in(findings))) or None
+
+        try:
+            turn.wait("the cluster to be able to spare it", look)
+        except WaitExpired:
+            if not errors_in(findings):  # Then it was a hold that waited in vain.
+                raise
+            raise Refused.over(findings) from None
+        for warning in findings:
             if warning not in turn.changes.recorder.progress.findings:
                 turn.emit(events.Found(warning))
         turn.heed_stop()
@@ -52,6 +73,18 @@ class Gate:
         """For when the run itself has done something that may have changed the cluster."""
         for check in self._checks:
             check.expire()
+
+
+@dataclass(frozen=True, kw_only=True)
+class LeavingTurn(HostTurn):
+    """For a hand-over or a drain. Its first change passes the gate; that would object to a half-made move."""
+
+    gate: Gate
+
+    def _await_permission(self) -> None:
+        super()._await_permission()  # This can be slow, so the verdict comes after it.
+        if not self.made():
+            self.gate.pass_()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -72,26 +105,3 @@ class GatedTurn(DrainedTurn):
     def _check_lock(self) -> list[Finding]:
         self.changes.confirm_lock(self.host)
         return []
-
-
-def await_no_errors(turn: HostTurn, judge: Callable[[], list[Finding]]) -> list[Finding]:
-    """Return the warnings once nothing stands in the way. Only what clears by itself is waited out."""
-    last_clear = now()  # Of lasting errors.
-    findings: list[Finding] = []
-
-    def look() -> str | None:
-        nonlocal last_clear
-        findings[:] = dict.fromkeys(judge())
-        if not turn.changes.topology.lasting_errors(findings):
-            last_clear = now()
-        elif now() - last_clear >= _GRACE:
-            raise Refused.over(findings)
-        return "; ".join(map(str, errors_in(findings))) or None
-
-    try:
-        turn.wait("the cluster to be able to spare it", look)
-    except WaitExpired:
-        if not errors_in(findings):  # Then it was a hold that waited in vain.
-            raise
-        raise Refused.over(findings) from None
-    return findings

@@ -20,7 +20,12 @@ _STOP_SIGNALS = (signal.SIGHUP, signal.SIGINT, signal.SIGKILL, signal.SIGTERM)
 def run_local_hook(turn: HostTurn, setting: str, hook: Hook | None, outcome: str = "") -> None:
     """Raises `Failed` if the hook failed, and something else if it was cut off."""
     if callable(hook):
-        call_hook(setting, hook, turn.changes.topology.survey.hosts[turn.host])
+        try:
+            call_hook(setting, hook, turn.changes.topology.survey.hosts[turn.host])
+        except Failed as error:
+            if turn.stop.pressed:  # Ctrl-C reaches any program that the function has started.
+                raise Interrupted(f"stopped on request; {error}, and --resume runs it again") from error
+            raise
     elif hook:
         flag = flag_for(setting)
         # A file rather than a pipe, which a child left in the background would keep open.

@@ -2,12 +2,13 @@
 
 from dataclasses import dataclass, field, replace
 
+from fabroll.hosts.parallel import Check
 from fabroll.inventory.roster import Roster
 from fabroll.model import events
 from fabroll.model.changes import Outstanding
 from fabroll.model.errors import FabrollError, Interrupted, Refused
 from fabroll.model.findings import Finding, errors_in
-from fabroll.roll.gate import await_no_errors
+from fabroll.roll.gate import Gate, LeavingTurn
 from fabroll.roll.lock_stores import check_lock
 from fabroll.roll.preflight import check_access
 from fabroll.roll.progress import RollResult
@@ -83,5 +84,6 @@ class _Moving:
                 raise Interrupted("stopped on request")
             return findings
 
-        await_no_errors(turn, judge)
-        self._known = replace(self._known, destination=step.carry_out(turn, step.plan()))
+        leaving = LeavingTurn(**vars(turn), gate=Gate(turn, [Check(judge)]))
+        leaving.gate.pass_()
+        self._known = replace(self._known, destination=step.carry_out(leaving, step.plan()))

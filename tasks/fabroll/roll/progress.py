@@ -63,6 +63,7 @@ class HostProgress:
     kernel_after: str = ""
     phase: events.Phase = "gate"
     has_left: bool = False  # The drain has begun, and with it --before-host.
+    is_out: bool = False  # From the start of a drain to the start of a restore.
     committed: bool = False  # Patching or a restart has begun, so the turn can no longer be given up.
     patched: bool = False
     sent: dict[str, str] = field(default_factory=dict)  # Each service asked to restart, and what ran before.
@@ -141,6 +142,7 @@ class Progress:
                 turn = self._heard_of(event.host, event.at)
                 turn.phase = event.step
                 turn.has_left |= event.step == "drain"
+                turn.is_out = event.step == "drain" or (turn.is_out and event.step != "restore")
                 turn.half_done |= event.step in ("patch", "prove")
                 if event.step == "patch":  # A Python function changes the host without a `Changing`.
                     turn.committed = self.ever_changed = self.changed_since_resuming = True

@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+from fabroll.clusters.generic import Generic
 from fabroll.hosts.facts import read_boot
 from fabroll.hosts.host import Host
 from fabroll.hosts.survey import Survey, take_survey
@@ -24,7 +25,7 @@ from fabroll.roll.topology import Topology
 
 class ResumeCode(Code):
     OTHER_MACHINE = Rule("Check that the name still means the same host; allow this if it was reinstalled.")
-    CLUSTER_GONE = Rule("If the run was given a cluster type in Python, pass it again as clusters=.")
+    CLUSTER_GONE = Rule("Start its software again. If its type was given in Python, pass it as clusters=.")
     FLAG_IGNORED = Rule("To roll with other settings, give this run up with `unlock` first.", "warning")
     ABANDONED_RUN = Rule("See what it left changed with the `report` task.", "warning")
 
@@ -103,8 +104,14 @@ def check_same_hosts(survey: Survey, started: events.RunStarted) -> Iterator[Fin
 
 
 def check_same_clusters(topology: Topology, progress: Progress) -> Iterator[Finding]:
-    """For a journal that does not list its cluster types. Only its changes can show that one is missing."""
-    if progress.started and "cluster_types" not in progress.started.options:
+    """Software that did not come back may leave no sign of its cluster, and the checks would go with it."""
+    assert progress.started
+    for kind, hosts in progress.started.hosts_by_type.items():
+        gone = set(hosts).intersection(topology.survey.members).difference(topology.hosts_by_type[kind])
+        for host in sorted(gone) if kind != Generic.__name__ else ():  # That one only takes what is left.
+            message = f"its {kind} cluster is no longer found on it, so the checks of that would be missing"
+            yield ResumeCode.CLUSTER_GONE.finding(host, message)
+    if "cluster_types" not in progress.started.options:  # In an older journal, only the changes can tell.
         for name in sorted(progress.changed_clusters - {OWN_CHANGES, *(it.name for it in topology.clusters)}):
             message = f"the run changed the cluster {name}, which is not found now, so its checks are missing"
             yield ResumeCode.CLUSTER_GONE.finding(None, message)

@@ -76,6 +76,7 @@ class Run:
             machines={host: survey.facts[host].machine for host in survey.members},
             options=stored_options(self.request, survey.roster),
             resume_command=resume_command,
+            hosts_by_type=dict(topology.hosts_by_type),
         )
         self.recorder.emit(started)
         if planned:

@@ -21,7 +21,7 @@ from fabroll.model.cluster import Service
 from fabroll.model.errors import FabrollError, Failed, Interrupted, Refused, WaitExpired
 from fabroll.model.events import Phase
 from fabroll.roll.drain import Drain, DrainedTurn
-from fabroll.roll.gate import Gate, GatedTurn
+from fabroll.roll.gate import Gate, GatedTurn, LeavingTurn, host_checks
 from fabroll.roll.local_hooks import run_local_hook
 from fabroll.roll.progress import HostProgress
 from fabroll.roll.turn import HostTurn
@@ -47,11 +47,11 @@ class HostSequence:
     def __init__(self, turn: HostTurn, cluster_checks: Sequence[Check]) -> None:
         self._turn, self._name = turn, turn.host
         self._topology, self._progress = turn.changes.topology, turn.changes.recorder.progress
-        self._host, self._clusters = (
-            self._topology.survey.hosts[turn.host],
-            self._topology.clusters_of(turn.host),
-        )
-        self._gate, self._drain = Gate(turn, cluster_checks), Drain(self._clusters, turn)
+        self._host = self._topology.survey.hosts[turn.host]
+        self._clusters = self._topology.clusters_of(turn.host)
+        self._gate = Gate(turn, [*cluster_checks, *host_checks(self._topology, turn.host)])
+        self._drain = Drain(self._clusters, turn)
+        self._leaving_turn = LeavingTurn(**vars(turn), gate=self._gate)
         self._drained_turn = DrainedTurn(**vars(turn), drain=self._drain)
         self._gated_turn = GatedTurn(**vars(self._drained_turn), gate=self._gate)
         self._has_failed_before = self._name in self._progress.having("failed")
@@ -96,6 +96,8 @@ class HostSequence:
         for step in dropwhile(lambda step: _PHASES.index(step.phase) < _PHASES.index(first), steps):
             if step.relies_on and step.relies_on.phase not in self._taken:
                 self._take([step.relies_on])
+            if step.phase == "patch":  # The operator's own code changes the host without `apply`.
+                self._turn.changes.confirm_lock(self._name)
             if step.phase in ("patch", "restart"):
                 self._gate.pass_(self._drain.checks())
             self._turn.emit(events.StepStarted(self._name, step.phase))
@@ -130,6 +132,8 @@ class HostSequence:
         if self._topology.settings.only_if_needed and not self._past.sent and not needs_reboot(self._host):
             return ()
         services = self._topology.services_of(self._name)
+        for name in sorted(self._past.sent.keys() - self._past.proven - {it.name for it in services}):
+            raise Failed(f"the restart of {name} cannot be proven, because it is no longer found on the host")
         return [it for it in services if self._needs_another_restart or it.name not in self._past.proven]
 
     def _has_begun(self, service: Service) -> bool:
@@ -164,7 +168,7 @@ class HostSequence:
         for cluster in self._clusters:
             for act in (cluster.hand_over, cluster.drain):
                 self._gate.pass_()
-                act(replace(self._turn, cluster=cluster.name))
+                act(replace(self._leaving_turn, cluster=cluster.name))
 
     def _patch(self) -> None:
         assert self._host.settings.while_drained

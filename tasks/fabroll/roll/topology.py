@@ -37,6 +37,7 @@ class Topology:
         self.own_host = find_own_host(survey) if self.settings.reboots and not restarts_nothing else None
         self.clusters: list[Cluster] = []
         self.discovery_findings: list[Finding] = []
+        self.hosts_by_type: dict[str, list[str]] = defaultdict(list)
         for kind in types:
             try:
                 for found in kind.discover(survey, tuple(self.clusters)):  # Each is kept if the next fails.
@@ -44,6 +45,7 @@ class Topology:
                         self.discovery_findings.append(found)
                     else:
                         self._add(found)
+                        self.hosts_by_type[kind.__name__] += found.members
             except UsageError:
                 raise
             except FabrollError as error:

@@ -12,6 +12,7 @@ from fabroll.model import events
 from fabroll.model.cluster import BALANCER
 from fabroll.model.commands import Output
 from fabroll.model.errors import Failed, Unreachable
+from fabroll.roll.changes import Changes
 from tests.simulation.cluster_types import PoolType
 from tests.unit.roll.helpers import NEVER, ONCE_EACH, codes, reboot
 
@@ -237,3 +238,54 @@ def test_a_peer_that_dies_after_the_gate_and_holds_up_the_lock_keeps_the_host_in
     assert (codes(result), restarts(), plain.out_of_service()) == ({"peer-not-ready"}, NEVER, [])
     plain["m2"].mend()
     assert (plain.roll(resume=True).outcome, restarts()) == ("done", ONCE_EACH)
+
+
+def test_a_peer_that_dies_and_holds_up_the_lock_before_the_drain_keeps_the_host_in_service(plain, mocker):
+    plain.add_pool(plain.hosts)
+    confirm = Changes.confirm_lock
+
+    def stall(changes, host):
+        plain["m2"].fall_sick()
+        plain.clock.advance(30)
+        confirm(changes, host)
+
+    mocker.patch.object(Changes, "confirm_lock", stall)
+    result = reboot(plain, health_command="check-health")
+
+    assert ("peer-not-ready" in codes(result), plain.heard(events.Changing)) == (True, [])
+
+
+def test_slow_checks_are_renewed_together(plain):
+    asked = []
+
+    def slow(name):
+        asked.append(name)
+        plain.clock.advance(2)
+        return []
+
+    with plain.command():
+        checks = [Check(partial(slow, name)) for name in "ab"]
+        assert fresh_findings(checks) == fresh_findings(checks) == []
+
+    assert asked == list("abab")
+
+
+def test_a_peer_may_stumble_in_a_check_that_is_slower_than_the_grace(plain):
+    stumbles = []
+
+    def health(host):
+        plain.clock.advance(6)
+        return not (host == "m2" and stumbles and stumbles.pop())
+
+    plain.when(events.HostStarted, lambda: stumbles.append(True), host="m1")
+
+    assert (reboot(plain, health_command=health, timeout=300).outcome, stumbles) == ("done", [])
+
+
+def test_a_function_does_not_patch_once_the_lock_is_lost(plain):
+    patched = []
+    plain.when(events.HostStarted, lambda: [it.files.clear() for it in plain.machines.values()], host="m2")
+
+    result = reboot(plain, while_drained=patched.append, health_command="check-health")
+
+    assert (patched, codes(result)) == (["m1"], {"lock-lost"})

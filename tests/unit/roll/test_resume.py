@@ -2,13 +2,16 @@
 
 import errno
 import shutil
+import subprocess
 from pathlib import Path
 
 import pytest
 
+from fabroll.clusters.generic import Generic
 from fabroll.model import events
 from fabroll.model.errors import UsageError
 from fabroll.roll.journal import Journal, read_journal
+from fabroll.roll.request import StopSwitch
 from tests.unit.roll.helpers import LOCK_FILE, NEVER, ONCE_EACH, codes, ending, journal_of, killed_at, reboot
 
 FORMAT_1 = Path(__file__).with_name("format-1")
@@ -177,3 +180,55 @@ def test_a_host_that_only_came_back_late_gets_time_to_be_ready_rather_than_anoth
     assert reboot(world).failed == ["m1"]
 
     assert (world.roll(resume=True).outcome, world.restarts()) == ("done", ONCE_EACH)
+
+
+@pytest.mark.parametrize(
+    ("event", "fields"),
+    [(events.Undone, {}), (events.StepStarted, {"step": "settle"})],
+    ids=["restore", "settle"],
+)
+def test_a_host_that_is_back_in_service_is_not_drained_while_it_is_looked_at_again(plain, event, fields):
+    plain.add_pool(plain.hosts)
+    killed_at(plain, event, {"health_command": "check-health", "stable_for": 10}, **fields)
+    assert plain.out_of_service() == []
+    before = len(plain.heard(events.Changing))
+
+    assert plain.roll(resume=True).outcome == "done"
+    assert "m1" not in {event.made.host for event in plain.heard(events.Changing)[before:]}
+
+
+def test_a_cluster_whose_software_did_not_come_back_is_missed(plain):
+    plain.add_quorum(plain.hosts).leader = "m3"
+    memberships = plain.memberships
+    plain.memberships = lambda host: memberships(host) if plain[host].is_healthy else {}
+    plain["m1"].faults.returns_sick = True
+    assert reboot(plain, ["m1"]).outcome == "failed"
+
+    result = plain.roll(["m1"], resume=True)
+
+    assert (result.outcome, codes(result), plain.out_of_service()) == ("refused", {"cluster-gone"}, ["m1"])
+    plain["m1"].mend()
+    assert (plain.roll(["m1"], resume=True).done, plain.out_of_service()) == (["m1"], [])
+
+
+def test_a_restart_that_can_no_longer_be_proven_is_not_done(plain, mocker):
+    killed_at(plain, events.Restarting, {"mode": "services", "units": "app"})
+    mocker.patch.object(Generic, "services", return_value=[])
+
+    result = plain.roll(resume=True)
+
+    assert (result.done, result.failed) == ([], ["m1"])
+    assert "the restart of app cannot be proven" in result.reason
+
+
+def test_an_after_host_function_whose_program_got_the_ctrl_c_runs_again(plain):
+    stop, ended = StopSwitch(), []
+
+    def hook(host):
+        if not stop.pressed:
+            stop.pressed = True
+            subprocess.run(["sh", "-c", "kill -TERM $$"], check=True)
+        ended.append(host)
+
+    assert reboot(plain, after_host=hook, stop=stop).outcome == "interrupted"
+    assert (plain.roll(resume=True, after_host=hook).outcome, ended) == ("done", ["m1", "m2", "m3"])
