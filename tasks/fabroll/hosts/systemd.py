@@ -98,8 +98,8 @@ class System:
     shutdown_queued: bool
 
     @property
-    def booted(self) -> bool:
-        return self.state in ("running", "degraded")
+    def why_not_booted(self) -> str | None:
+        return None if self.state in ("running", "degraded") else f"systemd says {self.state or 'nothing'}"
 
     @property
     def going_down(self) -> bool:
@@ -112,7 +112,7 @@ class System:
             return "it is shutting down"
         if self.shutdown_scheduled:
             return "it has a shutdown scheduled"
-        return None if self.booted or self.state == "starting" else f"systemd says {self.state or 'nothing'}"
+        return None if self.state == "starting" else self.why_not_booted
 
 
 def parse_system(text: str) -> System:

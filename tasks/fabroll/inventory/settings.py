@@ -1,7 +1,5 @@
 """Each setting, once: its type, default, help text and the places where it may be given."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass, field, fields, replace
 from datetime import datetime

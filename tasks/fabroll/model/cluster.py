@@ -1,7 +1,5 @@
 """The protocol between the roll and each kind of cluster."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol

@@ -1,7 +1,5 @@
 """Findings: what a check has to say, under a code that scripts and `--allow` can rely on."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import Enum

@@ -1,7 +1,5 @@
 """A run's events on disk, one JSON object a line. A run is live while it holds `flock` on the file."""
 
-from __future__ import annotations
-
 import fcntl
 import os
 import threading

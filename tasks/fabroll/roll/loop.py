@@ -17,11 +17,7 @@ from fabroll.roll.turn import HostTurn
 class Loop:
     def __init__(self, request: Request, changes: Changes) -> None:
         self._request, self._changes = request, changes
-        self._topology, self._recorder, self._progress = (
-            changes.topology,
-            changes.recorder,
-            changes.recorder.progress,
-        )
+        self._topology, self._progress = changes.topology, changes.recorder.progress
 
     def run(self, candidates: Sequence[Candidate]) -> str | None:
         """Roll the hosts that remain. Returns why it paused, or None when all are done."""
@@ -32,7 +28,8 @@ class Loop:
             if in_hand := self._progress.in_hand:
                 self._take(in_hand)
             while self._waiting:
-                self._heed_stop()
+                if self._request.stop.pressed:
+                    raise Interrupted("stopped on request")
                 done = len(self._progress.having("done")) - done_before
                 if reason := self._why_pause(done):
                     return reason
@@ -47,13 +44,10 @@ class Loop:
         return None
 
     def _pass_by_idle_hosts(self) -> None:
+        emit = self._changes.recorder.emit
         for entry in self._progress.plan:
             if entry.action is None and entry.host not in self._progress.hosts:
-                self._recorder.emit(events.HostEnded(entry.host, "skipped", self._topology.why_passed_by))
-
-    def _heed_stop(self) -> None:
-        if self._request.stop.pressed:
-            raise Interrupted("stopped on request")
+                emit(events.HostEnded(entry.host, "skipped", self._topology.why_passed_by))
 
     def _why_pause(self, done: int) -> str | None:
         settings = self._topology.settings
@@ -100,10 +94,8 @@ def sequences_for(
     request: Request, changes: Changes, batch: Sequence[str], later: Sequence[str] = ()
 ) -> list[HostSequence]:
     changes.batch = frozenset(batch)
-    done, checks = (
-        changes.recorder.progress.having("done", "skipped"),
-        cluster_checks(changes.topology, batch),
-    )
+    done = changes.recorder.progress.having("done", "skipped")
+    checks = cluster_checks(changes.topology, batch)
 
     def turn_of(host: str) -> HostTurn:
         pending = [other for other in (*batch, *later) if other != host]

@@ -9,7 +9,7 @@ from fabroll.model.changes import Outstanding
 from fabroll.model.errors import FabrollError, Interrupted, Refused
 from fabroll.model.findings import Finding, errors_in
 from fabroll.roll.gate import Gate, LeavingTurn
-from fabroll.roll.lock_stores import check_lock
+from fabroll.roll.lock import check_lock
 from fabroll.roll.preflight import check_access
 from fabroll.roll.progress import RollResult
 from fabroll.roll.request import Request, command_for

@@ -2,16 +2,16 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 
 from fabroll.extension.health import PeerCode
+from fabroll.hosts.host import Host
 from fabroll.hosts.parallel import each, fresh_findings, one_look
 from fabroll.model.cluster import Cluster, Forecast
 from fabroll.model.errors import FabrollError, checked, findings_of
 from fabroll.model.events import TAKE_OUT, PlanEntry, Planned
 from fabroll.model.findings import Finding
 from fabroll.roll.gate import cluster_checks
-from fabroll.roll.lock_stores import check_lock
+from fabroll.roll.lock import check_lock
 from fabroll.roll.plan import Candidate, make_batches
 from fabroll.roll.topology import Topology
 from fabroll.steps import validate
@@ -20,23 +20,16 @@ from fabroll.steps.reboot import needs_reboot
 from fabroll.steps.validate import check_services
 
 
-@dataclass(frozen=True)
-class Preflight:
-    planned: Planned
-    candidates: Sequence[Candidate]  # The hosts that get a turn, as they stood.
-
-
 @one_look()
-def run_preflight(topology: Topology) -> Preflight:
+def run_preflight(topology: Topology) -> tuple[Planned, list[Candidate]]:
+    """The plan, and the hosts that get a turn, as they stand."""
     survey = topology.survey
     findings = [
         *check_access(topology),
         *validate.check_nobody_is_leaving(survey),
         *validate.check_uninhibited(survey),
     ]
-    actions = dict(
-        zip(survey.targets, each(lambda host: _action(topology, host, findings), survey.targets), strict=True)
-    )
+    actions = dict(each(lambda host: (host, _action(topology, host, findings)), survey.targets))
     candidates = topology.candidates([host for host, action in actions.items() if action])
     try:
         candidates = topology.look_at(candidates)
@@ -56,7 +49,7 @@ def run_preflight(topology: Topology) -> Preflight:
         findings.append(own_host_warning(topology.own_host))
     findings = sorted(topology.waive(findings), key=lambda finding: finding.severity != "error")
     plan = tuple(_entries(topology, batches, actions, moves))
-    return Preflight(Planned(topology.settings.mode, plan, tuple(findings)), candidates)
+    return Planned(topology.settings.mode, plan, tuple(findings)), candidates
 
 
 def check_access(topology: Topology) -> list[Finding]:
@@ -67,10 +60,7 @@ def check_access(topology: Topology) -> list[Finding]:
 def _first_gate(topology: Topology, hosts: Sequence[str]) -> list[Finding]:
     """Without what the real gate will wait out. The forecast reports it if it is there to stay."""
     findings = fresh_findings(cluster_checks(topology, hosts))
-    return [
-        *topology.lasting_errors(findings),
-        *(finding for finding in findings if finding.severity == "warning"),
-    ]
+    return [*topology.lasting_errors(findings), *(it for it in findings if it.severity == "warning")]
 
 
 def _action(topology: Topology, host: str, findings: list[Finding]) -> str | None:
@@ -80,23 +70,18 @@ def _action(topology: Topology, host: str, findings: list[Finding]) -> str | Non
     if not (topology.settings.reboots or topology.discovery_findings):  # Those may be why nothing is known.
         findings += check_services(host, topology.clusters_of(host))
     try:
-        return (
-            _reboot_action(topology, host) if topology.settings.reboots else _restart_action(topology, host)
-        )
+        if topology.settings.reboots:
+            return _reboot_action(topology.survey.hosts[host], topology.settings.only_if_needed)
+        names = [service.name for service in topology.services_of(host) if service.runs_here]
+        return f"restart {', '.join(names)}" if names else None
     except FabrollError as error:
         findings += findings_of(error)
         return "reboot" if topology.settings.reboots else "restart"
 
 
-def _restart_action(topology: Topology, host: str) -> str | None:
-    names = [service.name for service in topology.services_of(host) if service.runs_here]
-    return f"restart {', '.join(names)}" if names else None
-
-
-def _reboot_action(topology: Topology, name: str) -> str | None:
-    host = topology.survey.hosts[name]
-    needed = not topology.settings.only_if_needed or needs_reboot(host)
-    if topology.settings.only_if_needed and host.settings.while_drained:
+def _reboot_action(host: Host, only_if_needed: bool) -> str | None:
+    needed = not only_if_needed or needs_reboot(host)
+    if only_if_needed and host.settings.while_drained:
         return "reboot if needed"
     return "reboot" if needed else None
 

@@ -74,6 +74,10 @@ class HostProgress:
     def is_returning(self) -> bool:
         return self.phase in ("ready", "restore", "settle")
 
+    def result(self) -> HostResult:
+        outcome = self.outcome or "unfinished"
+        return HostResult(outcome, self.reason, round(self.seconds, 1), self.kernel_before, self.kernel_after)
+
 
 class Progress:
     def __init__(self, past: Iterable[Event] = ()) -> None:
@@ -205,14 +209,9 @@ class Progress:
             rebooting=rebooting,
             findings=list(self.findings),
             plan=list(self.plan),
-            hosts={host: _host_result(turn) for host, turn in self.hosts.items()},
+            hosts={host: turn.result() for host, turn in self.hosts.items()},
             left_changed=list(self.outstanding),
             resume_command=started.resume_command if started else None,
             clients=list(self.clients),
             run_id=self.started.run_id if self.started else None,
         )
-
-
-def _host_result(turn: HostProgress) -> HostResult:
-    outcome = turn.outcome or "unfinished"
-    return HostResult(outcome, turn.reason, round(turn.seconds, 1), turn.kernel_before, turn.kernel_after)

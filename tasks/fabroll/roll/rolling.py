@@ -57,16 +57,20 @@ def one_host_out(request: Request) -> Iterator[None]:
 def _start(run: Run, roster: Roster) -> tuple[Changes, Sequence[Candidate]] | None:
     """Everything up to the lock. A dry run gets no means of making changes."""
     topology = Topology.survey_for(run.request, roster)
-    preflight = run_preflight(topology)
-    planned = _with(preflight.planned, _further_findings(run.request, topology, preflight.planned.findings))
-    run.recorder.emit(planned)
-    if errors_in(planned.findings):
-        raise Refused.over(planned.findings)
+    planned, candidates = run_preflight(topology)
+    findings = list(planned.findings)
+    if any(finding.code == str(LocalCode.OWN_HOST) for finding in findings):
+        findings += _unconfirmed(run.request, topology)
+    if not errors_in(planned.findings):
+        findings += resume.check_earlier_run(topology.survey)
+    run.recorder.emit(planned := events.Planned(planned.mode, planned.plan, tuple(findings)))
+    if errors_in(findings):
+        raise Refused.over(findings)
     if topology.settings.dry_run:
         return None
-    _confirm(run.request, topology, len(preflight.candidates))
+    _confirm(run.request, topology, len(candidates))
     resume_command = command_for(run.request, roster, "rolling-restart", "--resume")
-    return run.begin(topology, resume_command, planned), preflight.candidates
+    return run.begin(topology, resume_command, planned), candidates
 
 
 def _resume(run: Run, roster: Roster) -> tuple[Changes, Sequence[Candidate]] | None:
@@ -132,22 +136,11 @@ def _under_way(changes: Changes) -> Iterator[None]:
         end_run()
 
 
-def _further_findings(request: Request, topology: Topology, findings: Sequence[Finding]) -> list[Finding]:
-    codes = {finding.code for finding in findings}
-    further = _unconfirmed(request, topology) if str(LocalCode.OWN_HOST) in codes else []
-    return further if errors_in(findings) else [*further, *resume.check_earlier_run(topology.survey)]
-
-
-def _with(planned: events.Planned, findings: Sequence[Finding]) -> events.Planned:
-    return events.Planned(planned.mode, planned.plan, (*planned.findings, *findings))
-
-
 def _unconfirmed(request: Request, topology: Topology) -> list[Finding]:
     if request.ask or topology.settings.yes or topology.settings.dry_run:
         return []
-    return [
-        LocalCode.OWN_HOST_UNCONFIRMED.finding(topology.own_host, "rebooting this very machine needs --yes")
-    ]
+    message = "rebooting this very machine needs --yes"
+    return [LocalCode.OWN_HOST_UNCONFIRMED.finding(topology.own_host, message)]
 
 
 def _confirm(request: Request, topology: Topology, count: int) -> None:

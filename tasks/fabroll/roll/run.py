@@ -12,9 +12,8 @@ from fabroll.model.errors import FabrollError, Interrupted, Refused, Stopped, Us
 from fabroll.model.findings import Finding
 from fabroll.roll.changes import Changes
 from fabroll.roll.journal import FORMAT, Journal, Recorder, journal_path
-from fabroll.roll.lock import Lock
+from fabroll.roll.lock import Lock, lock_stores
 from fabroll.roll.lock_record import LockRecord
-from fabroll.roll.lock_stores import lock_stores
 from fabroll.roll.progress import RollResult
 from fabroll.roll.request import Request, stored_options
 from fabroll.roll.topology import Topology

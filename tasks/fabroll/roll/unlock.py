@@ -8,9 +8,8 @@ from fabroll.model.cluster import LockStore
 from fabroll.model.errors import FabrollError, Refused, Stopped, findings_of
 from fabroll.model.findings import Finding
 from fabroll.roll.journal import is_live, journal_path, read_journal
-from fabroll.roll.lock import Lock
+from fabroll.roll.lock import Lock, stores_to_read
 from fabroll.roll.lock_record import LockCode, LockRecord
-from fabroll.roll.lock_stores import stores_to_read
 from fabroll.roll.progress import Progress
 from fabroll.roll.topology import Topology
 

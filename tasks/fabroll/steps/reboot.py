@@ -87,8 +87,9 @@ class Reboot:
         old = _decode(before)
         turn.wait("a new boot id", lambda: self._why_not_rebooted(old.boot))
         if self.await_whole_boot:
-            turn.wait("the boot to finish", self._why_not_booted)
-            self._refuse_newly_failed(old.failed_units)
+            turn.wait("the boot to finish", lambda: read_system(self.host).why_not_booted)
+            if failed := [unit for unit in failed_units(self.host) if unit not in old.failed_units]:
+                raise Failed(f"it booted, but these units have newly failed: {', '.join(failed)}")
 
     def _is_staying(self) -> bool:
         try:
@@ -102,18 +103,10 @@ class Reboot:
             return f"another machine answers, {boot.nodename}"
         return f"the old boot still answers{self._complaint}" if boot.is_same_boot(old) else None
 
-    def _why_not_booted(self) -> str | None:
-        system = read_system(self.host)
-        return None if system.booted else f"systemd says {system.state}"
-
-    def _refuse_newly_failed(self, failed_before: list[str]) -> None:
-        if failed := [unit for unit in failed_units(self.host) if unit not in failed_before]:
-            raise Failed(f"it booted, but these units have newly failed: {', '.join(failed)}")
-
 
 def why_not_steady(host: Host) -> str | None:
     system = read_system(host)
-    return system.why_not_staying or (None if system.booted else f"systemd says {system.state}")
+    return system.why_not_staying or system.why_not_booted
 
 
 def _decode(before: str) -> _Before:

@@ -8,9 +8,8 @@ from fabroll.model.commands import Output
 from fabroll.model.errors import Failed, Refused, WaitExpired
 from fabroll.roll.changes import Changes
 from fabroll.roll.journal import Recorder
-from fabroll.roll.lock import Lock
+from fabroll.roll.lock import Lock, lock_stores
 from fabroll.roll.lock_record import LockRecord
-from fabroll.roll.lock_stores import lock_stores
 from fabroll.roll.sequence import HostSequence
 from fabroll.roll.topology import Topology
 from fabroll.roll.turn import HostTurn
