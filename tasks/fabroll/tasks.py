@@ -1,31 +1,16 @@
 """`from fabroll.tasks import *` in a fabfile adds fabroll's tasks beside that file's own."""
 
-from fabroll.cli.reporting import report
-from fabroll.cli.rolling import reboot, restart_services, rolling_restart, unlock, validate
-from fabroll.cli.standalone import (
-    detect_active,
-    facts,
-    pcs_move,
-    pcs_simulate,
-    probe_local_host,
-    show_inventory,
-    validate_pcs,
-    wait_for_api,
-)
-
-__all__ = [
-    "detect_active",
-    "facts",
-    "pcs_move",
-    "pcs_simulate",
-    "probe_local_host",
-    "reboot",
-    "report",
-    "restart_services",
-    "rolling_restart",
-    "show_inventory",
-    "unlock",
-    "validate",
-    "validate_pcs",
-    "wait_for_api",
-]
+from fabroll.cli.reporting import report as report
+from fabroll.cli.rolling import reboot as reboot
+from fabroll.cli.rolling import restart_services as restart_services
+from fabroll.cli.rolling import rolling_restart as rolling_restart
+from fabroll.cli.rolling import unlock as unlock
+from fabroll.cli.rolling import validate as validate
+from fabroll.cli.standalone import detect_active as detect_active
+from fabroll.cli.standalone import facts as facts
+from fabroll.cli.standalone import pcs_move as pcs_move
+from fabroll.cli.standalone import pcs_simulate as pcs_simulate
+from fabroll.cli.standalone import probe_local_host as probe_local_host
+from fabroll.cli.standalone import show_inventory as show_inventory
+from fabroll.cli.standalone import validate_pcs as validate_pcs
+from fabroll.cli.standalone import wait_for_api as wait_for_api

@@ -111,7 +111,10 @@ def out_of_service(target: Target = None, /, **options: Any) -> Iterator[None]:
     except Stopped as stopped:
         if raised is None or not isinstance(stopped.result, RollResult):
             raise
-        note = f"{stopped}, so it stays out of service. To put it back: {stopped.result.resume_command}"
+        how = stopped.result.resume_command
+        if options.get("clusters") or any(map(callable, {**request.config, **request.flags}.values())):
+            how = "call fabroll.rolling_restart from Python, with the same arguments and resume=True"
+        note = f"{stopped}, so it stays out of service. To put it back: {how}"
         raised.__dict__.setdefault("__notes__", []).append(note)  # As add_note does, from Python 3.11.
     if raised:
         raise raised

@@ -3,7 +3,7 @@
 import shutil
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, closing, contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -11,13 +11,13 @@ import fabric
 from invoke.config import Config, DataProxy
 from invoke.context import Context
 
-from fabroll.clusters.registry import Registry
+from fabroll.clusters.registry import PYTHON_ARGUMENTS, Registry
 from fabroll.hosts.ssh import Connector
 from fabroll.inventory.roster import Login, parse_hosts
 from fabroll.inventory.settings import CORE_SETTINGS, Setting
 from fabroll.inventory.values import suggest
-from fabroll.model.errors import UsageError
-from fabroll.roll.request import Request
+from fabroll.model.errors import FabrollError, UsageError
+from fabroll.roll.request import OUT_OF_SERVICE, Request
 
 # Which of fabroll's own settings each sort of task takes as flags. A cluster type's name their tasks.
 WHO = ("inventory", "group", "limit", "timeout")
@@ -28,7 +28,7 @@ CHANGING = ("allow", "dry_run", "yes")
 # From Python: a Connection, a Group or list of them, or else a Context or nothing, with `hosts=`.
 Target = Context | Iterable[fabric.Connection] | None
 
-_PYTHON_ONLY = ("clusters", "on_event")
+TASK_NAMES = {OUT_OF_SERVICE}  # Each task adds its own as it is defined.
 
 
 @dataclass(frozen=True)
@@ -38,6 +38,7 @@ class Signature:
     arguments: Mapping[str, str] = field(default_factory=dict)  # Its own flags, with their help.
 
     def flags(self, registry: Registry) -> dict[str, Setting[Any]]:
+        registry.check_tasks(TASK_NAMES)
         known = registry.reader.known
         of_types = (name for name, it in known.items() if name not in CORE_SETTINGS and self.name in it.tasks)
         return {name: known[name] for name in (*self.settings, *of_types)}
@@ -49,7 +50,7 @@ class Signature:
         given = {name: value for name, value in options.items() if value is not None}
         registry = Registry.with_types(given.get("clusters", ()))
         settings = self.flags(registry)
-        known = [*settings, *self.arguments, "hosts", *_PYTHON_ONLY]
+        known = [*settings, *self.arguments, "hosts", *PYTHON_ARGUMENTS]
         for name in options.keys() - known:
             raise UsageError(f"{self.name} has no option {name}{suggest(name, known)}")
         flags = {name: given[name] for name in settings if name in given}
@@ -96,11 +97,17 @@ def _connections(target: object) -> list[fabric.Connection]:
 def _connected(
     request: Request, connector: Connector, connections: Sequence[fabric.Connection], hosts: object
 ) -> Iterator[Request]:
-    with closing(connector):
+    try:
         named = _named(connector, connections, hosts)
         request.settings()  # They are checked even if the task uses none.
         program = ["fabroll"] if shutil.which("fabroll") else [sys.executable, "-m", "fabroll"]
         yield replace(request, named=named, program=[*program, *connector.resume_flags()])
+    except Exception as error:
+        if isinstance(error, FabrollError) or not (blame := request.registry.blame(error)):
+            raise
+        raise UsageError(blame) from error
+    finally:
+        connector.close()
 
 
 def _named(connector: Connector, connections: Sequence[fabric.Connection], hosts: object) -> list[Login]:

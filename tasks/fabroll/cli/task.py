@@ -22,7 +22,7 @@ from invoke.exceptions import Exit
 from invoke.parser.argument import Argument
 from invoke.tasks import Task
 
-from fabroll.cli.signature import Signature, Target
+from fabroll.cli.signature import TASK_NAMES, Signature, Target
 from fabroll.clusters.registry import Registry
 from fabroll.inventory.roster import parse_hosts
 from fabroll.inventory.settings import flag_for
@@ -49,6 +49,7 @@ def task(
 
     def decorate(work: Callable[[Request], R]) -> ClusterTask[R]:
         signature = Signature(work.__name__.replace("_", "-"), settings, arguments or {})
+        TASK_NAMES.add(signature.name)
         return ClusterTask(signature, work, show, json_on_error or {})
 
     return decorate

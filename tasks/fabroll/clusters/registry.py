@@ -3,9 +3,11 @@
 import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from importlib.metadata import EntryPoint, entry_points
 from itertools import chain
+from traceback import walk_tb
+from types import MethodType
 from typing import Any
 
 from fabroll.clusters.etcd import Etcd
@@ -13,7 +15,7 @@ from fabroll.clusters.generic import Generic
 from fabroll.clusters.haproxy import HAProxy
 from fabroll.clusters.openshift import Masters
 from fabroll.clusters.pacemaker import Pacemaker
-from fabroll.extension import ClusterType
+from fabroll.extension import Cluster, ClusterType
 from fabroll.inventory.layers import SettingsReader
 from fabroll.inventory.roster import Login, Roster
 from fabroll.inventory.selection import select
@@ -28,18 +30,19 @@ BUILTIN: tuple[type[ClusterType], ...] = (Pacemaker, HAProxy, Etcd, Masters)
 ENTRY_POINT_GROUP = "fabroll.cluster_types"
 # Names that no setting may have.
 _TASK_ARGUMENTS = ("hosts", "json", "report", "file", "node", "to", "run", "help", "context")
-_PYTHON_ARGUMENTS = ("clusters", "on_event")
+PYTHON_ARGUMENTS = ("clusters", "on_event")
 
 
 class Registry:
     def __init__(self, types: Mapping[type[ClusterType], str]) -> None:
         """`types` has what to call each one in a message. Generic takes the hosts that they leave."""
         self.types: list[type[ClusterType]] = [*types, Generic]
+        self._outside = {kind: title for kind, title in types.items() if kind not in BUILTIN}
         # Those that a resumed run must have again. Not by module, which for a script may be __main__.
-        self.added = {kind.__name__: title for kind, title in types.items() if kind not in BUILTIN}
+        self.added = {kind.__name__: title for kind, title in self._outside.items()}
         self._names: dict[str, tuple[object, str]] = {}  # What each name means, and whose it is.
         known = dict(CORE_SETTINGS)
-        for name in (*_TASK_ARGUMENTS, *_PYTHON_ARGUMENTS, *known, *vars(Settings), "of_types"):
+        for name in (*_TASK_ARGUMENTS, *PYTHON_ARGUMENTS, *known, *vars(Settings), "of_types"):
             self._register(f"the setting {name}", None, "fabroll itself")
         families = Code.__subclasses__()
         for kind, title in types.items():
@@ -53,7 +56,8 @@ class Registry:
                 self._register(f"the setting {alias}", name, title)
                 known[name] = replace(known[name], aliases=(*known[name].aliases, alias))
             in_its_module = (it for it in families if it.__module__ == kind.__module__)
-            self._register_codes(kind.own_codes or in_its_module, title)
+            self._register_codes((*in_its_module, *kind.own_codes), title)
+            self.register_probes(kind.probes, title)
         built_in = (it for it in families if it.__module__.startswith("fabroll."))
         self._register_codes(built_in, "fabroll itself")
         self.reader = SettingsReader(known)
@@ -92,6 +96,29 @@ class Registry:
             if colon and not host:
                 raise UsageError(f"--allow {item}: the host after the colon is missing")
 
+    def check_tasks(self, tasks: Collection[str]) -> None:
+        for kind, title in self._outside.items():
+            for task in (task for it in kind.own_settings for task in it.tasks if task not in tasks):
+                raise UsageError(f"a setting of {title} names {task}, which is no task{suggest(task, tasks)}")
+
+    def register_probes(self, probes: Mapping[str, str], title: str) -> None:
+        for key, code in probes.items():
+            self._register(f"the probe {key}", code, title)
+
+    def blame(self, error: Exception) -> str | None:
+        """Describe an unexpected error, if it passed through an outside type or arose in handling one."""
+        frames = [frame for frame, _ in walk_tb(error.__traceback__)]
+        in_hand = map(_class_of, frames[-1].f_locals.values())  # A wrong signature or result leaves no frame.
+        modules = {frame.f_globals.get("__name__", "") for frame in frames}
+        modules |= {it.__module__ for it in in_hand if issubclass(it, Cluster)}
+        for depth in (None, 1):  # The type's own module, or else any in its package.
+            seen = [module.split(".")[:depth] for module in modules]
+            if titles := [
+                it for kind, it in self._outside.items() if kind.__module__.split(".")[:depth] in seen
+            ]:
+                return f"unexpected error in {' or '.join(titles)}: {error!r}"
+        return None
+
     def _register_setting(self, setting: Setting[Any], title: str) -> None:
         if not re.fullmatch(r"[a-z][a-z0-9_]+", setting.name):
             raise UsageError(f"each setting of {title} must have a name like pool_file")
@@ -106,7 +133,7 @@ class Registry:
 
     def _register(self, name: str, meaning: object, title: str) -> None:
         first_meaning, first_title = self._names.setdefault(name, (meaning, title))
-        if first_meaning is not meaning:
+        if first_meaning != meaning:
             raise UsageError(f"{first_title} and {title} both claim {name}; one of them must rename it")
 
 
@@ -124,9 +151,7 @@ def installed_types() -> dict[type[ClusterType], str]:
 
 
 def _load(entry: EntryPoint, title: str) -> type[ClusterType]:
-    advice = (
-        "Fix or uninstall that package. fabroll does not run without it, since its checks would be missing."
-    )
+    advice = "Fix or uninstall that package. fabroll does not run without it, as its checks would be missing."
     try:
         kind: type[ClusterType] = entry.load()
     except (Exception, SystemExit) as error:
@@ -142,8 +167,16 @@ def _check_declarations(kind: type[ClusterType], title: str, known: Iterable[str
         if not (isinstance(declared, Collection) and all(isinstance(it, item) for it in declared)):
             what = "fabroll.Setting" if item is Setting else "subclasses of fabroll.Code"
             raise UsageError(f"{name} of {title} must be a tuple of {what}")
+    if not (isinstance(kind.probes, Mapping) and isinstance(kind.setting_aliases, Mapping)):
+        raise UsageError(f"probes and setting_aliases of {title} must be dictionaries")
     for name in set(kind.setting_aliases.values()).difference(known, (it.name for it in kind.own_settings)):
         raise UsageError(f"setting_aliases of {title} names {name}, which is no setting")
+
+
+def _class_of(value: object) -> type:
+    value = value.func if isinstance(value, partial) else value
+    value = value.__self__ if isinstance(value, MethodType) else value
+    return value if isinstance(value, type) else type(value)
 
 
 def _is_cluster_type(kind: object) -> bool:

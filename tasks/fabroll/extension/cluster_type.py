@@ -16,7 +16,7 @@ class ClusterType(Cluster):
     # Shell fragments that ride along on the survey's one round trip. `Survey.probed` has their output.
     probes: ClassVar[Mapping[str, str]] = {}
     own_settings: ClassVar[Sequence[Setting[Any]]] = ()
-    own_codes: ClassVar[Sequence[type[Code]]] = ()  # By default, those declared in the type's own module.
+    own_codes: ClassVar[Sequence[type[Code]]] = ()  # Besides those declared in the type's own module.
     setting_aliases: ClassVar[Mapping[str, str]] = {}  # Inventory variables for settings of fabroll's own.
 
     @classmethod
@@ -35,4 +35,4 @@ class ClusterType(Cluster):
 
         Findings among them are reported in the preflight, as is a `FabrollError` raised here.
         """
-        raise NotImplementedError
+        raise NotImplementedError("it has no discover method")

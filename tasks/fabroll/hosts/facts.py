@@ -62,7 +62,7 @@ def own_boot() -> Boot | None:
 
 
 _TOOLS = "curl python3 systemd-run timeout"
-_PROBES = {
+FACT_PROBES = {
     "uid": "id -u",
     "boot": BOOT_PROBE,
     "fqdn": "timeout 3 hostname -f",
@@ -102,7 +102,7 @@ class Facts:
 
 
 def gather_facts(host: Host, probes: Mapping[str, str], *, root: bool = True) -> Facts:
-    found = answers(host.read(ask_all("facts", {**probes, **_PROBES}), root=root))
+    found = answers(host.read(ask_all("facts", {**probes, **FACT_PROBES}), root=root))
     if not found.get("uid", "").isdigit():
         raise HostError(host.name, "its shell did not run the survey")
     return parse_facts(found)

@@ -98,7 +98,7 @@ class Run:
         if isinstance(error, FabrollError):
             self._report(error.findings)
         else:
-            reason = f"unexpected error: {error!r}"
+            reason = self.request.registry.blame(error) or f"unexpected error: {error!r}"
         if isinstance(error, Interrupted):
             return events.RunEnded("interrupted", reason if failed else str(error))
         return events.RunEnded("failed" if failed or progress.changed_since_resuming else "refused", reason)

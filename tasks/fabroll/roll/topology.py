@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import TypeVar
 
 from fabroll.extension.cluster_type import ClusterType
+from fabroll.hosts.facts import FACT_PROBES
 from fabroll.hosts.parallel import each, one_look
 from fabroll.hosts.survey import Survey, take_survey
 from fabroll.inventory.roster import Roster
@@ -40,12 +41,7 @@ class Topology:
         self.hosts_by_type: dict[str, list[str]] = defaultdict(list)
         for kind in types:
             try:
-                for found in kind.discover(survey, tuple(self.clusters)):  # Each is kept if the next fails.
-                    if isinstance(found, Finding):
-                        self.discovery_findings.append(found)
-                    else:
-                        self._add(found)
-                        self.hosts_by_type[kind.__name__] += found.members
+                self._discover(kind)
             except UsageError:
                 raise
             except FabrollError as error:
@@ -54,6 +50,20 @@ class Topology:
         for cluster in sorted(self.clusters, key=lambda cluster: cluster.layer):
             for member in cluster.members:
                 self._clusters_of[member].append(cluster)
+
+    def _discover(self, kind: type[ClusterType]) -> None:
+        if not isinstance(discovered := kind.discover(self.survey, tuple(self.clusters)), Iterable):
+            raise TypeError(f"discover must return a list of clusters, not {discovered!r}")
+        for found in discovered:  # Each is kept if the next fails.
+            if isinstance(found, Finding):
+                self.discovery_findings.append(found)
+            elif isinstance(found, Cluster) and hasattr(found, "name") and hasattr(found, "members"):
+                self._add(found)
+                self.hosts_by_type[kind.__name__] += found.members
+            else:
+                raise TypeError(
+                    f"discover gave a {type(found).__name__}, not a cluster with name and members"
+                )
 
     def _add(self, cluster: Cluster) -> None:
         """Changes are filed under a cluster's name, so two types with one name would undo each other's."""
@@ -69,7 +79,9 @@ class Topology:
         request.registry.check_waivers(roster.settings.allow)
         kinds = [kind for kind in request.registry.types if kind.may_matter(roster)]
         probes = {key: code for kind in kinds for key, code in kind.probes.items()}
-        survey = take_survey(roster, request.connect, probes | validate.probes_for(roster.settings))
+        own_probes = validate.probes_for(roster.settings)
+        request.registry.register_probes(FACT_PROBES | own_probes, "fabroll itself")
+        survey = take_survey(roster, request.connect, probes | own_probes)
         return cls(survey, kinds, request.registry.rules, restarts_nothing=request.task == OUT_OF_SERVICE)
 
     @property

@@ -22,6 +22,12 @@ SERVICE = {
 }
 
 
+class Nowhere(fabroll.ClusterType):
+    @classmethod
+    def discover(cls, survey, found):
+        return []
+
+
 @contextmanager
 def taken_out(world, host=M1, **options):
     with (
@@ -152,6 +158,23 @@ def test_an_exception_passes_through_with_the_command_that_puts_the_host_back(wo
     assert "hush" not in world.journals()
     (note,) = error.__notes__
     assert world.command_line(*shlex.split(note[note.index("rolling-restart") :])) == 0
+    assert_in_service(world)
+    assert world.restarts() == NEVER
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"health_command": lambda host: True}, {"clusters": [Nowhere]}],
+    ids=["function", "clusters"],
+)
+def test_the_note_says_to_resume_from_python_where_no_command_can(world, options):
+    with pytest.raises(KeyError) as raised, taken_out(world, **options):
+        raise KeyError
+
+    (note,) = raised.value.__notes__
+    assert note.endswith("fabroll.rolling_restart from Python, with the same arguments and resume=True")
+    with world.connected():
+        fabroll.rolling_restart(fabric.Connection(M1), **SERVICE | options, resume=True)
     assert_in_service(world)
     assert world.restarts() == NEVER
 

@@ -34,6 +34,19 @@ class {class_name}(ClusterType):
     def discover(cls, survey, found):
         return [cls()]
 """
+WORKING = """
+from fabroll.extension import ClusterType, Code, Rule, Setting, values
+
+class Type(ClusterType):
+    name = "acme"
+
+    @classmethod
+    def discover(cls, survey, found):
+        cluster = cls()
+        cluster.members = survey.members
+        return [cluster]
+
+"""
 
 
 class Site:
@@ -195,8 +208,9 @@ def test_a_misspelt_code_is_answered_with_its_own(world):
         ("import fabroll\nclass Type(fabroll.ClusterType): own_settings = None", "own_settings"),
         ("import fabroll\nclass Type(fabroll.ClusterType): own_codes = ['broken']", "own_codes"),
         ("import fabroll\nclass Type(fabroll.ClusterType): setting_aliases = {'a': 'typo'}", "typo"),
+        ("import fabroll\nclass Type(fabroll.ClusterType): probes = None", "probes"),
     ],
-    ids=["import", "syntax", "exit", "missing", "no type", "setting", "settings", "codes", "alias"],
+    ids=["import", "syntax", "exit", "missing", "no type", "setting", "settings", "codes", "alias", "probes"],
 )
 def test_a_broken_package_is_named_and_no_host_is_asked(world, site, capsys, source, cause):
     site.install("acme-broken", source)
@@ -266,3 +280,94 @@ def test_an_installed_type_that_is_also_given_in_python_counts_once(world, site)
     site.install_type("acme")
 
     assert world.reboot(clusters=[import_module("acme").Acme], acme_file="x").done == HOSTS
+
+
+@pytest.mark.parametrize(
+    ("key", "owner"),
+    [("etcd", "the built-in cluster type Etcd"), ("boot", "fabroll itself"), ("lock", "fabroll itself")],
+)
+def test_a_probe_cannot_replace_another(world, site, key, owner):
+    site.install("acme", f"{WORKING}    probes = {{{key!r}: 'true'}}")
+
+    with pytest.raises(
+        fabroll.UsageError, match=f"(?=.*{owner})(?=.*the package acme).* both claim the probe {key};"
+    ):
+        world.reboot()
+    assert world.sent == []
+
+
+def test_two_types_can_share_a_probe_with_the_same_code(world, site):
+    for name in ("acme", "zenith"):
+        source = f"{WORKING}    probes = {{'both': 'echo both'}}".replace("acme", name)
+        site.install(name, source.replace("class Type", f"class {name}"), f"{name} = {name}:{name}")
+
+    assert world.reboot().done == HOSTS
+
+
+@pytest.mark.parametrize(
+    ("fault", "complaint"),
+    [
+        ("del discover", "no discover method"),
+        ("discover = classmethod(lambda *_: None)", "discover must return a list"),
+        ("discover = classmethod(lambda *_: __import__('no_such_module'))", "ModuleNotFoundError"),
+        ("discover = classmethod(lambda *_: ['acme'])", "gave a str"),
+        ("discover = classmethod(lambda cls, *_: [cls()])", "name and members"),
+        ("del name", "name and members"),
+        ("check_roster = classmethod(lambda *_: 1 / 0)", "ZeroDivisionError"),
+        ("check_roster = classmethod(lambda *_: None)", "TypeError"),
+        ("may_matter = classmethod(lambda *_: open('/no/such/file'))", "FileNotFoundError"),
+        ("def may_leave(self, hosts): 1 / 0", "ZeroDivisionError"),
+        ("def may_leave(self, hosts): pass", "TypeError"),
+        ("def may_leave(self): return []", "TypeError"),
+    ],
+)
+def test_a_fault_before_the_first_change_names_the_package(world, site, capsys, fault, complaint):
+    site.install("acme-broken", f"{WORKING}    {fault}")
+    site.install_type("zenith")
+
+    assert world.command_line(*ROLL) == 1
+    said = " ".join(capsys.readouterr().err.split())
+    assert ("the package acme-broken" in said, complaint in said, "zenith" in said) == (True, True, False)
+    with pytest.raises(fabroll.UsageError, match="the package acme-broken") as raised:
+        world.reboot()
+    assert complaint in repr(raised.value.__cause__)
+    assert world.changes == []
+
+
+@pytest.mark.parametrize("method", ["settle", "end_run"])
+def test_a_fault_after_a_change_stops_the_run_and_names_the_package(world, site, method):
+    site.install("acme-broken", f"{WORKING}    def {method}(self, turn): 1 / 0")
+
+    with (
+        pytest.raises(fabroll.Stopped, match="the package acme-broken: ZeroDivisionError") as raised,
+        world.connected(),
+    ):
+        fabroll.rolling_restart(hosts=HOSTS, mode="system")
+    assert isinstance(raised.value.__cause__, ZeroDivisionError)
+    assert "the package acme-broken" in world.journals().splitlines()[-1]
+
+
+def test_a_fault_elsewhere_is_not_put_on_a_package(world, site):
+    site.install("acme", WORKING)
+
+    with pytest.raises(ZeroDivisionError), world.connected():
+        fabroll.validate(hosts=HOSTS, mode="system", on_event=lambda event: 1 / 0)
+
+
+def test_own_codes_add_to_those_in_the_types_module(world, site):
+    site.install_type("acme", code="LISTED")
+    source = f"{WORKING}    from acme import Codes\n    own_codes = (Codes,)\n"
+    site.install("zenith", f"{source}class More(Code): LOCKED = Rule('Mend it.')")
+
+    with pytest.raises(fabroll.UsageError, match=r"zenith.* both claim the finding code locked"):
+        world.reboot()
+
+
+def test_a_setting_for_a_misspelt_task_is_refused(world, site, capsys):
+    setting = "Setting('acme_file', values.text, 'A file.', default=None, tasks=('rolling_restart',))"
+    site.install("acme", f"{WORKING}    own_settings = [{setting}]")
+
+    assert world.command_line(*ROLL) == 1
+    said = " ".join(capsys.readouterr().err.split())
+    assert re.search("the package acme names rolling_restart, which is no task.*rolling-restart", said)
+    assert world.sent == []
