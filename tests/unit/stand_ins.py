@@ -91,7 +91,7 @@ class Turn:
 
     def undo(self, change):
         self._run(change, change.undo, check=True)
-        self._made.remove(change)
+        self._made = [made for made in self._made if made != change]
 
     def undo_all(self):
         for change in reversed(self.made()):

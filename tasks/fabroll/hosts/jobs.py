@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from fabroll.hosts.host import Host
 from fabroll.model.changes import Change
+from fabroll.model.cluster import Turn
 from fabroll.model.commands import Command, Output, script
 
 SECONDS_TO_DIE = 30  # After a job's time limit, for the signals to work.
@@ -60,6 +61,13 @@ class Job:
         discard = script("job-discard", _DISCARD, self._folder)
         by_hand = f"systemctl is-active $(cat {here}/unit) || rm -r {here}"
         return Change(summary, (self.host.name,), start, discard, by_hand)
+
+    def launch(self, turn: Turn, summary: str, command: Command, limit: float) -> None:
+        """Start it, unless this turn has. What an abandoned run has left under its name is not ours."""
+        start = self.start(summary, command, limit)
+        if not any(self._folder in change.command for change in turn.made()):
+            turn.undo(start)
+        turn.apply(start)
 
     def exists(self) -> bool:
         return self._poll()[0] != "absent"

@@ -14,12 +14,7 @@ def patch(turn: Turn, host: Host, hook: Hook) -> None:
         call_hook("while_drained", hook, host)
         return
     limit, job = host.settings.while_drained_timeout, Job(host, "while-drained")
-    start = job.start(
-        f"--while-drained has been started on {host.name}", hook_command(hook, host.name), limit
-    )
-    if not turn.made():
-        turn.undo(start)  # A run that was abandoned may have left its result, which is not ours.
-    turn.apply(start)
+    job.launch(turn, f"--while-drained has been started on {host.name}", hook_command(hook, host.name), limit)
     turn.wait("--while-drained to end", job.why_not_over, limit=limit + SECONDS_TO_DIE)
     outcome = job.outcome()
     if outcome.stdout.strip():

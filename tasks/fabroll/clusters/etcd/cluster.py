@@ -11,6 +11,7 @@ from fabroll.clusters.etcd.client import Alarm, Client, Member
 from fabroll.clusters.etcd.layouts import ETCD_PROBE
 from fabroll.clusters.etcd.lock import KEY, EtcdLock, LeftoverKey
 from fabroll.clusters.etcd.membership import Membership, find_memberships
+from fabroll.clusters.latest import gather_latest
 from fabroll.extension import (
     MEMBERSHIP,
     Change,
@@ -31,6 +32,7 @@ from fabroll.extension import (
     Turn,
     check_peers,
     each,
+    one_look,
     rank_successors,
 )
 
@@ -95,7 +97,7 @@ class Etcd(ClusterType):
             if self._survey.settings.reboots and not client.layout.starts_at_boot
             if client.host.name in self._survey.targets
         ]
-        healths = self._examine_voters(without=())
+        healths = each(self._examine, self._membership.voters)
         earlier: set[Member] = set()
         for batch in batches:
             if not (going := self._membership.going(batch)):
@@ -105,38 +107,49 @@ class Etcd(ClusterType):
             findings += _judge(self._membership.members, hoped, batch)
             findings += _why_undependable(staying)
             earlier.update(going)
-        return Forecast(list(dict.fromkeys(findings)), self._moves(batches))
+        hosts = [host for batch in batches for host in batch]
+        leaders = self.standing(hosts).leaders if len(self._membership.voters) > 1 else ()
+        moves = {host: [f"{self.name} leadership"] for host in leaders}
+        return Forecast(list(dict.fromkeys(findings)), moves)
 
     def standing(self, hosts: Sequence[str]) -> Standing:
-        def look(member: Member) -> tuple[str | None, bool]:
-            try:
-                leader_id = self._membership.status(member).leader_id
-            except HostError as error:
-                return error.finding.message, False
-            return None if leader_id else _NO_LEADER, leader_id == member.id
-
-        members = [(host, member) for host in hosts for member in self._membership.going([host])]
         unhealthy, leaders = {}, {}
-        looks = each(look, [member for _, member in members])
-        for (host, _), (trouble, leads) in zip(members, looks, strict=True):
-            if trouble:
-                unhealthy[host] = f"etcd is unhealthy: {trouble}"
-            elif leads:
-                leaders[host] = 1
+
+        def look(host: str) -> None:
+            for member in self._membership.going([host]):
+                try:
+                    if not (leader_id := self._membership.status(member).leader_id):
+                        unhealthy[host] = f"etcd is unhealthy: {_NO_LEADER}"
+                    elif leader_id == member.id:
+                        leaders[host] = 1
+                except HostError as error:
+                    unhealthy[host] = f"etcd is unhealthy: {error.finding.message}"
+
+        each(look, hosts)
         self._fallen |= self._seen_well & unhealthy.keys()
         self._seen_well |= set(hosts) - unhealthy.keys()
         return Standing(unhealthy, leaders)
 
+    @one_look()
     def may_leave(self, hosts: Sequence[str]) -> Sequence[Finding]:
-        if not self._membership.going(hosts):
+        membership = self._membership
+        if not membership.going(hosts):
             return ()
-        if len(self._membership.members) > 1:  # A lone member may be down, and its own health does not count.
-            self._membership.refresh()
-        staying = self._examine_voters(without=self._membership.going(hosts))
+
+        def refresh() -> list[_Health]:
+            if len(membership.members) > 1:  # A lone member may be down, and its own health does not count.
+                membership.refresh()
+            return []
+
+        refresh()
         # A member that dies mid-run ends the run, even if it happens to be next: nobody knows why it died.
-        fallen = self._membership.going(self._fallen.intersection(hosts))
-        healths = each(self._examine, (one for one in fallen if not one.is_learner))
-        return [*_judge(self._membership.members, staying, hosts), *_why_undependable(healths)]
+        spared = membership.going(set(hosts) - self._fallen)
+        asked = (partial(map, self._examine, [it]) for it in membership.voters if it not in spared)
+        healths = gather_latest(refresh, *asked)  # The list of members can grow old too.
+        going = membership.going(hosts)
+        staying = [it for it in healths if it.member in membership.voters and it.member not in going]
+        fallen = [it for it in healths if it.member in going]
+        return [*_judge(membership.members, staying, hosts), *_why_undependable(fallen)]
 
     def hand_over(self, turn: Turn) -> None:
         self._fallen.discard(turn.host)  # From here on, the turn itself may stop the member.
@@ -180,25 +193,24 @@ class Etcd(ClusterType):
 
         turn.wait(f"{self.name} to have a leader that stays", look)
 
-    def _examine_voters(self, without: Collection[Member]) -> list[_Health]:
-        return each(self._examine, (one for one in self._membership.voters if one not in without))
-
     def _examine(self, member: Member) -> _Health:
         health = _Health(member, self._membership.host_of(member))
-        try:
-            if not self._membership.status(member).leader_id:
-                return replace(health, trouble=_NO_LEADER)
-            alarms = self._membership.ask(member, Client.alarms)
-        except HostError as error:
-            return replace(health, trouble=error.finding.message)
-        departures = check_peers([self._survey.hosts[health.host]]) if health.host else []
-        return replace(health, alarms=alarms, departure=next(iter(departures), None))
 
-    def _moves(self, batches: Sequence[Sequence[str]]) -> dict[str, list[str]]:
-        if len(self._membership.voters) == 1:
-            return {}
-        leaders = self.standing([host for batch in batches for host in batch]).leaders
-        return {host: [f"{self.name} leadership"] for host in leaders}
+        def ask_member() -> Iterator[_Health]:
+            try:
+                if self._membership.status(member).leader_id:
+                    yield replace(health, alarms=self._membership.ask(member, Client.alarms))
+                else:
+                    yield replace(health, trouble=_NO_LEADER)
+            except HostError as error:
+                yield replace(health, trouble=error.finding.message)
+
+        def ask_host() -> Iterator[_Health]:
+            for departure in check_peers([self._survey.hosts[health.host]] if health.host else []):
+                yield replace(health, departure=departure)
+
+        own, *leaving = gather_latest(ask_member, ask_host)
+        return replace(own, departure=leaving[0].departure) if leaving else own
 
     def _catching_up(self, member: Member) -> Look:
         if not member.is_learner:

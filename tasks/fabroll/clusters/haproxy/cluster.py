@@ -12,6 +12,7 @@ from fabroll.clusters.haproxy.balancer import SOCKET, TOOL_PROBE, Balancer, HAPr
 from fabroll.clusters.haproxy.drain import Drain
 from fabroll.clusters.haproxy.gate import ALIAS_PROBE, Backends, Gate, Table, find_owners
 from fabroll.clusters.haproxy.servers import CONFIG_PROBE, READY, Server, parse_configs
+from fabroll.clusters.latest import gather_latest
 from fabroll.extension import (
     BALANCER,
     Cluster,
@@ -110,12 +111,11 @@ class HAProxy(ClusterType):
     def may_leave(self, hosts: Sequence[str]) -> Sequence[Finding]:
         def judge(balancer: Balancer) -> list[Finding]:
             near = self._near(balancer, hosts)
-            findings = list(self._gate(balancer, near).judge(hosts))
+            findings = self._gate(balancer, near).judge(hosts, self._survey.hosts)
             # A few servers are enough for a yes. Only a no takes them all.
-            return list(self._gate(balancer).judge(hosts)) if findings and near else findings
+            return self._gate(balancer).judge(hosts, self._survey.hosts) if findings and near else findings
 
-        verdicts = each(judge, self._balancers)
-        return [*self._findings, *(finding for verdict in verdicts for finding in verdict)]
+        return [*self._findings, *gather_latest(*(partial(judge, one) for one in self._balancers))]
 
     def drain(self, turn: Turn) -> None:
         self._take_out(turn, self._drains_of(turn))
@@ -199,9 +199,7 @@ class HAProxy(ClusterType):
             drains = self._drains.get(self._owners.host_of(balancer, server) or "", ())
             return any(drain.balancer is balancer and drain.took_out(server) for drain in drains)
 
-        servers = balancer.servers(near)
-        backends = Backends(servers, self._owners.group(balancer, servers))
-        return Gate(balancer, backends, self._owners, self._survey.hosts, held_by_us)
+        return Gate(balancer, near, self._owners, held_by_us)
 
     def _find_address(self) -> str | None:
         for (balancer, backend), _ in self._pools.most_common():

@@ -2,12 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from functools import partial
 from itertools import islice
 
 from fabroll.clusters.haproxy.balancer import Balancer, HAProxyCode
 from fabroll.clusters.haproxy.servers import READY, Server
-from fabroll.extension import Finding, Host, Survey, check_peers, hosts_by_place, places_of
+from fabroll.clusters.latest import gather_latest
+from fabroll.extension import Finding, Host, Survey, check_peers, hosts_by_place, once_per_look, places_of
 
 # The addresses that are added the way that Pacemaker and keepalived add a virtual IP.
 ALIAS_PROBE = (
@@ -128,28 +129,32 @@ class Backends:
         return [server for server in servers if server.state == READY and server.weight]
 
 
-@dataclass
 class Gate:
-    """One look at one balancer."""
+    """One look at one balancer: at its servers with the addresses in `near`, or else at all."""
 
-    balancer: Balancer
-    backends: Backends
-    owners: Owners
-    hosts: Mapping[str, Host]
-    held_by_us: Callable[[Server], bool]  # A server that we drained still counts as one that is to be lost.
-    _peers: dict[str, list[Finding]] = field(default_factory=dict)
+    def __init__(
+        self, balancer: Balancer, near: set[str] | None, owners: Owners, held_by_us: Callable[[Server], bool]
+    ) -> None:
+        self.balancer, self._owners = balancer, owners
+        self._held_by_us = held_by_us  # A server that we drained still counts as one that is to be lost.
+        self._read = once_per_look(partial(balancer.servers, near))
+        servers = self._read()
+        self.backends = Backends(servers, owners.group(balancer, servers))
+        self._live = {server.path for server in servers if server.live}  # At every reading so far.
 
-    def judge(self, hosts: Sequence[str]) -> Iterator[Finding]:
-        lost = self.backends.lost_with(hosts)
-        for backend, host in self._at_stake(lost).items():
+    def judge(self, leaving: Sequence[str], hosts: Mapping[str, Host]) -> list[Finding]:
+        lost = self.backends.lost_with(leaving)
+
+        def check(backend: str, host: str) -> list[Finding]:
             reasons = []
             # One that stays is enough, so the cost does not grow with the backend.
             for server in sorted(self.backends.others(backend, lost), key=lambda one: not one.vouched_for):
-                if (reason := self._why_no_help(server)) is None:
-                    break
-                reasons.append(reason)
-            else:
-                yield self._last_live(host, backend, reasons)
+                if not (against := self._why_no_help(server, hosts) if server.live else [str(server)]):
+                    return []
+                reasons.append(against[0])
+            return [self._last_live(host, backend, reasons)]
+
+        return gather_latest(*(partial(check, *at_stake) for at_stake in self._at_stake(lost).items()))
 
     def foresee(self, batches: Iterable[Sequence[str]]) -> Iterator[Finding]:
         mended: set[Server] = set()
@@ -167,18 +172,20 @@ class Gate:
     def _at_stake(self, lost: Mapping[Server, str]) -> dict[str, str]:
         """Each backend that would lose something, with a host that it would lose it to."""
         return {
-            server.backend: host for server, host in lost.items() if server.live or self.held_by_us(server)
+            server.backend: host for server, host in lost.items() if server.live or self._held_by_us(server)
         }
 
-    def _why_no_help(self, server: Server) -> str | None:
-        if not server.live:
-            return str(server)
-        if peer := self.owners.host_of(self.balancer, server):
-            if peer not in self._peers:
-                self._peers[peer] = check_peers([self.hosts[peer]])
-            if self._peers[peer]:
-                return str(self._peers[peer][0])
-        return None if server.vouched_for else self.balancer.why_closed(server)
+    def _why_no_help(self, server: Server, hosts: Mapping[str, Host]) -> list[str]:
+        def by_balancer() -> list[str]:
+            self._live.intersection_update(one.path for one in self._read() if one.live)
+            return [] if server.path in self._live else [f"{server.path} has just stopped being live"]
+
+        peer = self._owners.host_of(self.balancer, server)
+        return gather_latest(
+            by_balancer,
+            lambda: map(str, check_peers([hosts[peer]] if peer else [])),
+            lambda: () if server.vouched_for else filter(None, [self.balancer.why_closed(server)]),
+        )
 
     def _last_live(self, host: str, backend: str, reasons: Iterable[str]) -> Finding:
         others = "; ".join(islice(reasons, _REASONS_SHOWN)) or "no other server stays"

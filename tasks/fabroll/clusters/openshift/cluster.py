@@ -5,6 +5,7 @@ from functools import partial
 from math import inf
 from typing import ClassVar
 
+from fabroll.clusters.latest import gather_latest
 from fabroll.clusters.openshift import facts
 from fabroll.clusters.openshift.master import Master
 from fabroll.clusters.pacemaker import DEFAULT_RESOURCE, RESOURCE, Pacemaker, PacemakerCode, plan_move
@@ -96,7 +97,7 @@ class NativeMasters(Cluster):
 
     def may_leave(self, hosts: Sequence[str]) -> Sequence[Finding]:
         if peers := [master.host for host, master in self._masters.items() if host not in hosts]:
-            return [*check_peers(peers, self._why_not_dependable), *self._check_unsteady(peers)]
+            return gather_latest(*(partial(self._check_peer, peer) for peer in peers))
         if nobody_stays := check_some_stay(self.members, [hosts]):
             return nobody_stays
         master = self._masters[hosts[0]].facts
@@ -134,11 +135,10 @@ class NativeMasters(Cluster):
             self._replaced_at[host.name] = now()
         return why
 
-    def _check_unsteady(self, peers: Sequence[Host]) -> Iterator[Finding]:
-        for peer in peers:
-            if now() - self._replaced_at.get(peer.name, -inf) < _SECONDS_TO_PROVE_STEADY:
-                message = "it has started again since its restart"
-                yield OpenShiftCode.MASTER_UNSTEADY.finding(peer.name, message)
+    def _check_peer(self, peer: Host) -> Iterator[Finding]:
+        yield from check_peers([peer], self._why_not_dependable)
+        if now() - self._replaced_at.get(peer.name, -inf) < _SECONDS_TO_PROVE_STEADY:
+            yield OpenShiftCode.MASTER_UNSTEADY.finding(peer.name, "it has started again since its restart")
 
     def _note_instances(self, host: str) -> str | None:
         """Says which have started again since they were last noted."""
@@ -179,12 +179,18 @@ class ActivePassiveMasters(Cluster):
         reasons = {host: glance(partial(self.why_silent, node)) for host, node in asked.items()}
         return Standing({host: reason for host, reason in reasons.items() if reason})
 
+    @one_look()
     def may_leave(self, hosts: Sequence[str]) -> Sequence[Finding]:
-        node = self._client.without(hosts).status().active_node(self.resource)
-        active = self._client.host_of(node)
-        if active in hosts or not (why := glance(partial(self.why_silent, node))):
+        client = self._client.without(hosts)
+        node = client.status().active_node(self.resource)
+        if (active := client.host_of(node)) in hosts:
             return []
-        return [PeerCode.PEER_NOT_READY.finding(active, f"it is the active master, and not ready: {why}")]
+        silent, moved = gather_latest(
+            lambda: [glance(partial(self.why_silent, node))],
+            lambda: [None if client.status().active_node(self.resource) == node else "it has just moved"],
+        )
+        message = f"it is the active master, and not ready: {silent or moved}"
+        return [PeerCode.PEER_NOT_READY.finding(active, message)] if silent or moved else []
 
     def hand_over(self, turn: Turn) -> None:
         client = self._client.without(turn.leaving)

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import partial
 
+from fabroll.clusters.latest import gather_latest
 from fabroll.clusters.openshift.facts import MASTER_RESTART, USE_CRIO, MasterFacts, surveyed_units
 from fabroll.extension import (
     Change,
@@ -16,12 +18,10 @@ from fabroll.extension import (
     UnitRestart,
     check_client,
     check_units,
-    each,
     http,
     once_per_look,
     read_units,
     script,
-    side_by_side,
 )
 
 # Its processes, its containers, and the older unit that master-restart prefers where there is one.
@@ -64,8 +64,8 @@ class Master:
         return self._ask(name) if is_listed else self._ask(self.facts.hostname, name)
 
     def why_not_ready(self) -> str | None:
-        no_api, no_controllers = side_by_side(
-            self.why_api_not_ready, lambda: self.running().why_no_controllers
+        no_api, no_controllers = gather_latest(
+            lambda: [self.why_api_not_ready()], lambda: [self.running().why_no_controllers]
         )
         return no_api or no_controllers
 
@@ -83,7 +83,9 @@ class Master:
     @once_per_look
     def running(self) -> Running:
         if not (restarts := self._units()):
-            api, controllers = each(PodRestart.instance, self._pods())
+            api, controllers = gather_latest(
+                *(partial(map, PodRestart.instance, [it]) for it in self._pods())
+            )
             why_not = None if controllers else "the controllers do not run"
             return Running({"api": api, "controllers": controllers}, why_not)
         units = read_units(self.host, tuple(restart.name for restart in restarts))

@@ -10,7 +10,7 @@ from fabroll.clusters.pacemaker.cib import Cib, parse_cib
 from fabroll.clusters.pacemaker.codes import PacemakerCode
 from fabroll.clusters.pacemaker.reading import read_status
 from fabroll.clusters.pacemaker.reading.simulation import Action, read_actions
-from fabroll.clusters.pacemaker.status import Node, Resource, Status
+from fabroll.clusters.pacemaker.status import Node, Status
 from fabroll.extension import (
     Command,
     Finding,
@@ -98,10 +98,6 @@ class Snapshot:
             if it.id in enabled:
                 chains[it.parents[0] if it.parents else it.id] += it.restart_timeout
         return max(chains.values(), default=0)
-
-    def is_expected_to_stop(self, resource: Resource) -> bool:
-        """Whether our standby was foreseen to stop or demote it."""
-        return any(map(resource.belongs_to, self.cib.expected_stops))
 
     def check_quorum(self, leaving: Sequence[Node]) -> Iterator[Finding]:
         if self.quorum is None or self.cib.ignores_quorum or len(self.status.members) == 1:

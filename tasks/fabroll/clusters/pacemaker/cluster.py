@@ -8,7 +8,9 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
+from fabroll.clusters.latest import gather_latest
 from fabroll.clusters.pacemaker import drain, edits
 from fabroll.clusters.pacemaker.cib import Cib, parse_cib
 from fabroll.clusters.pacemaker.client import Client, Snapshot
@@ -17,7 +19,7 @@ from fabroll.clusters.pacemaker.health import check_health, health_by_member, un
 from fabroll.clusters.pacemaker.prediction import Simulator
 from fabroll.clusters.pacemaker.replicas import ScoreHistory, check_agents, unfit_replicas
 from fabroll.clusters.pacemaker.resources import ResourceRestart
-from fabroll.clusters.pacemaker.status import Status
+from fabroll.clusters.pacemaker.status import Node, Status
 from fabroll.extension import (
     MEMBERSHIP,
     SHOW_UNITS,
@@ -42,7 +44,6 @@ from fabroll.extension import (
     check_job_tools,
     check_peers,
     errors_in,
-    gather,
     hosts_by_place,
     is_running,
     parse_units,
@@ -120,9 +121,9 @@ class Pacemaker(ClusterType):
         findings = list(_check_health_in_turn(status, names))
         findings += self._check_request(snapshot, [host for batch in batches for host in batch])
         clone = self._restarted_clone(status)
-        if not (self._drains or clone) or not all(status.node(name) for batch in names for name in batch):
+        nodes = [self._to_empty(status, batch) for batch in names]
+        if not (self._drains or clone) or not all(nodes):
             return Forecast(client.by_host(findings))
-        nodes = [[status.require_node(name) for name in batch] for batch in names]
         findings += [finding for batch in nodes for finding in snapshot.check_quorum(batch)]
         findings += check_agents(snapshot, clone)
         if status.maintenance_mode or not status.quorum:  # Nothing would move, and that is reported already.
@@ -145,8 +146,13 @@ class Pacemaker(ClusterType):
         )
 
     def may_leave(self, hosts: Sequence[str]) -> Sequence[Finding]:
-        peers = [host for name, host in self.client.hosts.items() if name not in hosts]
-        return gather(lambda: check_peers(peers), lambda: self.client.by_host(self._check_without(hosts)))
+        client, names = self.client.without(hosts), self.client.nodes_of(hosts)
+        peers = (partial(check_peers, [host]) for name, host in client.hosts.items() if name not in hosts)
+        return gather_latest(
+            *peers,
+            lambda: client.by_host(self._check_without(client, names)),
+            lambda: client.by_host(self._check_drain(client, names)),
+        )
 
     def drain(self, turn: Turn) -> None:
         client = self.client.without(turn.leaving)
@@ -175,6 +181,8 @@ class Pacemaker(ClusterType):
         before = self._before_turn.pop(turn.host, None) or client.snapshot()  # A resumed run has none.
         if self._drains:
             before = drain.without_failed_starts(before, client.nodes[turn.host])
+        if self._survey.settings.resume:
+            before = drain.with_all_running(before, client.nodes[turn.host], client.hosts[turn.host].settings)
         try:
             drain.await_resources(turn, client, before)
             if self._drains or self._restarted_clone(before.status):
@@ -203,22 +211,30 @@ class Pacemaker(ClusterType):
     def _restarted_clone(self, status: Status) -> str | None:
         return status.clone_around(self._resource) if self._resource else None
 
-    def _check_without(self, hosts: Sequence[str]) -> list[Finding]:
-        client, names = self.client.without(hosts), self.client.nodes_of(hosts)
+    def _check_without(self, client: Client, names: Sequence[str]) -> Iterator[Finding]:
         snapshot = client.snapshot(votes=self._drains)
         status, clone = snapshot.status, self._restarted_clone(snapshot.status)
         excused = (
-            replace(it, disabled=True) if snapshot.is_expected_to_stop(it) else it for it in status.resources
+            replace(it, disabled=True) if any(map(it.belongs_to, snapshot.cib.expected_stops)) else it
+            for it in status.resources
         )
-        findings = errors_in(check_health(replace(status, resources=tuple(excused)), names))
-        if not (self._drains or clone) or not all(map(status.node, names)):
-            return findings
-        nodes = [status.require_node(name) for name in names]
-        findings += snapshot.check_quorum(nodes)
-        if status.active_on(names, clone) and not status.maintenance_mode:
+        yield from errors_in(check_health(replace(status, resources=tuple(excused)), names))
+        if nodes := self._to_empty(status, names):
+            yield from snapshot.check_quorum(nodes)
+            yield from self._scores.check_freshness(snapshot, names, clone)
+
+    def _check_drain(self, client: Client, names: Sequence[str]) -> Iterator[Finding]:
+        snapshot = client.snapshot(votes=self._drains)  # The same reading, unless this is asked again.
+        status, clone = snapshot.status, self._restarted_clone(snapshot.status)
+        nodes = self._to_empty(status, names)
+        if nodes and status.active_on(names, clone) and not status.maintenance_mode:
             with Simulator(client, snapshot.cib, clone) as simulator:
-                findings += simulator.drain(simulator.start, nodes).findings
-        return [*findings, *self._scores.check_freshness(snapshot, names, clone)]
+                yield from simulator.drain(simulator.start, nodes).findings
+
+    def _to_empty(self, status: Status, names: Sequence[str]) -> list[Node]:
+        """None where the run takes nothing off a node, or where one is no member."""
+        nodes = [node for name in names if (node := status.node(name))]
+        return nodes if (self._drains or self._restarted_clone(status)) and len(nodes) == len(names) else []
 
     def _check_request(self, snapshot: Snapshot, hosts: Sequence[str]) -> Iterator[Finding]:
         """Whether what the settings ask for can be done on this cluster, and without an outage."""

@@ -5,11 +5,12 @@ from dataclasses import replace
 
 from fabroll.clusters.pacemaker import edits
 from fabroll.clusters.pacemaker.client import Client, Snapshot, status_on
+from fabroll.clusters.pacemaker.codes import HealthCode
 from fabroll.clusters.pacemaker.health import unhealthy_nodes
 from fabroll.clusters.pacemaker.prediction import Simulator
 from fabroll.clusters.pacemaker.replicas import ScoreHistory
-from fabroll.clusters.pacemaker.status import Status
-from fabroll.extension import Change, Failed, HostError, Refused, Turn, rank_successors, read_units
+from fabroll.clusters.pacemaker.status import Resource, Status
+from fabroll.extension import Change, Failed, HostError, Refused, Settings, Turn, rank_successors, read_units
 
 Goal = Callable[[Status], str | None]  # None once it is reached, otherwise what is missing.
 
@@ -67,7 +68,8 @@ def await_membership(turn: Turn, client: Client, stack: tuple[str, ...]) -> None
 def await_resources(turn: Turn, client: Client, before: Snapshot) -> None:
     node = client.nodes[turn.host]
     # What waits for another host of the batch is for that host's turn to see to.
-    excused = client.snapshot().cib.expected_stops if len(turn.leaving) > 1 else ()
+    may_share = len(turn.leaving) > 1 or client.hosts[turn.host].settings.resume
+    excused = client.snapshot().cib.expected_stops if may_share else ()
     all_there = nothing_lost(before.status, excused)
 
     def goal(status: Status) -> str | None:
@@ -97,6 +99,24 @@ def without_failed_starts(before: Snapshot, node: str) -> Snapshot:
         if (it.node, it.action) != (node, "start") or it.primitive not in clones
     )
     return replace(before, status=replace(before.status, failures=failures))
+
+
+def with_all_running(before: Snapshot, node: str, settings: Settings) -> Snapshot:
+    """How things were, for a resumed run: the first run began only with all running that was not allowed."""
+    unpromoted = {it.outermost for it in before.status.resources if it.kept_unpromoted}
+
+    def as_it_was(it: Resource) -> Resource:
+        if not (it.nodes or it.disabled or settings.allows(HealthCode.RESOURCE_STOPPED)):
+            it = replace(it, nodes=(node,))
+        must_lead = it.promotable and it.nodes and not it.disabled and it.outermost not in unpromoted
+        return (
+            replace(it, role="Promoted")
+            if must_lead and not settings.allows(HealthCode.NONE_PROMOTED)
+            else it
+        )
+
+    resources = tuple(map(as_it_was, before.status.resources))
+    return replace(before, status=replace(before.status, resources=resources))
 
 
 def return_to_standby(turn: Turn, client: Client, before: Snapshot) -> None:

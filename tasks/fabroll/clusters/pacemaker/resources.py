@@ -89,14 +89,16 @@ class ResourceRestart:
         stop, release = shlex.join(edits.stop(self.name, primitives)), shlex.join(edits.RELEASE)
         job = script("bounce", _STOP_AND_START, stop, release, *primitives)
         turn.apply(self._stopped_by_job)
-        turn.apply(self._job.start(f"{self.name} is being stopped and started", job, self._limit(before)))
+        self._job.launch(turn, f"{self.name} is being stopped and started", job, self._limit(before))
 
     def has_begun(self, before: str) -> bool:
         snapshot = self._client.snapshot()
         old, new = _decode(before), self._instances(snapshot)
         is_cloned = snapshot.status.clone_around(self.name)
         is_away = self._is_banned(snapshot) or bool(is_cloned and old.starts and not new.starts)
-        return is_away or bool(new.starts - old.starts) or self._job.exists()
+        # A job that is over and has changed nothing may be another run's.
+        has_job = self._job.why_not_over() if new == old else self._job.exists()
+        return bool(is_away or new.starts - old.starts or has_job)
 
     def prove(self, turn: Turn, before: str) -> None:
         old, baseline = _decode(before), self._before or self._client.snapshot()
