@@ -34,6 +34,8 @@ from fabroll.model.cluster import Cluster, Turn
 from fabroll.model.errors import FabrollError, HostError, Refused, UsageError
 from fabroll.model.findings import Finding
 
+_UNREAD = Status(nodes=())
+
 
 @dataclass(frozen=True)
 class Placement:
@@ -64,11 +66,11 @@ def judge_file(path: str, masters: Sequence[str]) -> Verdict:
 def judge_hosts(survey: Survey) -> Verdict:
     troubles = tuple(survey.troubles.values())
     if not survey.members:
-        return _unread(troubles)
+        return Verdict(_UNREAD, troubles)
     try:
         status = client_for(survey, survey.members).status()
     except HostError as error:
-        return _unread((*troubles, error.finding))
+        return Verdict(_UNREAD, (*troubles, error.finding))
     verdict = judge_status(status, [_node_of(survey, host, status) for host in survey.members])
     return Verdict(status, (*troubles, *verdict.findings))
 
@@ -80,7 +82,7 @@ def judge_this_machine(settings: Settings) -> Verdict:
     try:
         return judge_status(first_answer(users, status_on))
     except HostError as error:
-        return _unread((error.finding,))
+        return Verdict(_UNREAD, (error.finding,))
 
 
 def find_active(survey: Survey) -> Placement:
@@ -113,10 +115,6 @@ def _node_of(survey: Survey, host: str, status: Status) -> str:
     return node_name(facts) or next(named, host)
 
 
-def _unread(findings: tuple[Finding, ...]) -> Verdict:
-    return Verdict(Status(nodes=()), findings)
-
-
 class ResourceMove:
     """Hands one resource to another node."""
 
@@ -139,9 +137,7 @@ class ResourceMove:
     def check(self) -> list[Finding]:
         """Whether the cluster and the destination are fit for it now."""
         destinations = self._destinations(self._client.status())
-        peers = (
-            host for name, host in self._client.hosts.items() if self._client.nodes[name] in destinations
-        )
+        peers = (it for name, it in self._client.hosts.items() if self._client.nodes[name] in destinations)
         return [*self.pacemaker.check_move(self.resource, self.source), *check_peers(peers)]
 
     def plan(self) -> Move:

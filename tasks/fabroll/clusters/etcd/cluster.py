@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from typing import ClassVar
@@ -23,7 +23,6 @@ from fabroll.extension import (
     Forecast,
     HostError,
     LockStore,
-    Look,
     PeerCode,
     Roster,
     Rule,
@@ -170,7 +169,9 @@ class Etcd(ClusterType):
 
     def await_ready(self, turn: Turn) -> None:
         for member in self._membership.going([turn.host]):
-            turn.wait(f"{member} to catch up", self._catching_up(member))
+            # A learner's goal is fixed once, or a busy leader would stay ahead for ever.
+            goal = cache(lambda: self._membership.status(self._membership.leader()).committed)
+            turn.wait(f"{member} to catch up", partial(self._why_behind, member, goal))
 
     def locks(self) -> Sequence[LockStore]:
         """A run that has every voting member locks each by its file, and writes nothing to etcd."""
@@ -196,32 +197,24 @@ class Etcd(ClusterType):
     def _examine(self, member: Member) -> _Health:
         health = _Health(member, self._membership.host_of(member))
 
-        def ask_member() -> Iterator[_Health]:
+        def ask_member() -> list[_Health]:
             try:
-                if self._membership.status(member).leader_id:
-                    yield replace(health, alarms=self._membership.ask(member, Client.alarms))
-                else:
-                    yield replace(health, trouble=_NO_LEADER)
+                if not self._membership.status(member).leader_id:
+                    return [replace(health, trouble=_NO_LEADER)]
+                return [replace(health, alarms=self._membership.ask(member, Client.alarms))]
             except HostError as error:
-                yield replace(health, trouble=error.finding.message)
+                return [replace(health, trouble=error.finding.message)]
 
-        def ask_host() -> Iterator[_Health]:
-            for departure in check_peers([self._survey.hosts[health.host]] if health.host else []):
-                yield replace(health, departure=departure)
+        def ask_host() -> list[_Health]:
+            departures = check_peers([self._survey.hosts[health.host]] if health.host else [])
+            return [replace(health, departure=next(iter(departures), None))]
 
-        own, *leaving = gather_latest(ask_member, ask_host)
-        return replace(own, departure=leaving[0].departure) if leaving else own
+        of_member, of_host = gather_latest(ask_member, ask_host)
+        return replace(of_member, departure=of_host.departure)
 
-    def _catching_up(self, member: Member) -> Look:
-        if not member.is_learner:
-            return partial(self._why_behind, member)
-        # A learner tells only its status. The goal is fixed once, or a busy leader would stay ahead for ever.
-        goal = cache(lambda: self._membership.status(self._membership.leader()).committed)
-        return lambda: (
-            None if goal() <= self._membership.status(member).applied else "it is behind the leader"
-        )
-
-    def _why_behind(self, member: Member) -> str | None:
+    def _why_behind(self, member: Member, goal: Callable[[], int]) -> str | None:
+        if member.is_learner:  # It tells only its status.
+            return None if goal() <= self._membership.status(member).applied else "it is behind the leader"
         if not self._membership.status(member).leader_id:
             return _NO_LEADER
         if Alarm(member.id, "CORRUPT") in self._membership.ask(member, Client.alarms):
@@ -288,7 +281,8 @@ class UnreadableEtcd(Cluster):
         if self._is_given_up:
             turn.note(f"{self.name} could not be read before the restart, and is not waited for")
         else:
-            turn.wait("etcd to answer", self._why_silent)
+            status = partial(self._client.status, self._client.layout.client_url)
+            turn.wait("etcd to answer", lambda: None if status().leader_id else _NO_LEADER)
 
     def locks(self) -> Sequence[LockStore]:
         may_have_locked = self._client.host.settings.resume and not self._is_given_up
@@ -299,6 +293,3 @@ class UnreadableEtcd(Cluster):
         status = client.status(url)
         membership = Membership(status.cluster_id, client.members(url), {}, {status.member_id: client})
         return EtcdLock(membership, targets=())
-
-    def _why_silent(self) -> str | None:
-        return None if self._client.status(self._client.layout.client_url).leader_id else _NO_LEADER

@@ -1,7 +1,6 @@
 """How etcd is set up on a host, whether it runs or only ought to."""
 
 import re
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 import yaml
@@ -102,7 +101,19 @@ def parse_layouts(probed: str) -> list[Layout]:
 
 def _unless_proxy(text: str, units: frozenset[str]) -> list[Layout]:
     options = _parse_options(text)
-    return [_layout(options, units)] if options.get("proxy", "off").lower() in ("off", "false") else []
+    first_peers = (peer.partition("=")[2] for peer in options.get("initial-cluster", "").split(","))
+    pairs = ((options.get(cert), options.get(key)) for cert, key in _IDENTITY_OPTIONS)
+    if options.get("proxy", "off").lower() not in ("off", "false"):
+        return []
+    layout = Layout(
+        client_url=options.get("advertise-client-urls", "http://localhost:2379").split(",")[0].rstrip("/"),
+        peer_urls=frozenset(options.get("initial-advertise-peer-urls", "http://localhost:2380").split(",")),
+        first_peers=tuple(filter(None, first_peers)),
+        ca=options.get("trusted-ca-file") or options.get("ca-file"),
+        identities=tuple(dict.fromkeys(Identity(cert, key) for cert, key in pairs if cert and key)),
+        units=units,
+    )
+    return [layout]
 
 
 def _are_one(configured: Layout, running: Layout) -> bool:
@@ -142,20 +153,3 @@ def _parse_file(text: str) -> dict[str, str]:
     for section, prefix in _SECURITY_SECTIONS.items():
         document |= {f"{prefix}{name}": value for name, value in (document.get(section) or {}).items()}
     return {name: str(value) for name, value in document.items() if value}
-
-
-def _layout(options: Mapping[str, str], units: frozenset[str]) -> Layout:
-    first_peers = (peer.partition("=")[2] for peer in options.get("initial-cluster", "").split(","))
-    return Layout(
-        client_url=options.get("advertise-client-urls", "http://localhost:2379").split(",")[0].rstrip("/"),
-        peer_urls=frozenset(options.get("initial-advertise-peer-urls", "http://localhost:2380").split(",")),
-        first_peers=tuple(filter(None, first_peers)),
-        ca=options.get("trusted-ca-file") or options.get("ca-file"),
-        identities=_identities(options),
-        units=units,
-    )
-
-
-def _identities(options: Mapping[str, str]) -> tuple[Identity, ...]:
-    pairs = ((options.get(cert), options.get(key)) for cert, key in _IDENTITY_OPTIONS)
-    return tuple(dict.fromkeys(Identity(cert, key) for cert, key in pairs if cert and key))

@@ -145,12 +145,12 @@ class Balancer:
 
     def servers(self, at: Collection[str] | None = None) -> list[Server]:
         """All of them, or those at these addresses and names. Only those cross the network."""
-        if at is None:
-            return self._read(self._tell(SHOW_SERVERS))
-        named = {path for path, endpoint in self.config.servers.items() if endpoint.host in at}
-        words = ("pxname", "be_id", *at, *(path.partition("/")[2] for path in named))
-        servers = self._read(self._script("haproxy-show", _SHOW, "\n".join(words)))
-        return [server for server in servers if server.endpoint.host in at or server.path in named]
+        named = {path for path, endpoint in self.config.servers.items() if endpoint.host in (at or ())}
+        words = "\n".join(("pxname", "be_id", *(at or ()), *(path.partition("/")[2] for path in named)))
+        command = self._tell(SHOW_SERVERS) if at is None else self._script("haproxy-show", _SHOW, words)
+        if (servers := parse_servers(said := self.host.read(command), self.config.servers)) is None:
+            raise HostError(self.host.name, f"{self.socket} lists no servers, but says {said.strip()[:80]!r}")
+        return [one for one in servers if at is None or one.endpoint.host in at or one.path in named]
 
     def switch(self, servers: Iterable[Server], *, was: Sequence[str], to: str, back_to: str) -> Change:
         """It touches only servers in a state of `was`, and its undo only those still as it left them."""
@@ -198,12 +198,6 @@ class Balancer:
         find = f'socket=$1; shift\n[ -S "$socket" ] || {_IN_CONTAINER}'
         tell = f"""tell() {{ printf '%s\\n' "$1" | {_TOOLS[self.tool]}; }}"""
         return script(name, f"{find}\n{tell}\n{body}", self.socket, *arguments)
-
-    def _read(self, command: Command) -> list[Server]:
-        said = self.host.read(command)
-        if (servers := parse_servers(said, self.config.servers)) is None:
-            raise HostError(self.host.name, f"{self.socket} lists no servers, but says {said.strip()[:80]!r}")
-        return servers
 
     def _checked(self, server: Server) -> str:
         if not _SAFE_PATH.fullmatch(server.path):

@@ -62,8 +62,7 @@ class HAProxy(ClusterType):
 
     def __init__(self, survey: Survey, table: Table, findings: Sequence[Finding]) -> None:
         self._survey = survey
-        aliases = {host: survey.probed(host, "haproxy-aliases").split() for host in survey.facts}
-        self._owners = find_owners(survey, table, aliases)
+        self._owners = find_owners(survey, table)
         self._findings = list(findings)
         self._drains: dict[str, list[Drain]] = {}
         self._restarted: set[str] = set()

@@ -83,7 +83,7 @@ class Drain:
 
     def why_not_up(self, turn: Turn) -> str | None:
         in_use = [server for server in self._look(turn) if server.state == READY]
-        return self._first_complaint(one for one in self._needed(in_use) if one.down)
+        return next((f"{one} on {self.balancer}" for one in self._needed(in_use) if one.down), None)
 
     def _is_serving(self, turn: Turn) -> bool:
         ready = [server for server in self._look(turn) if server.state == READY]
@@ -127,10 +127,7 @@ class Drain:
         if self.is_back_in_service(turn):
             self._resume_checks(turn)
         needed = self._needed(self._due(self._latest))
-        return self._first_complaint(server for server in needed if server.failing or server.on_probation)
-
-    def _first_complaint(self, servers: Iterable[Server]) -> str | None:
-        return next((f"{server} on {self.balancer}" for server in servers), None)
+        return next((f"{one} on {self.balancer}" for one in needed if one.failing or one.on_probation), None)
 
     def _switch(self, turn: Turn, servers: Iterable[Server], *, was: Sequence[str], to: str) -> None:
         groups = defaultdict(list)

@@ -50,13 +50,17 @@ class Owners:
         return dict(grouped)
 
 
-def find_owners(survey: Survey, table: Table, aliases: Mapping[str, Iterable[str]]) -> Owners:
+def find_owners(survey: Survey, table: Table) -> Owners:
     """A virtual IP is not its holder's: it moves on when the host goes down, and must stay in service.
 
     An address that looks like one is taken for the host's own only where it stands for the host among others.
     """
-    places = {host: _places(survey, host) for host in survey.hosts}
-    doubtful = {alias for host in aliases for alias in aliases[host] if alias not in _declared(survey, host)}
+    places, doubtful = {}, set[str]()
+    for name, machine in survey.hosts.items():
+        declared, shared = _declared(survey, name), machine.settings.addresses("shared") | _LOOPBACK
+        places[name] = (places_of(survey, name) | declared) - shared
+        if name in survey.facts:
+            doubtful |= set(survey.probed(name, "haproxy-aliases").split()) - declared
     generous = Owners(places)
     backends: dict[tuple[Balancer, str], dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
     for balancer, servers in table.items():
@@ -68,12 +72,6 @@ def find_owners(survey: Survey, table: Table, aliases: Mapping[str, Iterable[str
             if len(hosts) > 1 and addresses <= doubtful:
                 doubtful -= addresses
     return Owners({host: own - doubtful for host, own in places.items()})
-
-
-def _places(survey: Survey, host: str) -> set[str]:
-    settings = survey.hosts[host].settings
-    shared = settings.addresses("shared") | _LOOPBACK
-    return (places_of(survey, host) | _declared(survey, host)) - shared
 
 
 def _declared(survey: Survey, host: str) -> set[str]:

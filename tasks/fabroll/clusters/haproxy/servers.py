@@ -132,10 +132,6 @@ class Server:
         return self.status.startswith("DOWN")
 
     @property
-    def up(self) -> bool:
-        return self.status.startswith(("UP", "no check"))
-
-    @property
     def failing(self) -> bool:
         """HAProxy goes on calling a dead server UP until several checks have failed."""
         return self.down or self.last_check not in (*_PASSED, *_UNDECIDED)
@@ -143,7 +139,7 @@ class Server:
     @property
     def live(self) -> bool:
         """Whether it can take new clients."""
-        return self.up and self.weight > 0 and not self.failing
+        return self.status.startswith(("UP", "no check")) and self.weight > 0 and not self.failing
 
     @property
     def on_probation(self) -> bool:
@@ -200,7 +196,7 @@ def _server(
         backend=stat["pxname"],
         name=stat["svname"],
         endpoint=endpoint,
-        state=_state_by_flags(int(state["srv_admin_state"])) if state else _state_by_status(stat),
+        state=_admin_state(stat, state),
         status=stat["status"],
         last_check=stat["check_status"].removeprefix("* "),  # The star marks a check under way.
         checked_elsewhere=bool(stat.get("agent_status"))
@@ -213,14 +209,11 @@ def _server(
     )
 
 
-def _state_by_flags(flags: int) -> str:
-    if flags & _FORCED_MAINT:
-        return MAINT
-    return DRAIN if flags & _FORCED_DRAIN else READY
-
-
-def _state_by_status(stat: Mapping[str, str]) -> str:
-    """For 1.5, which has no `show servers state`, and also says DRAIN of a server with no weight."""
+def _admin_state(stat: Mapping[str, str], state: Mapping[str, str]) -> str:
+    if state:
+        flags = int(state["srv_admin_state"])
+        return MAINT if flags & _FORCED_MAINT else DRAIN if flags & _FORCED_DRAIN else READY
+    # 1.5 has no `show servers state`, and also says DRAIN of a server with no weight.
     if stat["status"].startswith("MAINT"):
         return MAINT
     return DRAIN if stat["status"].startswith("DRAIN") and stat["weight"] != "0" else READY

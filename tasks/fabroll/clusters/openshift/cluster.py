@@ -128,15 +128,15 @@ class NativeMasters(Cluster):
 
         _await_steadily(turn, master, "the API", look)
 
-    def _why_not_dependable(self, host: Host) -> str | None:
-        """A crash loop has a process some of the time, so one that was replaced must prove itself again."""
-        why = self._masters[host.name].why_not_ready()
-        if host.name in self._instances and self._note_instances(host.name):
-            self._replaced_at[host.name] = now()
-        return why
-
     def _check_peer(self, peer: Host) -> Iterator[Finding]:
-        yield from check_peers([peer], self._why_not_dependable)
+        def why_not_ready(host: Host) -> str | None:
+            # A crash loop has a process some of the time, so one that was replaced must prove itself again.
+            why = self._masters[host.name].why_not_ready()
+            if host.name in self._instances and self._note_instances(host.name):
+                self._replaced_at[host.name] = now()
+            return why
+
+        yield from check_peers([peer], why_not_ready)
         if now() - self._replaced_at.get(peer.name, -inf) < _SECONDS_TO_PROVE_STEADY:
             yield OpenShiftCode.MASTER_UNSTEADY.finding(peer.name, "it has started again since its restart")
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import partial
 
 from fabroll.clusters.latest import gather_latest
 from fabroll.clusters.openshift.facts import MASTER_RESTART, USE_CRIO, MasterFacts, surveyed_units
@@ -78,14 +77,13 @@ class Master:
 
     def services(self) -> Sequence[Service]:
         """The API, and then the controllers if they are apart."""
-        return self._units() or self._pods()
+        return self._units() or [PodRestart(self, "api"), PodRestart(self, "controllers")]
 
     @once_per_look
     def running(self) -> Running:
         if not (restarts := self._units()):
-            api, controllers = gather_latest(
-                *(partial(map, PodRestart.instance, [it]) for it in self._pods())
-            )
+            pods = self.services()
+            api, controllers = gather_latest(lambda: [pods[0].instance()], lambda: [pods[1].instance()])
             why_not = None if controllers else "the controllers do not run"
             return Running({"api": api, "controllers": controllers}, why_not)
         units = read_units(self.host, tuple(restart.name for restart in restarts))
@@ -101,13 +99,8 @@ class Master:
             return []
         if self.facts.layout != "split":
             return [_ApiUnitRestart(self, self.unit)]
-        return [
-            _ApiUnitRestart(self, f"{self.unit}-api"),
-            UnitRestart(self.host, f"{self.unit}-controllers", may_stay_activating=True),
-        ]
-
-    def _pods(self) -> list[PodRestart]:
-        return [PodRestart(self, "api"), PodRestart(self, "controllers")]
+        controllers = UnitRestart(self.host, f"{self.unit}-controllers", may_stay_activating=True)
+        return [_ApiUnitRestart(self, f"{self.unit}-api"), controllers]
 
 
 class _ApiUnitRestart(UnitRestart):

@@ -1,7 +1,7 @@
 """What fabroll needs from the CIB. The rest, fence passwords among it, is not kept."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from xml.etree.ElementTree import Element
 
@@ -67,34 +67,26 @@ def parse_cib(text: str) -> Cib | None:
         return None
     transient = _node_attributes(root, "status/node_state", "transient_attributes/")
     attributes = [*_node_attributes(root, "configuration/nodes/node"), *transient]
+    stops = (value for _, name, value, _ in attributes if name == EXPECTED_STOPS)
     nodes = root.iterfind("configuration/nodes/node")
     properties = _pairs(root, "configuration/crm_config/*")
     schema = tuple(map(int, re.findall(r"\d+", root.get("validate-with", ""))))
     return Cib(
         primitives={primitive.id: primitive for primitive in _primitives(root)},
         scores={
-            (name.removeprefix("master-").partition(":")[0], node): Score(
-                pair.get("id", ""), _number(pair.get("value", ""))
-            )
-            for node, name, pair in attributes
+            (name.removeprefix("master-").partition(":")[0], node): Score(id_, _number(value))
+            for node, name, value, id_ in attributes
             if name.startswith("master-")
         },
         standby_until_reboot={
-            node: pair.get("value", "").lower() in _TRUE
-            for node, name, pair in transient
-            if name == "standby"
+            node: it.lower() in _TRUE for node, name, it, _ in transient if name == "standby"
         },
         starts=dict(_starts(root)),
         members=tuple(it.get("uname", "") for it in nodes if it.get("type") not in ("remote", "ping")),
         promoted_role="Master" if () < schema < (3, 7) else "Promoted",
         ignores_quorum=properties.get("no-quorum-policy") == "ignore",
         maintenance_mode=properties.get("maintenance-mode", "").lower() in _TRUE,
-        expected_stops=frozenset(
-            resource
-            for _, name, pair in attributes
-            if name == EXPECTED_STOPS
-            for resource in pair.get("value", "").split()
-        ),
+        expected_stops=frozenset(" ".join(stops).split()),
         constraint_ids=tuple(it.get("id", "") for it in root.iterfind("configuration/constraints/*")),
     )
 
@@ -106,31 +98,28 @@ def seconds(duration: str) -> float:
 
 
 def _primitives(root: Element) -> Iterator[Primitive]:
-    templates = {
-        template.get("id"): template for template in root.iterfind("configuration/resources/template")
-    }
+    templates = {it.get("id"): it for it in root.iterfind("configuration/resources/template")}
     default = seconds(_pairs(root, "configuration/op_defaults/*").get("timeout", "")) or _DEFAULT_TIMEOUT
 
-    def walk(element: Element, parents: tuple[str, ...], inherited_role: str) -> Iterator[Primitive]:
-        for child in element:
-            role = _pairs(child, "meta_attributes").get("target-role", inherited_role)
+    def walk(elements: Iterable[Element], parents: tuple[str, ...], inherited: str) -> Iterator[Primitive]:
+        for child in elements:
+            role = _pairs(child, "meta_attributes").get("target-role", inherited)
             if child.tag == "primitive":
                 yield _primitive(child, templates.get(child.get("template"), child), parents, role, default)
             elif child.tag in ("group", "clone", "master", "bundle"):
                 yield from walk(child, (*parents, child.get("id", "")), role)
 
-    for resources in root.iterfind("configuration/resources"):
-        yield from walk(resources, (), _pairs(root, "configuration/rsc_defaults/*").get("target-role", ""))
+    default_role = _pairs(root, "configuration/rsc_defaults/*").get("target-role", "")
+    return walk(root.iterfind("configuration/resources/*"), (), default_role)
 
 
 def _primitive(
     element: Element, template: Element, parents: tuple[str, ...], role: str, default: float
 ) -> Primitive:
-    operations = [*template.iterfind("operations/op"), *element.iterfind("operations/op")]
-    timeouts = {op.get("name"): seconds(op.get("timeout", "")) or default for op in operations}
-    monitors = {
-        op.get("role"): seconds(op.get("interval", "")) for op in operations if op.get("name") == "monitor"
-    }
+    ops = [*template.iterfind("operations/op"), *element.iterfind("operations/op")]
+    timeouts = {op.get("name"): seconds(op.get("timeout", "")) or default for op in ops}
+    monitors = {op.get("role"): seconds(op.get("interval", "")) for op in ops if op.get("name") == "monitor"}
+    of_promoted = monitors.get("Promoted") or monitors.get("Master")
     parameters = _pairs(template, "instance_attributes") | _pairs(element, "instance_attributes")
     slow_steps = ("promote", "demote", "migrate_to", "migrate_from")
     return Primitive(
@@ -140,9 +129,7 @@ def _primitive(
         parameters={name: parameters[name] for name in _PARAMETERS_KEPT if name in parameters},
         restart_timeout=sum(timeouts.get(name, default) for name in ("stop", "start"))
         + sum(timeouts.get(name, 0) for name in slow_steps),
-        score_interval=monitors.get("Promoted")
-        or monitors.get("Master")
-        or max(monitors.values(), default=0),
+        score_interval=of_promoted or max(monitors.values(), default=0),
         target_role=role_name(role),
     )
 
@@ -155,9 +142,9 @@ def _pairs(element: Element, path: str) -> dict[str, str]:
     }
 
 
-def _node_attributes(root: Element, nodes: str, within: str = "") -> list[tuple[str, str, Element]]:
+def _node_attributes(root: Element, nodes: str, within: str = "") -> list[tuple[str, str, str, str]]:
     return [
-        (node.get("uname", ""), pair.get("name", ""), pair)
+        (node.get("uname", ""), pair.get("name", ""), pair.get("value", ""), pair.get("id", ""))
         for node in root.iterfind(nodes)
         for pair in node.iterfind(f"{within}instance_attributes/nvpair")
     ]

@@ -206,11 +206,8 @@ def _snapshot_from(host: Host, votes: bool) -> Snapshot:
     command = script("crm_mon", f"{_SNAPSHOT}\n{_VOTES}" if votes else _SNAPSHOT)
     status_text, cib_text, quorum_text = read_parts(host, command, 3)
     status, cib = _with_nodes(host, parsed(host, status_text, read_status)), parsed(host, cib_text, parse_cib)
-    return Snapshot(
-        cib.complete(status) if _omits_settings(status_text) else status,
-        cib,
-        parsed(host, quorum_text, parse_quorum) if votes else None,
-    )
+    quorum = parsed(host, quorum_text, parse_quorum) if votes else None
+    return Snapshot(cib.complete(status) if _omits_settings(status_text) else status, cib, quorum)
 
 
 def _transition_from(host: Host) -> Transition:

@@ -93,7 +93,8 @@ class Pacemaker(ClusterType):
         self.cib_at_survey = _surveyed_cib(survey.facts[self.members[0]])
         self.quorum_members = _hosts_of(survey, self.client, self.cib_at_survey.members)
         self._scores = ScoreHistory(self.cib_at_survey)
-        self._stack = _stack_units(survey.facts[self.members[0]])
+        has_device = re.search(r"\bdevice\s*\{", _corosync_conf(survey.facts[self.members[0]]))
+        self._stack = ("corosync", *(["corosync-qdevice"] if has_device else []), "pacemaker")
         named = (unit for host in hosts for unit in survey.hosts[host].settings.units)
         self._units = {unit.removesuffix(".service") for unit in named}
         # Nodes are drained where they leave the cluster. Where they stay, a resource may be restarted.
@@ -148,11 +149,8 @@ class Pacemaker(ClusterType):
     def may_leave(self, hosts: Sequence[str]) -> Sequence[Finding]:
         client, names = self.client.without(hosts), self.client.nodes_of(hosts)
         peers = (partial(check_peers, [host]) for name, host in client.hosts.items() if name not in hosts)
-        return gather_latest(
-            *peers,
-            lambda: client.by_host(self._check_without(client, names)),
-            lambda: client.by_host(self._check_drain(client, names)),
-        )
+        own = (partial(check, client, names) for check in (self._check_without, self._check_drain))
+        return gather_latest(*peers, *own)
 
     def drain(self, turn: Turn) -> None:
         client = self.client.without(turn.leaving)
@@ -179,10 +177,11 @@ class Pacemaker(ClusterType):
     def settle(self, turn: Turn) -> None:
         client = self.client.without(turn.leaving)
         before = self._before_turn.pop(turn.host, None) or client.snapshot()  # A resumed run has none.
-        if self._drains:
-            before = drain.without_failed_starts(before, client.nodes[turn.host])
-        if self._survey.settings.resume:
-            before = drain.with_all_running(before, client.nodes[turn.host], client.hosts[turn.host].settings)
+        node, settings = client.nodes[turn.host], client.hosts[turn.host].settings
+        was = drain.without_failed_starts(before.status, node) if self._drains else before.status
+        before = replace(
+            before, status=drain.with_all_running(was, node, settings) if settings.resume else was
+        )
         try:
             drain.await_resources(turn, client, before)
             if self._drains or self._restarted_clone(before.status):
@@ -211,17 +210,17 @@ class Pacemaker(ClusterType):
     def _restarted_clone(self, status: Status) -> str | None:
         return status.clone_around(self._resource) if self._resource else None
 
-    def _check_without(self, client: Client, names: Sequence[str]) -> Iterator[Finding]:
+    def _check_without(self, client: Client, names: Sequence[str]) -> list[Finding]:
         snapshot = client.snapshot(votes=self._drains)
         status, clone = snapshot.status, self._restarted_clone(snapshot.status)
         excused = (
             replace(it, disabled=True) if any(map(it.belongs_to, snapshot.cib.expected_stops)) else it
             for it in status.resources
         )
-        yield from errors_in(check_health(replace(status, resources=tuple(excused)), names))
+        findings = errors_in(check_health(replace(status, resources=tuple(excused)), names))
         if nodes := self._to_empty(status, names):
-            yield from snapshot.check_quorum(nodes)
-            yield from self._scores.check_freshness(snapshot, names, clone)
+            findings += [*snapshot.check_quorum(nodes), *self._scores.check_freshness(snapshot, names, clone)]
+        return client.by_host(findings)
 
     def _check_drain(self, client: Client, names: Sequence[str]) -> Iterator[Finding]:
         snapshot = client.snapshot(votes=self._drains)  # The same reading, unless this is asked again.
@@ -229,7 +228,7 @@ class Pacemaker(ClusterType):
         nodes = self._to_empty(status, names)
         if nodes and status.active_on(names, clone) and not status.maintenance_mode:
             with Simulator(client, snapshot.cib, clone) as simulator:
-                yield from simulator.drain(simulator.start, nodes).findings
+                yield from client.by_host(simulator.drain(simulator.start, nodes).findings)
 
     def _to_empty(self, status: Status, names: Sequence[str]) -> list[Node]:
         """None where the run takes nothing off a node, or where one is no member."""
@@ -310,11 +309,6 @@ def _cluster_name(facts: Facts) -> str:
     settings = sorted(re.findall(pattern, _corosync_conf(facts)))
     digest = hashlib.sha256(repr(settings).encode()).hexdigest()[:8]
     return f"pacemaker {dict(settings).get('cluster_name', 'cluster')} {digest}"
-
-
-def _stack_units(facts: Facts) -> tuple[str, ...]:
-    has_device = re.search(r"\bdevice\s*\{", _corosync_conf(facts))
-    return ("corosync", *(["corosync-qdevice"] if has_device else []), "pacemaker")
 
 
 def _surveyed_cib(facts: Facts) -> Cib:

@@ -90,33 +90,25 @@ def await_replicas(turn: Turn, client: Client, before: Snapshot, scores: ScoreHi
         )
 
 
-def without_failed_starts(before: Snapshot, node: str) -> Snapshot:
+def without_failed_starts(before: Status, node: str) -> Status:
     """A restart must cure those, so they are no part of how things were, also for a resumed run."""
-    clones = {it.name for it in before.status.resources if it.cloned and not it.disabled}
-    failures = tuple(
-        it
-        for it in before.status.failures
-        if (it.node, it.action) != (node, "start") or it.primitive not in clones
-    )
-    return replace(before, status=replace(before.status, failures=failures))
+    cured = {(node, "start", it.name) for it in before.resources if it.cloned and not it.disabled}
+    kept = (it for it in before.failures if (it.node, it.action, it.primitive) not in cured)
+    return replace(before, failures=tuple(kept))
 
 
-def with_all_running(before: Snapshot, node: str, settings: Settings) -> Snapshot:
+def with_all_running(before: Status, node: str, settings: Settings) -> Status:
     """How things were, for a resumed run: the first run began only with all running that was not allowed."""
-    unpromoted = {it.outermost for it in before.status.resources if it.kept_unpromoted}
+    may_stop, may_lack_leader = map(settings.allows, (HealthCode.RESOURCE_STOPPED, HealthCode.NONE_PROMOTED))
+    unpromoted = {it.outermost for it in before.resources if it.kept_unpromoted}
 
     def as_it_was(it: Resource) -> Resource:
-        if not (it.nodes or it.disabled or settings.allows(HealthCode.RESOURCE_STOPPED)):
-            it = replace(it, nodes=(node,))
-        must_lead = it.promotable and it.nodes and not it.disabled and it.outermost not in unpromoted
-        return (
-            replace(it, role="Promoted")
-            if must_lead and not settings.allows(HealthCode.NONE_PROMOTED)
-            else it
-        )
+        if it.disabled or (may_stop and not it.nodes):
+            return it
+        leads = it.promotable and not may_lack_leader and it.outermost not in unpromoted
+        return replace(it, nodes=it.nodes or (node,), role="Promoted" if leads else it.role)
 
-    resources = tuple(map(as_it_was, before.status.resources))
-    return replace(before, status=replace(before.status, resources=resources))
+    return replace(before, resources=tuple(map(as_it_was, before.resources)))
 
 
 def return_to_standby(turn: Turn, client: Client, before: Snapshot) -> None:

@@ -152,21 +152,10 @@ class CibLock:
         return self.client.ask(create_on)
 
     def replace(self, run_id: str, content: str) -> bool:
-        def replace_on(host: Host) -> bool:
-            output = host.change((*_if_held("--replace", run_id), "--xml-text", _lock_xml(content)))
-            if not output.ok and _is_held(host, run_id):
-                raise _lock_error(host, output)
-            return output.ok
-
-        return self.client.ask(replace_on)
+        return self.client.ask(lambda host: _change_if_held(host, run_id, _lock_xml(content)))
 
     def remove(self, run_id: str) -> None:
-        def remove_on(host: Host) -> None:
-            output = host.change(_if_held("--delete", run_id))
-            if _is_held(host, run_id):
-                raise _lock_error(host, output)
-
-        self.client.ask(remove_on)
+        self.client.ask(lambda host: _change_if_held(host, run_id, None))
 
 
 def _lock_xml(content: str) -> str:
@@ -175,8 +164,14 @@ def _lock_xml(content: str) -> str:
     return tostring(lock, encoding="unicode")
 
 
-def _if_held(operation: str, run_id: str) -> Command:
-    return ("cibadmin", operation, "--xpath", f"{_LOCK_PATH}[starts-with(@description,'{_label(run_id)}')]")
+def _change_if_held(host: Host, run_id: str, xml: str | None) -> bool:
+    """None deletes the lock. A deletion is read back however it ends."""
+    ours = ("--xpath", f"{_LOCK_PATH}[starts-with(@description,'{_label(run_id)}')]")
+    arguments = ("--replace", *ours, "--xml-text", xml) if xml else ("--delete", *ours)
+    output = host.change(("cibadmin", *arguments))
+    if not (xml and output.ok) and (_read_lock(host) or "").startswith(run_id):
+        raise _lock_error(host, output)
+    return output.ok
 
 
 def _read_lock(host: Host) -> str | None:
@@ -187,11 +182,6 @@ def _read_lock(host: Host) -> str | None:
     except ElementTree.ParseError as error:
         raise HostError(host.name, f"cibadmin printed no XML: {error}") from None
     return None if lock is None else unquote(lock.get("description", ""))
-
-
-def _is_held(host: Host, run_id: str) -> bool:
-    held = _read_lock(host)
-    return held is not None and held.startswith(run_id)
 
 
 def _lock_error(host: Host, output: Output) -> HostError:

@@ -61,7 +61,7 @@ def judge_status(status: Status, masters: Sequence[str] = ()) -> Verdict:
         _cluster_findings(status),
         _fencing_findings(status),
         _membership_findings(status, masters),
-        _node_findings(status),
+        *(_node_findings(node, status) for node in status.nodes),
         *(_instance_findings(resource, status) for resource in status.resources),
         _outage_findings(status),
         _promotion_findings(status),
@@ -129,15 +129,10 @@ def _membership_findings(status: Status, masters: Sequence[str]) -> Iterator[Fin
             yield HealthCode.NOT_A_MEMBER.finding(master, message)
 
 
-def _node_findings(status: Status) -> Iterator[Finding]:
-    disabled = {resource.id for resource in status.resources if resource.disabled}
-    for node in status.nodes:
-        # A remote node is switched off by disabling the resource of the same name.
-        if not (node.kind == "remote" and node.state == "offline" and node.name in disabled):
-            yield from _findings_about(node)
-
-
-def _findings_about(node: Node) -> Iterator[Finding]:
+def _node_findings(node: Node, status: Status) -> Iterator[Finding]:
+    is_away = node.kind == "remote" and node.state == "offline"
+    if is_away and any(it.disabled and it.id == node.name for it in status.resources):
+        return  # A remote node is switched off by disabling the resource of the same name.
     standby = node.state == "standby" and not node.standby_on_fail
     checks = [
         (node.state == "unclean", HealthCode.NODE_UNCLEAN, "the node is unclean and awaits fencing"),
@@ -150,7 +145,7 @@ def _findings_about(node: Node) -> Iterator[Finding]:
         (node.health == "red", HealthCode.NODE_HEALTH_RED, "the node's health is red"),
         (node.health == "yellow", HealthCode.NODE_HEALTH_YELLOW, "the node's health is yellow"),
     ]
-    return (code.finding(node.name, message) for holds, code, message in checks if holds)
+    yield from (code.finding(node.name, message) for holds, code, message in checks if holds)
 
 
 def _instance_findings(resource: Resource, status: Status) -> Iterator[Finding]:
@@ -205,11 +200,11 @@ def _cloned_group(resource: Resource) -> str | None:
 
 
 def _promotion_findings(status: Status) -> Iterator[Finding]:
-    clones = defaultdict(list)
-    for resource in status.resources:
-        if resource.promotable and resource.nodes:
-            clones[resource.outermost].append(resource)
-    for name, active in clones.items():
-        promoted = any(instance.role in ("Promoted", "Promoting") for instance in active)
-        if not promoted and not any(instance.kept_unpromoted or instance.disabled for instance in active):
-            yield HealthCode.NONE_PROMOTED.finding(None, f"{name} has no promoted instance")
+    active = [it for it in status.resources if it.promotable and it.nodes]
+    in_order = {
+        it.outermost
+        for it in active
+        if it.role in ("Promoted", "Promoting") or it.kept_unpromoted or it.disabled
+    }
+    for name in dict.fromkeys(it.outermost for it in active if it.outermost not in in_order):
+        yield HealthCode.NONE_PROMOTED.finding(None, f"{name} has no promoted instance")

@@ -73,13 +73,9 @@ class Simulator:
         """Where the cluster would come to rest after these cibadmin commands."""
         number, lines = next(self._numbers), "\n".join(map(shlex.join, commands))
         step = script("crm_simulate", _STEP, self._folder, str(state.number), str(number), lines)
-        transition, status = read_parts(self._host, step, 2, once=True)
-        return SimulatedState(
-            number,
-            parsed(self._host, status, read_status),
-            parsed(self._host, transition, read_actions),
-            split_simulation(transition).executed(),
-        )
+        text, status = read_parts(self._host, step, 2, once=True)
+        actions, executed = parsed(self._host, text, read_actions), split_simulation(text).executed()
+        return SimulatedState(number, parsed(self._host, status, read_status), actions, executed)
 
     def after_undoing(
         self, changes: Sequence[Change], before: Status, state: SimulatedState

@@ -56,6 +56,9 @@ class _Instances:
     starts: frozenset[str]  # Pacemaker's record of each start, and for a unit its invocation.
 
 
+_decode = msgspec.json.Decoder(_Instances).decode
+
+
 class ResourceRestart:
     """A clone loses one instance at a time. Anything else stops and starts, which is an outage."""
 
@@ -135,7 +138,8 @@ class ResourceRestart:
             try:
                 return self._job.why_not_over()
             except HostError:
-                if self._is_lost():
+                node = self._client.without([self._host.name]).status().node(self._node)
+                if node is None or node.state in ("offline", "unclean"):
                     raise Failed(f"{self._node} left the cluster while it stopped {self.name}") from None
                 raise
 
@@ -155,10 +159,6 @@ class ResourceRestart:
         via = self._client.without([self._host.name]).via
         return Change(f"{self.name} may be disabled", via, ("true",), edits.RELEASE)
 
-    def _is_lost(self) -> bool:
-        node = self._client.without([self._host.name]).status().node(self._node)
-        return node is None or node.state in ("offline", "unclean")
-
     def _limit(self, before: Snapshot) -> float:
         return max(self._host.settings.timeout, before.longest_restart)
 
@@ -176,10 +176,6 @@ class ResourceRestart:
                 if host and standard == "systemd":
                     starts.add(f"{unit} {node} {read_unit(host, unit).invocation}")
         return _Instances(self._count(snapshot.status), frozenset(starts))
-
-
-def _decode(before: str) -> _Instances:
-    return msgspec.json.decode(before, type=_Instances)
 
 
 @dataclass(frozen=True)

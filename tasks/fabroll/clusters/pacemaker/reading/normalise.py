@@ -16,7 +16,6 @@ from fabroll.extension import UsageError
 
 MAX_SIZE = 64 * 2**20  # No real cluster's status reaches it.
 
-
 _COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 _MARGIN = re.compile(r"(?P<indent>[\s>\ufeff]*)(?P<bullet>[*•]\s)?")
 _PROMPT = re.compile(

@@ -7,7 +7,7 @@ Sections decide only what to skip, and whether a line of no known shape has to b
 import re
 from collections.abc import Iterable
 from dataclasses import replace
-from enum import Enum, auto
+from typing import Literal
 
 from fabroll.clusters.pacemaker.reading.normalise import (
     Line,
@@ -20,25 +20,18 @@ from fabroll.clusters.pacemaker.reading.text_resources import ResourceOutline
 from fabroll.clusters.pacemaker.status import Failure, FenceAction, Node, NodeKind, Status
 from fabroll.extension import UsageError
 
-
-class _Section(Enum):
-    OUTSIDE = auto()  # The summary, pcs's warnings, and whatever surrounds the paste.
-    BODY = auto()  # Nodes and resources.
-    FAILURES = auto()
-    FENCING = auto()
-    SKIPPED = auto()
-
+# "outside" is the summary, pcs's warnings, and whatever surrounds the paste. "body" has nodes and resources.
+_Section = Literal["outside", "body", "failures", "fencing", "skipped"]
 
 _COMPLETE_LISTS = ("full list of resources", "inactive resources")
-_HEADINGS = {
-    "cluster summary": _Section.OUTSIDE,
-    **dict.fromkeys(("node list", "active resources", *_COMPLETE_LISTS), _Section.BODY),
-    **dict.fromkeys(("failed actions", "failed resource actions"), _Section.FAILURES),
-    **dict.fromkeys(("failed fencing actions", "pending fencing actions"), _Section.FENCING),
-    "fencing history": _Section.FENCING,
-    **dict.fromkeys(("node attributes", "migration summary", "operations", "tickets"), _Section.SKIPPED),
-    **dict.fromkeys(("negative location constraints", "daemon status"), _Section.SKIPPED),
-    "pcsd status": _Section.SKIPPED,  # Whether pcs's own daemon answers, which says nothing of membership.
+_HEADINGS: dict[str, _Section] = {
+    "cluster summary": "outside",
+    **dict.fromkeys(("node list", "active resources", *_COMPLETE_LISTS), "body"),
+    **dict.fromkeys(("failed actions", "failed resource actions"), "failures"),
+    **dict.fromkeys(("failed fencing actions", "pending fencing actions", "fencing history"), "fencing"),
+    **dict.fromkeys(("node attributes", "migration summary", "operations", "tickets"), "skipped"),
+    **dict.fromkeys(("negative location constraints", "daemon status"), "skipped"),
+    "pcsd status": "skipped",  # Whether pcs's own daemon answers, which says nothing of membership.
 }
 
 # Too like a status's own lines to be passed over, wherever they stand.
@@ -114,7 +107,7 @@ class _Reader:
         self._failures: list[Failure] = []
         self._fence_actions: list[FenceAction] = []
         self._not_understood: list[str] = []
-        self._section = _Section.OUTSIDE
+        self._section: _Section = "outside"
         self._under_node: str | None = None  # With --group-by-node, resources follow their node's line.
         self._is_status = False
         self._first_stray: Line | None = None
@@ -127,7 +120,7 @@ class _Reader:
         elif self._read_summary(line.text) or self._read_in_section(line):
             self._is_status = True
         elif line.ends_output:
-            self._section = _Section.OUTSIDE
+            self._section = "outside"
         elif self._must_be_understood(line):
             self._not_understood.append(line.excerpt)
         else:
@@ -149,7 +142,7 @@ class _Reader:
     def _enter(self, heading: str) -> None:
         self._section = _HEADINGS[heading]
         self._under_node = None
-        self._is_status |= self._section is _Section.BODY
+        self._is_status |= self._section == "body"
         if heading in _COMPLETE_LISTS:
             self._summary = replace(self._summary, stopped_hidden=False)
 
@@ -170,12 +163,12 @@ class _Reader:
         return True
 
     def _read_in_section(self, line: Line) -> bool:
-        if self._section is _Section.FAILURES and (failure := _read_failure(line.text)):
+        if self._section == "failures" and (failure := _read_failure(line.text)):
             self._failures.append(failure)
-        elif self._section is _Section.FENCING and (fence_action := _read_fence_action(line.text)):
+        elif self._section == "fencing" and (fence_action := _read_fence_action(line.text)):
             self._fence_actions.append(fence_action)
-        elif self._section in (_Section.OUTSIDE, _Section.BODY) and self._read_body(line):
-            self._section = _Section.BODY
+        elif self._section in ("outside", "body") and self._read_body(line):
+            self._section = "body"
         else:
             return False
         return True
@@ -192,10 +185,10 @@ class _Reader:
         return True
 
     def _must_be_understood(self, line: Line) -> bool:
-        if self._section is _Section.OUTSIDE:
+        if self._section == "outside":
             return bool(_LOOKS_VITAL.match(line.text))
         # A failure's entry goes on over lines without a bullet.
-        return self._section is _Section.BODY or (self._section is _Section.FAILURES and line.bulleted)
+        return self._section == "body" or (self._section == "failures" and line.bulleted)
 
     def _why_no_status(self) -> str:
         first = self._first_stray.excerpt if self._first_stray else next(iter(self._not_understood), None)
