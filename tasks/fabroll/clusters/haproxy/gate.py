@@ -8,7 +8,7 @@ from itertools import islice
 from fabroll.clusters.haproxy.balancer import Balancer, HAProxyCode
 from fabroll.clusters.haproxy.servers import READY, Server
 from fabroll.clusters.latest import gather_latest
-from fabroll.extension import Finding, Host, Survey, check_peers, hosts_by_place, once_per_look, places_of
+from fabroll.extension import Finding, Host, Survey, check_peers, hosts_by_place, now, places_of
 
 # The addresses that are added the way that Pacemaker and keepalived add a virtual IP.
 ALIAS_PROBE = (
@@ -17,6 +17,7 @@ ALIAS_PROBE = (
 
 _LOOPBACK = frozenset({"127.0.0.1", "::1", "localhost"})
 _SAMPLE = 3
+_SECONDS_TO_GROW_OLD = 1.0
 _REASONS_SHOWN = 3
 
 Table = Mapping[Balancer, Sequence[Server]]
@@ -133,10 +134,9 @@ class Gate:
     def __init__(
         self, balancer: Balancer, near: set[str] | None, owners: Owners, held_by_us: Callable[[Server], bool]
     ) -> None:
-        self.balancer, self._owners = balancer, owners
+        self.balancer, self._near, self._owners = balancer, near, owners
         self._held_by_us = held_by_us  # A server that we drained still counts as one that is to be lost.
-        self._read = once_per_look(partial(balancer.servers, near))
-        servers = self._read()
+        servers, self._read_at = balancer.servers(near), now()
         self.backends = Backends(servers, owners.group(balancer, servers))
         self._live = {server.path for server in servers if server.live}  # At every reading so far.
 
@@ -175,7 +175,10 @@ class Gate:
 
     def _why_no_help(self, server: Server, hosts: Mapping[str, Host]) -> list[str]:
         def by_balancer() -> list[str]:
-            self._live.intersection_update(one.path for one in self._read() if one.live)
+            if now() - self._read_at > _SECONDS_TO_GROW_OLD:
+                live = {one.path for one in self.balancer.servers(self._near) if one.live}
+                self._live.intersection_update(live)
+                self._read_at = now()
             return [] if server.path in self._live else [f"{server.path} has just stopped being live"]
 
         peer = self._owners.host_of(self.balancer, server)
