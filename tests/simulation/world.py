@@ -10,10 +10,10 @@ from fabroll.hosts.facts import parse_boot
 from fabroll.inventory.roster import Login
 from fabroll.model import events
 from fabroll.model.errors import FabrollError
+from fabroll.roll.lock import remove_lock
 from fabroll.roll.request import Request
 from fabroll.roll.rolling import roll
 from fabroll.roll.topology import Topology
-from fabroll.roll.unlock import remove_lock
 
 from .clock import Clock, InlineExecutor
 from .cluster_types import PoolType, QuorumType

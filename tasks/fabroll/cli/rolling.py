@@ -13,11 +13,11 @@ from fabroll.model.events import PlanEntry
 from fabroll.model.findings import Finding
 from fabroll.output import answers
 from fabroll.output.terminal import Terminal
+from fabroll.roll.lock import Unlocked, remove_lock
 from fabroll.roll.progress import RollResult
 from fabroll.roll.request import OUT_OF_SERVICE, Request
 from fabroll.roll.rolling import one_host_out, roll
 from fabroll.roll.topology import Topology
-from fabroll.roll.unlock import Unlocked, remove_lock
 
 _DRAINING = ("load_balancer", "leader_command", "drain_command", "restore_command", "drain_timeout")
 _AROUND_A_HOST = (*LOOKING, *READINESS, *_DRAINING, "before_host", "after_host")

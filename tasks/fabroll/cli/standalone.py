@@ -12,18 +12,9 @@ from fabroll.output import answers
 from fabroll.roll.moving import MoveResult, move
 from fabroll.roll.request import Request
 from fabroll.roll.topology import Topology
-from fabroll.steps import pacemaker
-from fabroll.steps.looking import (
-    PROBES,
-    HostFacts,
-    LocalHost,
-    Readiness,
-    await_readiness,
-    describe_hosts,
-    probe,
-)
+from fabroll.steps import looking, pacemaker
 
-R = TypeVar("R", HostFacts, LocalHost, Readiness)
+R = TypeVar("R", looking.HostFacts, looking.LocalHost, looking.Readiness)
 
 
 def _unless_errors(result: R) -> R:
@@ -33,22 +24,22 @@ def _unless_errors(result: R) -> R:
 
 
 @task(answers.show_facts, LOOKING)
-def facts(request: Request) -> HostFacts:
+def facts(request: Request) -> looking.HostFacts:
     """Show each host's names, addresses, boot id, and OpenShift and Pacemaker facts."""
-    return _unless_errors(describe_hosts(request.survey(PROBES)))
+    return _unless_errors(looking.describe_hosts(request.survey(looking.PROBES)))
 
 
 @task(answers.show_local_host, (*WHO, "mode"))
-def probe_local_host(request: Request) -> LocalHost:
+def probe_local_host(request: Request) -> looking.LocalHost:
     """Say whether one of the hosts is the machine that fabroll runs on."""
-    return _unless_errors(probe(request.survey({})))
+    return _unless_errors(looking.probe(request.survey({})))
 
 
 @task(answers.show_readiness, (*WHO, *READINESS))
-def wait_for_api(request: Request) -> Readiness:
+def wait_for_api(request: Request) -> looking.Readiness:
     """Wait until each host's API, or the health check that is given, says that it is ready."""
     topology = Topology.survey_for(request.with_flags(mode="services", only_if_needed=False))
-    return _unless_errors(await_readiness(topology.survey, topology.clusters))
+    return _unless_errors(looking.await_readiness(topology.survey, topology.clusters))
 
 
 @task(answers.show_inventory, (*LOOKING, "mode", "load_balancer"))

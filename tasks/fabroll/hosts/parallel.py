@@ -6,12 +6,12 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar, copy_context
 from dataclasses import dataclass
-from functools import wraps
+from functools import partial, wraps
 from math import inf
 from typing import Any, ParamSpec, TypeVar
 
 from fabroll.hosts.waiting import now
-from fabroll.model.errors import HostCode
+from fabroll.model.errors import HostCode, Refused
 from fabroll.model.findings import Finding, errors_in
 
 P = ParamSpec("P")
@@ -40,15 +40,6 @@ def each(function: Callable[[T], R], items: Iterable[T], width: int = WIDTH) -> 
     finally:
         pool.shutdown(wait=False, cancel_futures=True)  # A second Ctrl-C does not wait for the workers.
     return [future.result() for future in futures]
-
-
-def side_by_side(*calls: Callable[[], R]) -> list[R]:
-    return each(lambda call: call(), calls)
-
-
-def gather(*checks: Callable[[], Iterable[R]]) -> list[R]:
-    """Everything that the checks find, made side by side."""
-    return [found for findings in each(lambda check: list(check()), checks) for found in findings]
 
 
 @contextmanager
@@ -158,6 +149,14 @@ def fresh_findings(checks: Sequence[Check]) -> list[Finding]:
     return [HostCode.UNREADABLE.finding(None, message, "Find out which host is slow to answer, and why.")]
 
 
-def gather_fresh(*checks: Callable[[], Iterable[Finding]]) -> list[Finding]:
-    """What the checks find, side by side. None of the answers has grown old waiting for a slower one."""
-    return fresh_findings([Check(check, usually_takes=inf) for check in checks])
+def gather_fresh(*questions: Callable[[], Iterable[R]]) -> list[R]:
+    """All their answers, asked side by side. None of them has grown old waiting for a slower one."""
+    answers = {}
+
+    def ask(question: Callable[[], Iterable[R]]) -> list[Finding]:
+        answers[question] = list(question())
+        return []  # Not even an error ends the rounds, since --allow may waive it.
+
+    if stalling := fresh_findings([Check(partial(ask, it), usually_takes=inf) for it in questions]):
+        raise Refused.over(stalling)
+    return [answer for question in questions for answer in answers[question]]

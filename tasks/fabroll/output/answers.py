@@ -7,8 +7,8 @@ from typing import Any
 from fabroll.clusters.pacemaker import Action, Verdict, judge_status
 from fabroll.model.findings import errors_in
 from fabroll.output.terminal import Terminal
+from fabroll.roll.lock import Unlocked
 from fabroll.roll.moving import MoveResult
-from fabroll.roll.unlock import Unlocked
 from fabroll.steps.looking import HostFacts, LocalHost, Readiness
 from fabroll.steps.pacemaker import Placement, Prediction
 

@@ -11,21 +11,9 @@ from rich.live import Live
 from rich.text import Text
 
 from fabroll.model import events
-from fabroll.output import wording
+from fabroll.output import layout, wording
+from fabroll.output.layout import BLANK, BUSY, QUIET, STRONG, STYLES, Line, Span, spaces, word
 from fabroll.output.screen import HostInHand, SafeStream, Screen
-from fabroll.output.text import (
-    BLANK,
-    BUSY,
-    QUIET,
-    STRONG,
-    STYLES,
-    Line,
-    Span,
-    length,
-    paragraph,
-    spaces,
-    word,
-)
 
 _UNICODE = {"done": "✓", "failed": "✗", "busy": "▸", "idle": "·", "behind": "━", "ahead": "─"}
 _ASCII = {"done": "+", "failed": "x", "busy": ">", "idle": "-", "behind": "=", "ahead": "."}
@@ -61,7 +49,7 @@ class LiveScreen(Screen):
                 lead, body = [spaces(2)], Span(wording.change(event))
             case _:
                 return []
-        return paragraph([self.stamp(event.at), *lead], body, self.width, under=_NAME)
+        return layout.paragraph([self.stamp(event.at), *lead], body, self.width, under=_NAME)
 
     def stamp(self, at: float) -> Span:
         return Span(time.strftime("%H:%M:%S ", time.localtime(at)), QUIET)
@@ -120,7 +108,7 @@ class LiveScreen(Screen):
             Span(self._marks["ahead"] * (len(wording.STEPS) - host.furthest - 1), QUIET),
             Span(f" {wording.STEPS[host.step]}"),
         ]
-        lines = [lead + step] if length(lead + step) <= self.width else [lead, [under, *step]]
+        lines = [lead + step] if layout.length(lead + step) <= self.width else [lead, [under, *step]]
         room, wait = max(self.width - _NAME, 20), word(host.wait).text
         parts = textwrap.wrap(wait, room, max_lines=2, break_long_words=False, break_on_hyphens=False)
         return [*lines, *([under, Span(part, QUIET)] for part in parts)]

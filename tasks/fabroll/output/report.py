@@ -10,7 +10,7 @@ from fabroll.model import events
 from fabroll.model.commands import command_name
 from fabroll.model.events import Event
 from fabroll.output import wording
-from fabroll.output.text import printable
+from fabroll.output.layout import printable
 from fabroll.roll.progress import Progress
 
 _MOST_TICKS = 8

@@ -12,7 +12,7 @@ from typing import TextIO
 from fabroll.model import events
 from fabroll.model.events import Event, Phase
 from fabroll.output import wording
-from fabroll.output.text import Line, Span, Width, word
+from fabroll.output.layout import Line, Span, Width, word
 
 
 class Screen:

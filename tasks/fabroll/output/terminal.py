@@ -14,24 +14,9 @@ import msgspec
 from fabroll.model import events
 from fabroll.model.changes import Outstanding
 from fabroll.model.findings import Finding
-from fabroll.output import wording
+from fabroll.output import layout, wording
+from fabroll.output.layout import BAD, BLANK, CAUTION, GOOD, QUIET, STRONG, STYLES, Line, Span, Width, word
 from fabroll.output.screen import SafeStream, Screen
-from fabroll.output.text import (
-    BAD,
-    BLANK,
-    CAUTION,
-    GOOD,
-    QUIET,
-    STRONG,
-    STYLES,
-    Line,
-    Span,
-    Width,
-    paragraph,
-    spaces,
-    table,
-    word,
-)
 from fabroll.roll.progress import RollResult
 
 _SECONDS_BETWEEN_REDRAWS = 0.1
@@ -113,10 +98,10 @@ class Terminal:
 
     def table(self, headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
         cells = [[Span("" if cell is None else str(cell)) for cell in row] for row in rows]
-        self._show(table(headers, cells, self._screen.width))
+        self._show(layout.table(headers, cells, self._screen.width))
 
     def error(self, text: str) -> None:
-        self._show(paragraph([Span("error: ", BAD)], Span(text), self._screen.width))
+        self._show(layout.paragraph([Span("error: ", BAD)], Span(text), self._screen.width))
 
     def _lines_for(self, event: events.Event) -> list[Line]:
         stamp = self._screen.stamp(event.at)
@@ -144,9 +129,9 @@ class Terminal:
             severity = Span(finding.severity, BAD if finding.severity == "error" else CAUTION)
             host = [Span(" on "), word(finding.host, STRONG)] if finding.host else []
             lines.append([severity, word(f" [{finding.code}]"), *host])
-            lines += paragraph([spaces(2)], Span(finding.message), self._screen.width)
+            lines += layout.paragraph([layout.spaces(2)], Span(finding.message), self._screen.width)
             if finding.remedy:
-                lines += paragraph([spaces(2)], Span(finding.remedy, QUIET), self._screen.width)
+                lines += layout.paragraph([layout.spaces(2)], Span(finding.remedy, QUIET), self._screen.width)
         return lines
 
     def _show(self, lines: Sequence[Line]) -> None:
@@ -200,7 +185,12 @@ def _plan(planned: events.Planned, width: Width) -> list[Line]:
         ]
         for order, entry in enumerate(planned.plan, 1)
     ]
-    return [BLANK, title, BLANK, *table(["#", "Batch", "Host", "Role", "Action", "What moves"], rows, width)]
+    return [
+        BLANK,
+        title,
+        BLANK,
+        *layout.table(["#", "Batch", "Host", "Role", "Action", "What moves"], rows, width),
+    ]
 
 
 def _summary(result: RollResult, findings: Sequence[Line], width: Width) -> list[Line]:
@@ -229,7 +219,7 @@ def _host_table(result: RollResult, width: Width) -> list[Line]:
         for host, turn in result.hosts.items()
     ]
     rows += [[word(host), Span("untouched", QUIET)] for host in result.untouched if host not in result.hosts]
-    return table(["Host", "Outcome", "Time", "Kernel"], rows, width)
+    return layout.table(["Host", "Outcome", "Time", "Kernel"], rows, width)
 
 
 def _clients(result: RollResult, width: Width) -> list[Line]:
@@ -239,14 +229,14 @@ def _clients(result: RollResult, width: Width) -> list[Line]:
         probes, failed = sum(part.probes for part in parts), sum(part.failed for part in parts)
         saw = events.ClientsSaw(address, probes, failed, tuple(gap for part in parts for gap in part.gaps))
         view = Span(wording.clients_view(saw), CAUTION if saw.failed else GOOD)
-        lines += paragraph([word(f"Clients of {saw.address}: ")], view, width)
+        lines += layout.paragraph([word(f"Clients of {saw.address}: ")], view, width)
     return lines
 
 
 def _verdict(result: RollResult, width: Width) -> list[Line]:
     outcome, reason = wording.OUTCOMES[result.outcome], wording.reason(result)
     style = f"{STRONG} {STYLES.get(result.outcome, CAUTION)}"
-    return paragraph([Span(f"{outcome}: " if reason else f"{outcome}.", style)], Span(reason), width)
+    return layout.paragraph([Span(f"{outcome}: " if reason else f"{outcome}.", style)], Span(reason), width)
 
 
 def _tally(result: RollResult, width: Width) -> list[Line]:
@@ -254,14 +244,14 @@ def _tally(result: RollResult, width: Width) -> list[Line]:
     for fate, hosts in wording.tally(result).items():
         lead = Span(f"  {len(hosts):,} {fate}: ", STYLES.get(fate, CAUTION))
         more = f" and {len(hosts) - _MOST_NAMED:,} more, listed above" if hosts[_MOST_NAMED:] else ""
-        lines += paragraph([lead], word(", ".join(hosts[:_MOST_NAMED]) + more), width)
+        lines += layout.paragraph([lead], word(", ".join(hosts[:_MOST_NAMED]) + more), width)
     return lines
 
 
 def _left_changed(outstanding: Sequence[Outstanding], width: Width) -> list[Line]:
     lines: list[Line] = []
     for made in reversed(outstanding):  # The order in which to undo them.
-        lines += paragraph([Span("Left changed: ", CAUTION)], Span(wording.left_changed(made)), width)
-        lines += paragraph([spaces(2)], Span(wording.undo_advice(made.change), QUIET), width)
-        lines.append([spaces(2), Span(wording.undo_command(made.change))])
+        lines += layout.paragraph([Span("Left changed: ", CAUTION)], Span(wording.left_changed(made)), width)
+        lines += layout.paragraph([layout.spaces(2)], Span(wording.undo_advice(made.change), QUIET), width)
+        lines.append([layout.spaces(2), Span(wording.undo_command(made.change))])
     return lines

@@ -1,24 +1,26 @@
-"""May these hosts go down now? Nothing disruptive is sent without a fresh yes."""
+"""May these hosts go down now, and are they still drained? Nothing disruptive is sent without a fresh yes."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from math import inf
 
-from fabroll.hosts.parallel import Check, fresh_findings
+from fabroll.hosts.parallel import Check, each, fresh_findings, outside_the_look
 from fabroll.hosts.systemd import read_inhibitors
 from fabroll.hosts.waiting import now
 from fabroll.model import events
 from fabroll.model.changes import Change, Outstanding
+from fabroll.model.cluster import Cluster
 from fabroll.model.commands import Output
-from fabroll.model.errors import Refused, WaitExpired, checked
+from fabroll.model.errors import FabrollError, Failed, HostError, Refused, WaitExpired, checked
 from fabroll.model.findings import Finding, errors_in
-from fabroll.roll.drain import DrainedTurn
 from fabroll.roll.topology import Topology
 from fabroll.roll.turn import HostTurn
 from fabroll.steps.reboot import check_inhibitors
 
 _GRACE = 5.0  # Any finding gets this long to clear, since a peer can stumble over an election.
+_HOLD_EVERY = 1.0
+_MOST_DRAINS = 5
 
 
 def cluster_checks(topology: Topology, hosts: Sequence[str]) -> list[Check]:
@@ -73,6 +75,59 @@ class Gate:
         """For when the run itself has done something that may have changed the cluster."""
         for check in self._checks:
             check.expire()
+
+
+class Drain:
+    """Keeps a host out of service, although a balancer's reload or another operator may put it back."""
+
+    def __init__(self, clusters: Sequence[Cluster], turn: HostTurn) -> None:
+        self._clusters, self._turn = clusters, turn
+        self._held_at = now()
+        self._told: set[str] = set()
+
+    def checks(self) -> list[Check]:
+        """One for each cluster, which passes once the drain is seen to stand there."""
+        return [Check(partial(self._hold, cluster)) for cluster in self._clusters]
+
+    def keep_up(self) -> None:
+        """For a host whose patch or restart is under way. To give up now would help nobody."""
+        past = self._turn.changes.recorder.progress.hosts[self._turn.host]
+        # A resume also waits for hosts that are back in service, and no gate has let those leave.
+        if past.is_out and now() - self._held_at > _HOLD_EVERY:
+            each(self._hold_or_tell, self._clusters)
+
+    def _hold(self, cluster: Cluster) -> list[Finding]:
+        for _ in range(_MOST_DRAINS):
+            turn = replace(self._turn, cluster=cluster.name, waited_for=set())
+            try:
+                with outside_the_look():
+                    cluster.hold(turn)
+            except HostError as error:
+                return [error.finding]
+            finally:
+                self._held_at = now()
+            if not turn.waited_for:  # Otherwise, what it saw before the wait is out of date.
+                return []
+        raise Failed(f"its drain was undone {_MOST_DRAINS} times running; is a balancer being reloaded?")
+
+    def _hold_or_tell(self, cluster: Cluster) -> None:
+        try:
+            self._hold(cluster)  # A host that cannot be asked may be the very one that reboots.
+        except FabrollError as error:
+            if cluster.name not in self._told:
+                self._told.add(cluster.name)
+                self._turn.note(f"{cluster.name} could not be checked or kept drained meanwhile: {error}")
+
+
+@dataclass(frozen=True, kw_only=True)
+class DrainedTurn(HostTurn):
+    """For the phases in which the host is out of service. Its waits keep the drain up."""
+
+    drain: Drain
+
+    def _between_looks(self) -> None:
+        self.heed_stop()
+        self.drain.keep_up()
 
 
 @dataclass(frozen=True, kw_only=True)

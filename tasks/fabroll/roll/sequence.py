@@ -20,8 +20,7 @@ from fabroll.model import events
 from fabroll.model.cluster import Service
 from fabroll.model.errors import FabrollError, Failed, Interrupted, Refused, WaitExpired
 from fabroll.model.events import Phase
-from fabroll.roll.drain import Drain, DrainedTurn
-from fabroll.roll.gate import Gate, GatedTurn, LeavingTurn, host_checks
+from fabroll.roll.gate import Drain, DrainedTurn, Gate, GatedTurn, LeavingTurn, host_checks
 from fabroll.roll.local_hooks import run_local_hook
 from fabroll.roll.progress import HostProgress
 from fabroll.roll.turn import HostTurn

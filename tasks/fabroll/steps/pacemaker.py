@@ -4,25 +4,9 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
+from fabroll.clusters import pacemaker
 from fabroll.clusters.openshift import ActivePassiveMasters
-from fabroll.clusters.pacemaker import (
-    DEFAULT_RESOURCE,
-    RESOURCE,
-    Move,
-    Pacemaker,
-    PacemakerCode,
-    Simulation,
-    Simulator,
-    Status,
-    Verdict,
-    client_for,
-    judge_status,
-    node_name,
-    plan_move,
-    read_file,
-    read_status,
-    status_on,
-)
+from fabroll.clusters.pacemaker import Move, Pacemaker, PacemakerCode, Simulation, Simulator, Status, Verdict
 from fabroll.extension import check_peers, has_health_check, why_unhealthy
 from fabroll.hosts.host import Host, first_answer
 from fabroll.hosts.local import LocalShell
@@ -56,11 +40,13 @@ class Prediction:
 
 def judge_pcs_status(status: str, masters: str | Sequence[str] = ()) -> Verdict:
     """A pure function of what pcs, crmsh or crm_mon printed, and the nodes that must be online members."""
-    return judge_status(read_status(status), names(masters) if isinstance(masters, str) else masters)
+    return pacemaker.judge_status(
+        pacemaker.read_status(status), names(masters) if isinstance(masters, str) else masters
+    )
 
 
 def judge_file(path: str, masters: Sequence[str]) -> Verdict:
-    return judge_pcs_status(read_file(path), masters)
+    return judge_pcs_status(pacemaker.read_file(path), masters)
 
 
 def judge_hosts(survey: Survey) -> Verdict:
@@ -68,10 +54,10 @@ def judge_hosts(survey: Survey) -> Verdict:
     if not survey.members:
         return Verdict(_UNREAD, troubles)
     try:
-        status = client_for(survey, survey.members).status()
+        status = pacemaker.client_for(survey, survey.members).status()
     except HostError as error:
         return Verdict(_UNREAD, (*troubles, error.finding))
-    verdict = judge_status(status, [_node_of(survey, host, status) for host in survey.members])
+    verdict = pacemaker.judge_status(status, [_node_of(survey, host, status) for host in survey.members])
     return Verdict(status, (*troubles, *verdict.findings))
 
 
@@ -80,15 +66,15 @@ def judge_this_machine(settings: Settings) -> Verdict:
     entry = Entry(THIS_MACHINE, Login(THIS_MACHINE, local=True), settings)
     users = [Host(entry, LocalShell(THIS_MACHINE, become=become)) for become in (False, True)]
     try:
-        return judge_status(first_answer(users, status_on))
+        return pacemaker.judge_status(first_answer(users, pacemaker.status_on))
     except HostError as error:
         return Verdict(_UNREAD, (error.finding,))
 
 
 def find_active(survey: Survey) -> Placement:
     """By Pacemaker's word. A passive host's systemd may say anything, so it is not asked."""
-    resource = survey.settings[RESOURCE] or DEFAULT_RESOURCE
-    status = client_for(survey, survey.members).status()
+    resource = survey.settings[pacemaker.RESOURCE] or pacemaker.DEFAULT_RESOURCE
+    status = pacemaker.client_for(survey, survey.members).status()
     nodes = sorted(status.members_running(status.require_instances(resource)))
     host_of = {_node_of(survey, host, status): host for host in survey.members}
     if nodes and status.clone_around(resource) and not status.is_promotable(resource):
@@ -100,7 +86,7 @@ def find_active(survey: Survey) -> Placement:
 
 def simulate_standby(survey: Survey, name: str) -> Prediction:
     """Standby stands for leaving: `--node-down` would hide what has nowhere to go."""
-    client = client_for(survey, survey.members)
+    client = pacemaker.client_for(survey, survey.members)
     with Simulator(client, client.snapshot().cib) as simulator:
         before = simulator.start
         predicted = simulator.drain(before, [client.named_node(before.status, name)])
@@ -112,7 +98,7 @@ def simulate_standby(survey: Survey, name: str) -> Prediction:
 def _node_of(survey: Survey, host: str, status: Status) -> str:
     facts = survey.facts[host]
     named = (node.name for node in status.nodes if node.name == host or node.name in facts.names)
-    return node_name(facts) or next(named, host)
+    return pacemaker.node_name(facts) or next(named, host)
 
 
 class ResourceMove:
@@ -124,7 +110,10 @@ class ResourceMove:
             raise UsageError("the hosts belong to several Pacemaker clusters; name those of one")
         if not pacemakers:
             raise Refused.over([PacemakerCode.NOT_PACEMAKER.finding(None, "no host is a Pacemaker node")])
-        self.pacemaker, self.resource = pacemakers[0], survey.settings[RESOURCE] or DEFAULT_RESOURCE
+        self.pacemaker, self.resource = (
+            pacemakers[0],
+            survey.settings[pacemaker.RESOURCE] or pacemaker.DEFAULT_RESOURCE,
+        )
         self._survey, self._clusters, self._client = survey, clusters, pacemakers[0].client
         status = self._client.status()
         self._to = self._client.named_node(status, to).name if to else None
@@ -141,7 +130,7 @@ class ResourceMove:
         return [*self.pacemaker.check_move(self.resource, self.source), *check_peers(peers)]
 
     def plan(self) -> Move:
-        move = plan_move(self._client, self.resource, [self._destinations(self._client.status())])
+        move = pacemaker.plan_move(self._client, self.resource, [self._destinations(self._client.status())])
         if move.returns:
             message = f"{move.name} would not stay on {move.destination} without a constraint"
             remedy = "Remove the location preference that pulls it away, or raise its stickiness."

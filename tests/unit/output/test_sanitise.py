@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from fabroll.output.text import printable
+from fabroll.output.layout import printable
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,5 @@
 """One etcd cluster that has a member on a host to be restarted."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
@@ -11,7 +9,6 @@ from fabroll.clusters.etcd.client import Alarm, Client, Member
 from fabroll.clusters.etcd.layouts import ETCD_PROBE
 from fabroll.clusters.etcd.lock import KEY, EtcdLock, LeftoverKey
 from fabroll.clusters.etcd.membership import Membership, find_memberships
-from fabroll.clusters.latest import gather_latest
 from fabroll.extension import (
     MEMBERSHIP,
     Change,
@@ -31,6 +28,7 @@ from fabroll.extension import (
     Turn,
     check_peers,
     each,
+    gather_fresh,
     one_look,
     rank_successors,
 )
@@ -144,7 +142,7 @@ class Etcd(ClusterType):
         # A member that dies mid-run ends the run, even if it happens to be next: nobody knows why it died.
         spared = membership.going(set(hosts) - self._fallen)
         asked = (partial(map, self._examine, [it]) for it in membership.voters if it not in spared)
-        healths = gather_latest(refresh, *asked)  # The list of members can grow old too.
+        healths = gather_fresh(refresh, *asked)  # The list of members can grow old too.
         going = membership.going(hosts)
         staying = [it for it in healths if it.member in membership.voters and it.member not in going]
         fallen = [it for it in healths if it.member in going]
@@ -209,7 +207,7 @@ class Etcd(ClusterType):
             departures = check_peers([self._survey.hosts[health.host]] if health.host else [])
             return [replace(health, departure=next(iter(departures), None))]
 
-        of_member, of_host = gather_latest(ask_member, ask_host)
+        of_member, of_host = gather_fresh(ask_member, ask_host)
         return replace(of_member, departure=of_host.departure)
 
     def _why_behind(self, member: Member, goal: Callable[[], int]) -> str | None:

@@ -1,7 +1,5 @@
 """The hosts behind the run's load balancers, as one cluster."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from functools import partial
@@ -12,7 +10,6 @@ from fabroll.clusters.haproxy.balancer import SOCKET, TOOL_PROBE, Balancer, HAPr
 from fabroll.clusters.haproxy.drain import Drain
 from fabroll.clusters.haproxy.gate import ALIAS_PROBE, Backends, Gate, Table, find_owners
 from fabroll.clusters.haproxy.servers import CONFIG_PROBE, READY, Server, parse_configs
-from fabroll.clusters.latest import gather_latest
 from fabroll.extension import (
     BALANCER,
     Cluster,
@@ -31,6 +28,7 @@ from fabroll.extension import (
     WaitExpired,
     check_client,
     each,
+    gather_fresh,
     http,
     now,
 )
@@ -114,7 +112,7 @@ class HAProxy(ClusterType):
             # A few servers are enough for a yes. Only a no takes them all.
             return self._gate(balancer).judge(hosts, self._survey.hosts) if findings and near else findings
 
-        return [*self._findings, *gather_latest(*(partial(judge, one) for one in self._balancers))]
+        return [*self._findings, *gather_fresh(*(partial(judge, one) for one in self._balancers))]
 
     def drain(self, turn: Turn) -> None:
         self._take_out(turn, self._drains_of(turn))

@@ -7,8 +7,7 @@ from itertools import islice
 
 from fabroll.clusters.haproxy.balancer import Balancer, HAProxyCode
 from fabroll.clusters.haproxy.servers import READY, Server
-from fabroll.clusters.latest import gather_latest
-from fabroll.extension import Finding, Host, Survey, check_peers, hosts_by_place, now, places_of
+from fabroll.extension import Finding, Host, Survey, check_peers, gather_fresh, hosts_by_place, now, places_of
 
 # The addresses that are added the way that Pacemaker and keepalived add a virtual IP.
 ALIAS_PROBE = (
@@ -152,7 +151,7 @@ class Gate:
                 reasons.append(against[0])
             return [self._last_live(host, backend, reasons)]
 
-        return gather_latest(*(partial(check, *at_stake) for at_stake in self._at_stake(lost).items()))
+        return gather_fresh(*(partial(check, *at_stake) for at_stake in self._at_stake(lost).items()))
 
     def foresee(self, batches: Iterable[Sequence[str]]) -> Iterator[Finding]:
         mended: set[Server] = set()
@@ -182,7 +181,7 @@ class Gate:
             return [] if server.path in self._live else [f"{server.path} has just stopped being live"]
 
         peer = self._owners.host_of(self.balancer, server)
-        return gather_latest(
+        return gather_fresh(
             by_balancer,
             lambda: map(str, check_peers([hosts[peer]] if peer else [])),
             lambda: () if server.vouched_for else filter(None, [self.balancer.why_closed(server)]),

@@ -5,7 +5,6 @@ from functools import partial
 from math import inf
 from typing import ClassVar
 
-from fabroll.clusters.latest import gather_latest
 from fabroll.clusters.openshift import facts
 from fabroll.clusters.openshift.master import Master
 from fabroll.clusters.pacemaker import DEFAULT_RESOURCE, RESOURCE, Pacemaker, PacemakerCode, plan_move
@@ -28,6 +27,7 @@ from fabroll.extension import (
     Turn,
     check_peers,
     check_some_stay,
+    gather_fresh,
     glance,
     now,
     one_look,
@@ -97,7 +97,7 @@ class NativeMasters(Cluster):
 
     def may_leave(self, hosts: Sequence[str]) -> Sequence[Finding]:
         if peers := [master.host for host, master in self._masters.items() if host not in hosts]:
-            return gather_latest(*(partial(self._check_peer, peer) for peer in peers))
+            return gather_fresh(*(partial(self._check_peer, peer) for peer in peers))
         if nobody_stays := check_some_stay(self.members, [hosts]):
             return nobody_stays
         master = self._masters[hosts[0]].facts
@@ -185,7 +185,7 @@ class ActivePassiveMasters(Cluster):
         node = client.status().active_node(self.resource)
         if (active := client.host_of(node)) in hosts:
             return []
-        silent, moved = gather_latest(
+        silent, moved = gather_fresh(
             lambda: [glance(partial(self.why_silent, node))],
             lambda: [None if client.status().active_node(self.resource) == node else "it has just moved"],
         )

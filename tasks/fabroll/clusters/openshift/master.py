@@ -1,11 +1,8 @@
 """One master: whether it is ready, what runs on it, and how that is restarted."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from fabroll.clusters.latest import gather_latest
 from fabroll.clusters.openshift.facts import MASTER_RESTART, USE_CRIO, MasterFacts, surveyed_units
 from fabroll.extension import (
     Change,
@@ -17,6 +14,7 @@ from fabroll.extension import (
     UnitRestart,
     check_client,
     check_units,
+    gather_fresh,
     http,
     once_per_look,
     read_units,
@@ -63,7 +61,7 @@ class Master:
         return self._ask(name) if is_listed else self._ask(self.facts.hostname, name)
 
     def why_not_ready(self) -> str | None:
-        no_api, no_controllers = gather_latest(
+        no_api, no_controllers = gather_fresh(
             lambda: [self.why_api_not_ready()], lambda: [self.running().why_no_controllers]
         )
         return no_api or no_controllers
@@ -83,7 +81,7 @@ class Master:
     def running(self) -> Running:
         if not (restarts := self._units()):
             pods = self.services()
-            api, controllers = gather_latest(lambda: [pods[0].instance()], lambda: [pods[1].instance()])
+            api, controllers = gather_fresh(lambda: [pods[0].instance()], lambda: [pods[1].instance()])
             why_not = None if controllers else "the controllers do not run"
             return Running({"api": api, "controllers": controllers}, why_not)
         units = read_units(self.host, tuple(restart.name for restart in restarts))

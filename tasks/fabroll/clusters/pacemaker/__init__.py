@@ -18,24 +18,10 @@ from fabroll.clusters.pacemaker.reading.simulation import Action, Simulation, re
 from fabroll.clusters.pacemaker.resources import Move, plan_move
 from fabroll.clusters.pacemaker.status import Status
 
-__all__ = [
-    "DEFAULT_RESOURCE",
-    "RESOURCE",
-    "Action",
-    "Move",
-    "Pacemaker",
-    "PacemakerCode",
-    "Simulation",
-    "Simulator",
-    "Status",
-    "Verdict",
-    "client_for",
-    "is_member",
-    "judge_status",
-    "node_name",
-    "plan_move",
-    "read_file",
-    "read_simulation",
-    "read_status",
-    "status_on",
-]
+__all__ = [  # noqa: RUF022 (by user)
+    # For types that build on Pacemaker
+    "DEFAULT_RESOURCE", "RESOURCE", "Pacemaker", "PacemakerCode", "is_member", "plan_move",
+    # For fabroll's own tasks
+    "Action", "Move", "Simulation", "Simulator", "Status", "Verdict", "client_for", "judge_status",
+    "node_name", "read_file", "read_simulation", "read_status", "status_on",
+]  # fmt: skip

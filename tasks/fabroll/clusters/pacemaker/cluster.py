@@ -10,7 +10,6 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
-from fabroll.clusters.latest import gather_latest
 from fabroll.clusters.pacemaker import drain, edits
 from fabroll.clusters.pacemaker.cib import Cib, parse_cib
 from fabroll.clusters.pacemaker.client import Client, Snapshot
@@ -44,6 +43,7 @@ from fabroll.extension import (
     check_job_tools,
     check_peers,
     errors_in,
+    gather_fresh,
     hosts_by_place,
     is_running,
     parse_units,
@@ -150,7 +150,7 @@ class Pacemaker(ClusterType):
         client, names = self.client.without(hosts), self.client.nodes_of(hosts)
         peers = (partial(check_peers, [host]) for name, host in client.hosts.items() if name not in hosts)
         own = (partial(check, client, names) for check in (self._check_without, self._check_drain))
-        return gather_latest(*peers, *own)
+        return gather_fresh(*peers, *own)
 
     def drain(self, turn: Turn) -> None:
         client = self.client.without(turn.leaving)

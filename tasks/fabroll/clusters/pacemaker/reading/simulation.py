@@ -6,14 +6,8 @@ from dataclasses import dataclass
 from xml.etree.ElementTree import Element
 
 from fabroll.clusters.pacemaker.health import judge_status
-from fabroll.clusters.pacemaker.reading.normalise import (
-    FORMER_ROLES,
-    ROLES,
-    Line,
-    find_xml,
-    lines_of,
-    refuse_oversized,
-)
+from fabroll.clusters.pacemaker.reading import normalise
+from fabroll.clusters.pacemaker.reading.normalise import Line, find_xml, lines_of
 from fabroll.clusters.pacemaker.reading.text_status import read_text_status
 from fabroll.clusters.pacemaker.reading.xml_status import required, status_within
 from fabroll.clusters.pacemaker.status import Status
@@ -46,7 +40,7 @@ _NODE_ACTION = re.compile(
 _RESOURCE_ACTION = re.compile(
     r"(?P<verb>[A-Z][a-z-]+) (?P<resource>[^\s(]+) ?\((?P<change>[^()]*)\)(?: (?:due to )?(?P<reason>.+))?"
 )
-_ROLES = {*ROLES, *FORMER_ROLES, "Unknown"}
+_ROLES = {*normalise.ROLES, *normalise.FORMER_ROLES, "Unknown"}
 
 
 @dataclass(frozen=True)
@@ -101,7 +95,7 @@ def simulated_start(text: str) -> Status | None:
 
 def read_simulation(text: str) -> Simulation:
     """Read crm_simulate's text or XML. Raises `UsageError` for anything else."""
-    refuse_oversized(len(text))
+    normalise.refuse_oversized(len(text))
     if (root := find_xml(text)) is None:
         return split_simulation(text).whole()
     before, after = root.find("cluster_status"), root.find("revised_cluster_status")
@@ -117,7 +111,7 @@ def read_simulation(text: str) -> Simulation:
 
 def read_actions(text: str) -> tuple[Action, ...]:
     """One action for each line of the transition summary in crm_simulate's text. The rest is not read."""
-    refuse_oversized(len(text))
+    normalise.refuse_oversized(len(text))
     return split_simulation(text).actions()
 
 

@@ -3,14 +3,8 @@
 import re
 from dataclasses import dataclass, replace
 
-from fabroll.clusters.pacemaker.reading.normalise import (
-    FORMER_ROLES,
-    PENDING_ACTIONS,
-    ROLES,
-    Line,
-    agent_name,
-    role_name,
-)
+from fabroll.clusters.pacemaker.reading import normalise
+from fabroll.clusters.pacemaker.reading.normalise import Line
 from fabroll.clusters.pacemaker.status import Parent, Resource
 
 _NOTES = r"(?P<notes>\(.*\))"
@@ -120,7 +114,7 @@ def _read_collective(text: str) -> _Collective | None:
 def _read_instances(text: str, clone: _Collective) -> list[Resource] | None:
     """A clone's line such as `Promoted: [ a b ]`. A stopped instance is on none of the nodes listed."""
     match = _INSTANCES.fullmatch(text)
-    if not match or (role := _INSTANCE_ROLES.get(match["label"], match["label"])) not in ROLES:
+    if not match or (role := _INSTANCE_ROLES.get(match["label"], match["label"])) not in normalise.ROLES:
         return None
     notes, nodes = _flags(match["notes"]), match["nodes"].split()
     if role == "Stopped":
@@ -139,22 +133,22 @@ def _read_primitive(text: str, parents: tuple[Parent, ...], under_node: str | No
         return None
     words = state["words"].split()
     orphaned, failed = _take(words, "ORPHANED", "REMOVED"), _take(words, "FAILED")
-    role = _take(words, *ROLES, *FORMER_ROLES, *PENDING_ACTIONS)
+    role = _take(words, *normalise.ROLES, *normalise.FORMER_ROLES, *normalise.PENDING_ACTIONS)
     if len(words) > 1 or not (role or failed):
         return None
     nodes = tuple(words or (state["nodes"] or under_node or "").split())
-    role = role_name(role or _role_of_failed(nodes, parents))
+    role = normalise.role_name(role or _role_of_failed(nodes, parents))
     is_replica = any(parent.kind == "bundle" for parent in parents)  # It shows its container's node, if any.
     if not (nodes or failed or is_replica or role == "Stopped"):
         return None  # Cut short, or wrapped before the node's name.
-    nodes, agent = () if role == "Stopped" else nodes, agent_name(line["agent"])
+    nodes, agent = () if role == "Stopped" else nodes, normalise.agent_name(line["agent"])
     resource = Resource(line["id"], role, nodes, agent, parents, failed=bool(failed), orphaned=bool(orphaned))
     return _flagged(resource, _flags(state["notes"]) | _flags(f"({state['target'] or ''})"))
 
 
 def _from_tally(tally: re.Match[str], parents: tuple[Parent, ...], under_node: str | None) -> Resource:
     """`--brief` counts resources by agent and gives no ids, so the agent's type stands in."""
-    agent = agent_name(tally["agent"])
+    agent = normalise.agent_name(tally["agent"])
     node = (tally["node"] or under_node) if tally["active"] != "0" else None
     role, nodes = ("Started", (node,)) if node else ("Stopped", ())
     return Resource(agent.rpartition(":")[2], role, nodes, agent, parents)
@@ -177,10 +171,10 @@ def _flags(notes: str | None) -> frozenset[str]:
 
 
 def _flagged(resource: Resource, flags: frozenset[str]) -> Resource:
-    noted = next((action for word, action in PENDING_ACTIONS.items() if word.lower() in flags), None)
+    noted = (action for word, action in normalise.PENDING_ACTIONS.items() if word.lower() in flags)
     return replace(
         resource,
-        pending=PENDING_ACTIONS.get(resource.role, noted),
+        pending=normalise.PENDING_ACTIONS.get(resource.role, next(noted, None)),
         managed=flags.isdisjoint({"unmanaged", "maintenance", "blocked"}),
         blocked="blocked" in flags,
         disabled=not flags.isdisjoint(_DISABLED),

@@ -9,13 +9,8 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import Literal
 
-from fabroll.clusters.pacemaker.reading.normalise import (
-    Line,
-    assemble_nodes,
-    assemble_resources,
-    failure_reason,
-    split_operation,
-)
+from fabroll.clusters.pacemaker.reading import normalise
+from fabroll.clusters.pacemaker.reading.normalise import Line
 from fabroll.clusters.pacemaker.reading.text_resources import ResourceOutline
 from fabroll.clusters.pacemaker.status import Failure, FenceAction, Node, NodeKind, Status
 from fabroll.extension import UsageError
@@ -132,8 +127,8 @@ class _Reader:
         self._outline.close()
         return replace(
             self._summary,
-            nodes=assemble_nodes(self._nodes),
-            resources=assemble_resources(self._outline.listed, self._outline.under_nodes),
+            nodes=normalise.assemble_nodes(self._nodes),
+            resources=normalise.assemble_resources(self._outline.listed, self._outline.under_nodes),
             failures=tuple(self._failures),
             fence_actions=tuple(self._fence_actions),
             not_understood=tuple(self._not_understood),
@@ -226,15 +221,15 @@ def _bare_name(printed: str, kind: NodeKind) -> str:
 
 def _read_failure(text: str) -> Failure | None:
     if match := _TERSE.fullmatch(text):
-        resource, action = split_operation(match["key"])
+        resource, action = normalise.split_operation(match["key"])
         detail = _EXIT_REASON.search(match["fields"])
-        reason = failure_reason(match["outcome"], detail[1] if detail else None)
+        reason = normalise.failure_reason(match["outcome"], detail[1] if detail else None)
         return Failure(resource, action, match["node"], reason)
     if match := _PLAIN.fullmatch(text):
         action = "monitor" if match["action"] == "probe" else match["action"]
         detail = _DETAIL.match(match["rest"])
         outcome = match["outcome"] or "could not be executed"
-        reason = failure_reason(outcome, (detail[1] or detail[2]) if detail else None)
+        reason = normalise.failure_reason(outcome, (detail[1] or detail[2]) if detail else None)
         return Failure(match["resource"], action, match["node"], reason)
     return None
 

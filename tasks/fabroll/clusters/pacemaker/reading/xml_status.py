@@ -3,15 +3,7 @@
 from collections.abc import Iterator
 from xml.etree.ElementTree import Element
 
-from fabroll.clusters.pacemaker.reading.normalise import (
-    PENDING_ACTIONS,
-    agent_name,
-    assemble_nodes,
-    assemble_resources,
-    failure_reason,
-    role_name,
-    split_operation,
-)
+from fabroll.clusters.pacemaker.reading import normalise
 from fabroll.clusters.pacemaker.status import Failure, FenceAction, Node, Parent, Resource, Status
 from fabroll.extension import UsageError
 
@@ -34,8 +26,8 @@ def status_within(element: Element) -> Status:
     dc = element.find("summary/current_dc")
     options = element.find("summary/cluster_options")
     return Status(
-        nodes=assemble_nodes(map(_node, element.findall("nodes/node"))),
-        resources=assemble_resources(
+        nodes=normalise.assemble_nodes(map(_node, element.findall("nodes/node"))),
+        resources=normalise.assemble_resources(
             (entry for entry in listed if isinstance(entry, Resource)),
             (_resource(child, ()) for child in element.findall("nodes/node/resource")),
         ),
@@ -102,16 +94,16 @@ def _as_parent(element: Element) -> tuple[Parent, ...]:
 
 
 def _resource(element: Element, parents: tuple[Parent, ...]) -> Resource:
-    role = role_name(required(element, "role"))
-    target_role = role_name(element.get("target_role", ""))
+    role = normalise.role_name(required(element, "role"))
+    target_role = normalise.role_name(element.get("target_role", ""))
     task = element.get("pending")
     return Resource(
         id=required(element, "id"),
         role=role,
         nodes=tuple(required(node, "name") for node in element.findall("node")),
-        agent=agent_name(element.get("resource_agent", "")) or None,
+        agent=normalise.agent_name(element.get("resource_agent", "")) or None,
         parents=parents,
-        pending=PENDING_ACTIONS.get(task or role, task),
+        pending=normalise.PENDING_ACTIONS.get(task or role, task),
         managed=_flag(element, "managed") is not False,
         failed=bool(_flag(element, "failed")),
         blocked=bool(_flag(element, "blocked")),
@@ -122,8 +114,8 @@ def _resource(element: Element, parents: tuple[Parent, ...]) -> Resource:
 
 
 def _failure(element: Element) -> Failure:
-    resource, action = split_operation(element.get("op_key") or required(element, "id"))
-    reason = failure_reason(element.get("exitstatus", "error"), element.get("exitreason"))
+    resource, action = normalise.split_operation(element.get("op_key") or required(element, "id"))
+    reason = normalise.failure_reason(element.get("exitstatus", "error"), element.get("exitreason"))
     return Failure(resource, element.get("task", action), required(element, "node"), reason)
 
 
