@@ -6,8 +6,8 @@ from tempfile import TemporaryDirectory
 import pytest
 
 from fabroll.model.events import Undone
-from fabroll.roll.changes import Changes
 from fabroll.roll.gate import Gate
+from fabroll.roll.turn import Changes
 from fabroll.steps.reboot import Reboot
 from tests.simulation.scenarios import FAULTS, scenario
 

@@ -58,7 +58,7 @@ def validate_pcs(request: Request) -> Verdict:
     """Judge a Pacemaker cluster: on the hosts, from a saved status, or else on this machine."""
     if (file := request.arguments["file"]) is not None:
         targets = request.roster().targets if request.has_hosts else ()
-        verdict = pacemaker.judge_file(str(file), [entry.name for entry in targets])
+        verdict = pacemaker.judge_pcs_status(read_file(str(file)), [entry.name for entry in targets])
     elif request.has_hosts:
         verdict = pacemaker.judge_hosts(request.survey(Pacemaker.probes))
     else:

@@ -185,12 +185,8 @@ def _plan(planned: events.Planned, width: Width) -> list[Line]:
         ]
         for order, entry in enumerate(planned.plan, 1)
     ]
-    return [
-        BLANK,
-        title,
-        BLANK,
-        *layout.table(["#", "Batch", "Host", "Role", "Action", "What moves"], rows, width),
-    ]
+    headers = ["#", "Batch", "Host", "Role", "Action", "What moves"]
+    return [BLANK, title, BLANK, *layout.table(headers, rows, width)]
 
 
 def _summary(result: RollResult, findings: Sequence[Line], width: Width) -> list[Line]:

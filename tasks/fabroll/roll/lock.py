@@ -131,7 +131,7 @@ class Lock:
         try:
             with self._writing[store.name]:
                 store.remove(self._record.run_id)
-        except FabrollError as error:
+        except Exception as error:  # noqa: BLE001 (a bug in one store must not hide how the run ended)
             return LockCode.LOCK_LEFT.finding(None, f"the lock may remain at {store.name}: {error}")
         return None
 

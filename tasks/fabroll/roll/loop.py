@@ -6,12 +6,11 @@ from datetime import datetime
 from fabroll.hosts.parallel import each
 from fabroll.model import events
 from fabroll.model.errors import Interrupted
-from fabroll.roll.changes import Changes
 from fabroll.roll.gate import cluster_checks
 from fabroll.roll.plan import Candidate, make_batches
 from fabroll.roll.request import Request
 from fabroll.roll.sequence import HostSequence, OwnRebootScheduled
-from fabroll.roll.turn import HostTurn
+from fabroll.roll.turn import Changes, HostTurn
 
 
 class Loop:

@@ -17,7 +17,7 @@ from fabroll.roll.topology import Topology
 from fabroll.steps import validate
 from fabroll.steps.looking import own_host_warning
 from fabroll.steps.reboot import needs_reboot
-from fabroll.steps.validate import check_services
+from fabroll.steps.validate import SurveyCode
 
 
 @one_look()
@@ -67,8 +67,8 @@ def _action(topology: Topology, host: str, findings: list[Finding]) -> str | Non
     """What its turn would do. If that cannot be told, it stays in the plan, so that the rest is checked."""
     if topology.restarts_nothing:
         return TAKE_OUT
-    if not (topology.settings.reboots or topology.discovery_findings):  # Those may be why nothing is known.
-        findings += check_services(host, topology.clusters_of(host))
+    if not (topology.services_of(host) or topology.discovery_findings):  # Those may be why nothing is known.
+        findings.append(SurveyCode.NOTHING_TO_RESTART.finding(host, "nothing is known to restart on it"))
     try:
         if topology.settings.reboots:
             return _reboot_action(topology.survey.hosts[host], topology.settings.only_if_needed)

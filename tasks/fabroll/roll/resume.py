@@ -87,10 +87,8 @@ def _await_steady(run: Run, host: Host) -> None:
         read_boot(host)
         return "it is shutting down" if read_system(host).going_down else None
 
-    what = "it to answer"
-    wait(
-        what, look, host.settings.timeout, lambda saw: run.recorder.emit(events.Waiting(host.name, what, saw))
-    )
+    what, emit = "it to answer", run.recorder.emit
+    wait(what, look, host.settings.timeout, lambda saw: emit(events.Waiting(host.name, what, saw)))
 
 
 def check_same_hosts(survey: Survey, started: events.RunStarted) -> Iterator[Finding]:

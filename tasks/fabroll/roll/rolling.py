@@ -10,7 +10,6 @@ from fabroll.model.cluster import Cluster
 from fabroll.model.errors import FabrollError, Refused, UsageError
 from fabroll.model.findings import Finding, errors_in
 from fabroll.roll import resume
-from fabroll.roll.changes import Changes
 from fabroll.roll.clients import watching
 from fabroll.roll.loop import Loop, sequences_for
 from fabroll.roll.plan import Candidate
@@ -19,7 +18,7 @@ from fabroll.roll.progress import RollResult
 from fabroll.roll.request import Request, command_for
 from fabroll.roll.run import Run
 from fabroll.roll.topology import Topology
-from fabroll.roll.turn import HostTurn
+from fabroll.roll.turn import Changes, HostTurn
 from fabroll.steps.looking import LocalCode
 
 

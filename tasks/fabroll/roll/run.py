@@ -10,13 +10,13 @@ from datetime import datetime, timezone
 from fabroll.model import events
 from fabroll.model.errors import FabrollError, Interrupted, Refused, Stopped, UsageError
 from fabroll.model.findings import Finding
-from fabroll.roll.changes import Changes
 from fabroll.roll.journal import FORMAT, Journal, Recorder, journal_path
 from fabroll.roll.lock import Lock, lock_stores
 from fabroll.roll.lock_record import LockRecord
 from fabroll.roll.progress import RollResult
 from fabroll.roll.request import Request, stored_options
 from fabroll.roll.topology import Topology
+from fabroll.roll.turn import Changes
 
 _ERRORS: dict[str, type[FabrollError]] = {"refused": Refused, "failed": Stopped, "interrupted": Interrupted}
 

@@ -19,7 +19,6 @@ from fabroll.roll.request import OUT_OF_SERVICE, Request
 from fabroll.steps import validate
 from fabroll.steps.looking import find_own_host
 from fabroll.steps.reboot import Reboot
-from fabroll.steps.validate import services_of
 
 T = TypeVar("T")
 
@@ -115,7 +114,7 @@ class Topology:
         if self.restarts_nothing:
             return ()
         if not self.settings.reboots:
-            return services_of(host, clusters)
+            return [service for cluster in clusters for service in cluster.services(host)]
         is_plain = not any(cluster.judges_readiness for cluster in clusters)
         return [Reboot(self.survey.hosts[host], is_plain, is_own_host=host == self.own_host)]
 

@@ -40,13 +40,8 @@ class Prediction:
 
 def judge_pcs_status(status: str, masters: str | Sequence[str] = ()) -> Verdict:
     """A pure function of what pcs, crmsh or crm_mon printed, and the nodes that must be online members."""
-    return pacemaker.judge_status(
-        pacemaker.read_status(status), names(masters) if isinstance(masters, str) else masters
-    )
-
-
-def judge_file(path: str, masters: Sequence[str]) -> Verdict:
-    return judge_pcs_status(pacemaker.read_file(path), masters)
+    members = names(masters) if isinstance(masters, str) else masters
+    return pacemaker.judge_status(pacemaker.read_status(status), members)
 
 
 def judge_hosts(survey: Survey) -> Verdict:
@@ -110,11 +105,9 @@ class ResourceMove:
             raise UsageError("the hosts belong to several Pacemaker clusters; name those of one")
         if not pacemakers:
             raise Refused.over([PacemakerCode.NOT_PACEMAKER.finding(None, "no host is a Pacemaker node")])
-        self.pacemaker, self.resource = (
-            pacemakers[0],
-            survey.settings[pacemaker.RESOURCE] or pacemaker.DEFAULT_RESOURCE,
-        )
-        self._survey, self._clusters, self._client = survey, clusters, pacemakers[0].client
+        self.resource = survey.settings[pacemaker.RESOURCE] or pacemaker.DEFAULT_RESOURCE
+        self.pacemaker, self._survey, self._clusters = pacemakers[0], survey, clusters
+        self._client = self.pacemaker.client
         status = self._client.status()
         self._to = self._client.named_node(status, to).name if to else None
         self.source = status.active_node(self.resource)

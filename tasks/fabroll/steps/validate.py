@@ -1,7 +1,7 @@
-"""The checks that need nothing but the survey and the clusters that it found."""
+"""The checks that need nothing but the survey."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from importlib.metadata import version
 
 from fabroll.extension.health import PeerCode
@@ -10,7 +10,6 @@ from fabroll.hosts.lockfile import LOCK_PROBE
 from fabroll.hosts.survey import Survey
 from fabroll.hosts.systemd import INHIBITORS_PROBE, SYSTEM_PROBE, parse_inhibitors, parse_system
 from fabroll.inventory.settings import Settings
-from fabroll.model.cluster import Cluster, Service
 from fabroll.model.findings import Code, Finding, Rule
 from fabroll.steps.reboot import RebootCode, check_inhibitors
 
@@ -89,14 +88,3 @@ def _check_target(survey: Survey, host: str) -> Iterator[Finding]:
         yield from check_job_tools(host, facts)
     if survey.settings.reboots and facts.boot is None:
         yield RebootCode.NO_BOOT_ID.finding(host, "its boot id cannot be read")
-
-
-def services_of(host: str, clusters: Iterable[Cluster]) -> list[Service]:
-    """What services mode restarts on the host."""
-    return [service for cluster in clusters for service in cluster.services(host)]
-
-
-def check_services(host: str, clusters: Iterable[Cluster]) -> list[Finding]:
-    if services_of(host, clusters):
-        return []
-    return [SurveyCode.NOTHING_TO_RESTART.finding(host, "nothing is known to restart on it")]

@@ -12,7 +12,7 @@ from fabroll.model import events
 from fabroll.model.cluster import BALANCER
 from fabroll.model.commands import Output
 from fabroll.model.errors import Failed, Unreachable
-from fabroll.roll.changes import Changes
+from fabroll.roll.turn import Changes
 from tests.simulation.cluster_types import PoolType
 from tests.unit.roll.helpers import NEVER, ONCE_EACH, codes, reboot
 

@@ -9,13 +9,12 @@ from fabroll.hosts.parallel import WIDTH, each
 from fabroll.model.changes import Change, Outstanding
 from fabroll.model.commands import Output
 from fabroll.model.errors import Interrupted, OutcomeUnknown, Refused
-from fabroll.roll.changes import Changes
 from fabroll.roll.journal import Recorder
 from fabroll.roll.lock import Lock
 from fabroll.roll.lock_record import LockRecord
 from fabroll.roll.run import Run
 from fabroll.roll.topology import Topology
-from fabroll.roll.turn import HostTurn
+from fabroll.roll.turn import Changes, HostTurn
 from tests.unit.stand_ins import Machine, survey_of
 
 PATIENCE = 20

@@ -1,5 +1,3 @@
 """HAProxy in front of the hosts: drain each one, and never take out a backend's last live server."""
 
-from fabroll.clusters.haproxy.cluster import HAProxy
-
-__all__ = ["HAProxy"]
+from fabroll.clusters.haproxy.cluster import HAProxy as HAProxy

@@ -179,9 +179,8 @@ class Pacemaker(ClusterType):
         before = self._before_turn.pop(turn.host, None) or client.snapshot()  # A resumed run has none.
         node, settings = client.nodes[turn.host], client.hosts[turn.host].settings
         was = drain.without_failed_starts(before.status, node) if self._drains else before.status
-        before = replace(
-            before, status=drain.with_all_running(was, node, settings) if settings.resume else was
-        )
+        was = drain.with_all_running(was, node, settings) if settings.resume else was
+        before = replace(before, status=was)
         try:
             drain.await_resources(turn, client, before)
             if self._drains or self._restarted_clone(before.status):

@@ -11,15 +11,12 @@ from fabroll.extension import Finding, errors_in
 
 # On a node that is leaving these still matter: they keep it from being drained safely.
 _HINDERS_DRAIN = {
-    str(code)
-    for code in (
-        HealthCode.NODE_MAINTENANCE,
-        HealthCode.NODE_UNCLEAN,
-        HealthCode.NOT_A_MEMBER,
-        HealthCode.RESOURCE_UNMANAGED,
-        HealthCode.RESOURCE_BLOCKED,
-        HealthCode.ACTION_PENDING,
-    )
+    str(HealthCode.NODE_MAINTENANCE),
+    str(HealthCode.NODE_UNCLEAN),
+    str(HealthCode.NOT_A_MEMBER),
+    str(HealthCode.RESOURCE_UNMANAGED),
+    str(HealthCode.RESOURCE_BLOCKED),
+    str(HealthCode.ACTION_PENDING),
 }
 
 

@@ -1,5 +1,3 @@
 """Shells over SSH, made the way that the operator's own `ssh` and Fabric settings say."""
 
-from fabroll.hosts.ssh.shell import Connector
-
-__all__ = ["Connector"]
+from fabroll.hosts.ssh.shell import Connector as Connector

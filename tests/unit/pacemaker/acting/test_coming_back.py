@@ -6,13 +6,12 @@ from fabroll.clusters.generic import Generic
 from fabroll.clusters.pacemaker.cluster import Pacemaker
 from fabroll.model.commands import Output
 from fabroll.model.errors import Failed, Refused, WaitExpired
-from fabroll.roll.changes import Changes
 from fabroll.roll.journal import Recorder
 from fabroll.roll.lock import Lock, lock_stores
 from fabroll.roll.lock_record import LockRecord
 from fabroll.roll.sequence import HostSequence
 from fabroll.roll.topology import Topology
-from fabroll.roll.turn import HostTurn
+from fabroll.roll.turn import Changes, HostTurn
 from tests.lab.rig.software.cib import clone
 from tests.unit.pacemaker.acting.file_cluster import database, dummy, location, site
 from tests.unit.stand_ins import bring_back
