@@ -3,7 +3,7 @@
 import pytest
 
 import fabroll
-from fabroll.extension import Failed, Output
+from fabroll.extension import Failed, LockFile, Output
 from fabroll.model import events
 from tests.simulation import Killed
 from tests.unit.library.public_world import HOSTS, M1, M2, M3
@@ -194,3 +194,18 @@ def test_an_end_run_that_fails_does_not_keep_the_others_from_theirs(world, alert
     result = world.reboot(**OPTIONS | {"clusters": [SilencingTheRun, Announcing]})
 
     assert (result.outcome, result.reason, alerts.silences) == ("failed", "the chat is down", {})
+
+
+def test_a_bug_in_a_types_lock_store_is_reported_as_a_lock_that_is_left(world):
+    class Buggy(LockFile):
+        def remove(self, run_id):
+            raise KeyError("token")
+
+    class Locking(SilencingTheRun):
+        def locks(self):
+            return [Buggy(self.survey.hosts[M1], (), "/var/lib/own.lock")]
+
+    Alerts(world)
+    result = world.reboot(**OPTIONS | {"clusters": [Locking]})
+
+    assert (result.exit_status, result.done, [it.code for it in result.findings]) == (3, HOSTS, ["lock-left"])
