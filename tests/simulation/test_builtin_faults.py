@@ -7,6 +7,10 @@ import pytest
 from fabroll.hosts import parallel
 from fabroll.model import events
 from fabroll.model.commands import command_name
+from fabroll.model.errors import HostError, Refused
+from fabroll.roll.moving import move
+from fabroll.roll.turn import Changes
+from fabroll.steps.pacemaker import ResourceMove
 from tests.simulation import Killed
 from tests.simulation.test_builtin_types import (  # noqa: F401
     BALANCED,
@@ -153,3 +157,45 @@ def test_the_restart_job_of_an_abandoned_run_is_not_taken_for_ours(killed_again,
     result = world.roll(resume=True) if killed_again else case.start(world)
 
     assert (result.outcome, world["m1"].restarts) == ("done", {"master": 2}), result.reason
+
+
+def test_time_at_the_gate_is_not_taken_from_the_connections_time_to_finish(world_of):
+    world, run, confirm = world_of(Case(("haproxy",), REBOOT)), SoftwareShell.run, Changes.confirm_lock
+    delays = [1.5]
+
+    def slow_peer(shell, command, **options):
+        if (command_name(command), shell._machine.name) == ("system", "m2"):
+            world.clock.advance(8)
+        return run(shell, command, **options)
+
+    def slow_lock(changes, host):
+        world.clock.advance(delays.pop() if delays else 0)
+        confirm(changes, host)
+
+    with patch.object(SoftwareShell, "run", slow_peer), patch.object(Changes, "confirm_lock", slow_lock):
+        result = world.roll(("m1",), peers="m2,m3", timeout=200, drain_timeout=5, **REBOOT, **BALANCED)
+
+    assert (result.outcome, world.heard(events.Noted)) == ("done", [])
+
+
+def test_a_move_that_the_gate_could_not_judge_is_refused_and_not_taken_back(world_of):
+    world, plan, check = world_of(Case(("site",), REBOOT)), ResourceMove.plan, ResourceMove.check
+    world.observer.command_ended = lambda result: None  # It judges rolls.
+    plans = []
+
+    def slow_plan(step):
+        plans.append(plan(step))
+        world.clock.advance(5)
+        return plans[-1]
+
+    def unreadable_at_last(step):
+        if plans[1:]:
+            raise HostError("m1", "crm_mon failed")
+        return check(step)
+
+    with world.command(), patch.multiple(ResourceMove, plan=slow_plan, check=unreadable_at_last):
+        world.observer.command_begins()
+        with pytest.raises(Refused, match="crm_mon failed"):
+            move(world.request(("m1", "m2", "m3"), resource="site", timeout=20), None)
+
+    assert world.heard(events.Changing) == []

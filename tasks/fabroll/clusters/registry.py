@@ -116,7 +116,7 @@ class Registry:
             if titles := [
                 it for kind, it in self._outside.items() if kind.__module__.split(".")[:depth] in seen
             ]:
-                return f"unexpected error in {' or '.join(titles)}: {error!r}"
+                return f"unexpected error while running {' or '.join(titles)}: {error!r}"
         return None
 
     def _register_setting(self, setting: Setting[Any], title: str) -> None:

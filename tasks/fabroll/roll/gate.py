@@ -1,7 +1,7 @@
 """May these hosts go down now, and are they still drained? Nothing disruptive is sent without a fresh yes."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from math import inf
 
@@ -71,6 +71,21 @@ class Gate:
                 turn.emit(events.Found(warning))
         turn.heed_stop()
 
+    def send(self, turn: HostTurn, change: Change, check: bool, also: Sequence[Check] = ()) -> Output:
+        """Make a change once the lock, too, has a fresh answer, since either can keep the other waiting."""
+
+        def check_lock() -> list[Finding]:
+            turn.changes.confirm_lock(turn.host)
+            return []
+
+        made = Outstanding(turn.host, turn.cluster, change)
+        also = [Check(partial(checked, check_lock)), *also]
+        with turn.changes.about_to_make(made):
+            self.pass_(also)
+            turn.emit(events.Changing(made))
+        self.pass_(also)  # It asks again only if the journal was slow to write.
+        return turn.changes.send(made, check=check)
+
     def expire(self) -> None:
         """For when the run itself has done something that may have changed the cluster."""
         for check in self._checks:
@@ -132,14 +147,14 @@ class DrainedTurn(HostTurn):
 
 @dataclass(frozen=True, kw_only=True)
 class LeavingTurn(HostTurn):
-    """For a hand-over or a drain. Its first change passes the gate; that would object to a half-made move."""
+    """For one hand-over or drain. Only its first change is gated, since a half-made move looks unwell."""
 
     gate: Gate
+    applied: list[Change] = field(default_factory=list, init=False)
 
-    def _await_permission(self) -> None:
-        super()._await_permission()  # This can be slow, so the verdict comes after it.
-        if not self.made():
-            self.gate.pass_()
+    def apply(self, change: Change, *, check: bool = True) -> Output:
+        self.applied.append(change)
+        return super().apply(change, check=check) if self.applied[1:] else self.gate.send(self, change, check)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -149,14 +164,4 @@ class GatedTurn(DrainedTurn):
     gate: Gate
 
     def apply(self, change: Change, *, check: bool = True) -> Output:
-        made = Outstanding(self.host, self.cluster, change)
-        also = [Check(lambda: checked(self._check_lock)), *self.drain.checks()]
-        with self.changes.about_to_make(made):
-            self.gate.pass_(also)
-            self.emit(events.Changing(made))
-        self.gate.pass_(also)  # It asks again only if the journal was slow to write.
-        return self.changes.send(made, check=check)
-
-    def _check_lock(self) -> list[Finding]:
-        self.changes.confirm_lock(self.host)
-        return []
+        return self.gate.send(self, change, check, self.drain.checks())

@@ -6,7 +6,7 @@ from fabroll.hosts.parallel import Check
 from fabroll.inventory.roster import Roster
 from fabroll.model import events
 from fabroll.model.changes import Outstanding
-from fabroll.model.errors import FabrollError, Interrupted, Refused
+from fabroll.model.errors import FabrollError, Interrupted, Refused, checked
 from fabroll.model.findings import Finding, errors_in
 from fabroll.roll.gate import Gate, LeavingTurn
 from fabroll.roll.lock import check_lock
@@ -79,7 +79,7 @@ class _Moving:
         turn = HostTurn(host.name, changes, step.pacemaker.name)
 
         def judge() -> list[Finding]:
-            findings = topology.waive(step.check())
+            findings = topology.waive(checked(step.check))
             if self.run.request.stop.pressed:
                 raise Interrupted("stopped on request")
             return findings

@@ -25,7 +25,7 @@ from fabroll.roll.topology import Topology
 
 class ResumeCode(Code):
     OTHER_MACHINE = Rule("Check that the name still means the same host; allow this if it was reinstalled.")
-    CLUSTER_GONE = Rule("Start its software again. If its type was given in Python, pass it as clusters=.")
+    CLUSTER_GONE = Rule("Start its software, or pass its Python type as clusters=, or --allow cluster-gone.")
     FLAG_IGNORED = Rule("To roll with other settings, give this run up with `unlock` first.", "warning")
     ABANDONED_RUN = Rule("See what it left changed with the `report` task.", "warning")
 

@@ -50,7 +50,6 @@ class HostSequence:
         self._clusters = self._topology.clusters_of(turn.host)
         self._gate = Gate(turn, [*cluster_checks, *host_checks(self._topology, turn.host)])
         self._drain = Drain(self._clusters, turn)
-        self._leaving_turn = LeavingTurn(**vars(turn), gate=self._gate)
         self._drained_turn = DrainedTurn(**vars(turn), drain=self._drain)
         self._gated_turn = GatedTurn(**vars(self._drained_turn), gate=self._gate)
         self._has_failed_before = self._name in self._progress.having("failed")
@@ -167,7 +166,7 @@ class HostSequence:
         for cluster in self._clusters:
             for act in (cluster.hand_over, cluster.drain):
                 self._gate.pass_()
-                act(replace(self._leaving_turn, cluster=cluster.name))
+                act(LeavingTurn(**vars(replace(self._turn, cluster=cluster.name)), gate=self._gate))
 
     def _patch(self) -> None:
         assert self._host.settings.while_drained

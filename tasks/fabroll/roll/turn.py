@@ -124,7 +124,7 @@ class HostTurn:
     def apply(self, change: Change, *, check: bool = True) -> Output:
         made = Outstanding(self.host, self.cluster, change)
         with self.changes.about_to_make(made):
-            self._await_permission()
+            self.changes.confirm_lock(self.host)
             self.emit(events.Changing(made))
         return self.changes.send(made, check=check)
 
@@ -170,9 +170,6 @@ class HostTurn:
             raise Interrupted("stopped on request")
         if is_safe and (failed := recorder.progress.setbacks("failed")):
             raise Refused(f"{failed[0].host}, in the same batch, has failed")
-
-    def _await_permission(self) -> None:
-        self.changes.confirm_lock(self.host)
 
     def _between_looks(self) -> None:
         self.heed_stop()

@@ -122,4 +122,7 @@ def test_a_bug_in_a_callers_cluster_type_still_gets_an_account(world):
     result = reboot(world, cluster_types=[Buggy])
 
     assert ending(result) == (3, ["m1"], ["m2"], ["m3"])
-    assert (result.reason, world.out_of_service()) == ("unexpected error in Buggy: KeyError('leader')", [])
+    assert (result.reason, world.out_of_service()) == (
+        "unexpected error while running Buggy: KeyError('leader')",
+        [],
+    )

@@ -6,7 +6,7 @@ from functools import partial
 
 import pytest
 
-from fabroll.extension.cluster_type import ClusterType
+from fabroll.extension import Change, ClusterType, Code, Rule
 from fabroll.hosts.parallel import Check, fresh_findings
 from fabroll.model import events
 from fabroll.model.cluster import BALANCER
@@ -289,3 +289,53 @@ def test_a_function_does_not_patch_once_the_lock_is_lost(plain):
     result = reboot(plain, while_drained=patched.append, health_command="check-health")
 
     assert (patched, codes(result)) == (["m1"], {"lock-lost"})
+
+
+class MoveCode(Code):
+    MID_MOVE = Rule("Finish the move.")
+    AT_WORK = Rule("Wait.", passing=True)
+
+
+class Everyone(ClusterType):
+    name = "everyone"
+
+    def __init__(self, members):
+        self.members = members
+
+    @classmethod
+    def discover(cls, survey, found):
+        return [cls(survey.members)]
+
+
+def test_a_hand_over_is_not_stopped_half_way_by_its_own_first_step(plain):
+    moving = []
+
+    class TwoSteps(Everyone):
+        def may_leave(self, hosts):
+            return [MoveCode.MID_MOVE.finding(None, "nobody leads")] if moving else []
+
+        def hand_over(self, turn):
+            moving.append(turn.apply(Change("demote", (turn.host,), ("true",))))
+            plain.clock.advance(5)
+            turn.apply(Change("promote", (turn.host,), ("true",)))
+            moving.clear()
+
+    assert reboot(plain, cluster_types=[TwoSteps]).outcome == "done"
+
+
+def test_a_drain_is_not_sent_if_the_lock_goes_while_it_waits_at_the_gate(plain):
+    busy_until = [0]
+
+    class Busy(Everyone):
+        def may_leave(self, hosts):
+            return [MoveCode.AT_WORK.finding(None, "it is busy")] if plain.clock.now < busy_until[0] else []
+
+        def drain(self, turn):
+            plain.clock.advance(5)
+            busy_until[0] = plain.clock.now + 20
+            turn.apply(Change("it is drained", (turn.host,), ("true",), ("true",)))
+
+    plain.when(events.Waiting, lambda: [it.files.clear() for it in plain.machines.values()])
+    result = reboot(plain, cluster_types=[Busy], timeout=60)
+
+    assert ("lock-lost" in codes(result), plain.heard(events.Changing)) == (True, [])

@@ -159,7 +159,6 @@ class HAProxy(ClusterType):
 
     def _take_out(self, turn: Turn, drains: Sequence[Drain]) -> None:
         limit = self._survey.hosts[turn.host].settings.drain_timeout
-        deadline = now() + limit
 
         def why_busy() -> str | None:
             return "; ".join(filter(None, [drain.why_busy(turn) for drain in drains])) or None
@@ -173,6 +172,7 @@ class HAProxy(ClusterType):
 
         for drain in drains:
             drain.begin(turn)
+        deadline = now() + limit  # Only now, since the first change may have waited at the gate.
         if draining := [drain for drain in drains if not drain.in_maintenance]:
             become_idle()
         for drain in draining:

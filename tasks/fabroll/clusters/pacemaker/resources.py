@@ -95,13 +95,13 @@ class ResourceRestart:
         self._job.launch(turn, f"{self.name} is being stopped and started", job, self._limit(before))
 
     def has_begun(self, before: str) -> bool:
+        is_running = self._job.why_not_over()  # Asked first, or a job that ends meanwhile is missed.
         snapshot = self._client.snapshot()
         old, new = _decode(before), self._instances(snapshot)
         is_cloned = snapshot.status.clone_around(self.name)
         is_away = self._is_banned(snapshot) or bool(is_cloned and old.starts and not new.starts)
         # A job that is over and has changed nothing may be another run's.
-        has_job = self._job.why_not_over() if new == old else self._job.exists()
-        return bool(is_away or new.starts - old.starts or has_job)
+        return bool(is_running or is_away or new.starts - old.starts or (new != old and self._job.exists()))
 
     def prove(self, turn: Turn, before: str) -> None:
         old, baseline = _decode(before), self._before or self._client.snapshot()
