@@ -95,7 +95,11 @@ def test_of_two_runs_started_at_once_one_rolls_and_the_other_is_told_who(lab, tm
     assert (sorted(result["done"]), traces(lab)) == (WEB, {})
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP], ids=lambda it: it.name)
+@pytest.mark.parametrize(
+    "number",
+    [signal.SIGINT, *(pytest.param(it, marks=pytest.mark.slow) for it in (signal.SIGTERM, signal.SIGHUP))],
+    ids=lambda it: it.name,
+)
 def test_a_signal_finishes_the_host_in_hand_and_prints_how_to_go_on(lab, number):
     run = lab.popen(roll([W1, W2], *RESTART, *held_at("--while-drained")))
     read_until(run, "waiting for --while-drained")
@@ -159,6 +163,7 @@ def test_ctrl_c_at_a_terminal_lets_after_host_finish(lab, terminal, tmp_path):
     assert logged()[2:] == [f"{W2} begun", f"{W2} finished"]
 
 
+@pytest.mark.slow
 def test_after_host_is_run_again_if_a_second_ctrl_c_cut_it_off(lab, terminal, tmp_path):
     run, logged = interrupted_in_after_host(lab, terminal, tmp_path)
     terminal.press_ctrl_c()
@@ -246,6 +251,7 @@ def test_a_cable_pulled_mid_command_ends_the_run_within_its_deadline(lab):
 
 
 @pytest.mark.dirty
+@pytest.mark.slow
 def test_a_host_key_that_changes_across_the_reboot_is_named(lab):
     lab.on(W1, "ssh-keygen -qt ed25519 -N '' -f /etc/ssh/next_key")
     fingerprint = lab.on(W1, "ssh-keygen -lf /etc/ssh/next_key").split()[1]
@@ -288,6 +294,7 @@ def test_a_peer_that_fails_between_the_gate_and_the_restart_is_seen_if_it_holds_
 
 
 @pytest.mark.dirty
+@pytest.mark.slow
 def test_a_host_that_a_reload_put_back_in_service_is_not_restarted_if_it_cannot_be_drained_again(lab):
     """The first look at the lock after the drain is the one just before the restart."""
     stalling_cat = """#!/bin/sh

@@ -154,6 +154,7 @@ class TestPacemakerMasters:
         assert (seen.failovers, seen.ready_at_end, lab.kind.configuration(lab)) == (1, True, before)
         assert traces(lab) == {}
 
+    @pytest.mark.slow
     def test_from_inside_the_active_master_it_goes_last_once_and_is_resumed_there(self, lab):
         own, before = lab.answering(), lab.kind.configuration(lab)
         assert answer(lab.run_inside(own, fab(MASTERS, "probe-local-host")))["local_host"] == own

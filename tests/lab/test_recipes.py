@@ -40,6 +40,7 @@ class TestOnAWebTier:
         seen = observe(*examples("Your own work on a host", "python.md"), interpreter="python")
         assert (seen.replaced, seen.failed_requests, traces(lab)) == ({W1: {"nginx"}}, 0, {})
 
+    @pytest.mark.slow
     def test_functions_that_take_a_connection(self, observe):
         seen = observe(*examples("Functions that take a connection", "python.md"), interpreter="python")
         assert (seen.booted, seen.most_powered_down, seen.failed_requests) == (WEB, 1, 0)
