@@ -11,7 +11,8 @@ from fabroll.hosts.systemd import failed_units, read_inhibitors, read_system, re
 from fabroll.hosts.waiting import wait
 from fabroll.inventory.roster import Entry, Login
 from fabroll.inventory.settings import Settings
-from fabroll.steps.reboot import Reboot, needs_reboot
+from fabroll.steps.reboot import Reboot
+from fabroll.steps.reboot_need import needs_reboot
 from tests.simulation import World
 from tests.simulation.shell import Shell
 

@@ -21,7 +21,8 @@ from fabroll.roll.topology import Topology
 
 _DRAINING = ("load_balancer", "leader_command", "drain_command", "restore_command", "drain_timeout")
 _AROUND_A_HOST = (*LOOKING, *READINESS, *_DRAINING, "before_host", "after_host")
-_ONE_HOST = (*_AROUND_A_HOST, *CHANGING, "units", "while_drained", "while_drained_timeout")
+_PATCHING = ("prepare", "while_drained", "while_drained_timeout")
+_ONE_HOST = (*_AROUND_A_HOST, *CHANGING, *_PATCHING, "units")
 _MANY_HOSTS = (*_ONE_HOST, "mode", "only_if_needed", "batch", "batch_by", "stop_after", "pause", "until")
 
 _REPORT = {"report": "Write a self-contained HTML page about the run to this file, however it ends."}

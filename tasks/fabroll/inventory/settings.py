@@ -91,6 +91,8 @@ class Settings:
         "A command, run on the host, that puts it back in service. It must be safe to repeat.")
     while_drained: Hook | None = _setting(None, values.hook, "host",
         "A command to run as root on each host after the drain and before the restart, such as an upgrade.")
+    prepare: Hook | None = _setting(None, values.hook, "host",
+        "A command to run as root on all targets side by side before any is drained, such as a download.")
     before_host: Hook | None = _setting(None, values.hook, "run",
         "A command to run on this machine before each host, with its name in FABROLL_HOST.")
     after_host: Hook | None = _setting(None, values.hook, "run",

@@ -151,6 +151,12 @@ class Cluster:
     def hold(self, turn: Turn) -> None:
         """See that the drain still stands. An error from it holds the restart back."""
 
+    def before_patch(self, turn: Turn) -> None:
+        """Stop what must not run while --while-drained upgrades it. Each change passes the gate."""
+
+    def after_patch(self, turn: Turn) -> None:
+        """Start again what `before_patch` stopped, once the patch has succeeded."""
+
     def services(self, host: str) -> Sequence[Service]:
         """What services mode restarts on the host now, in order."""
         return ()

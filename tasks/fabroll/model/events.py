@@ -14,7 +14,7 @@ from fabroll.model.changes import Outstanding
 from fabroll.model.findings import Finding
 
 Outcome = Literal["done", "dry-run", "refused", "paused", "failed", "interrupted"]
-Phase = Literal["gate", "drain", "patch", "restart", "prove", "ready", "restore", "settle"]
+Phase = Literal["gate", "drain", "patch", "restart", "prove", "ready", "compare", "restore", "settle"]
 TAKE_OUT = "take out of service"  # The action planned for a host on which fabroll restarts nothing.
 
 
@@ -25,6 +25,13 @@ class PlanEntry:
     action: str | None  # "reboot" or "restart a, b"; None where the host has nothing to restart.
     moves: tuple[str, ...] = ()
     batch: int = 0  # Hosts with the same number go down together.
+
+
+@dataclass(frozen=True)
+class PackageChange:
+    name: str
+    before: str | None  # None where it is new.
+    after: str | None  # None where it was removed.
 
 
 class Event(msgspec.Struct, frozen=True, kw_only=True, tag=True, tag_field="event"):
@@ -107,6 +114,40 @@ class Undone(Event, frozen=True):
     made: Outstanding
 
 
+class Prepared(Event, frozen=True):
+    """--prepare has succeeded on the host."""
+
+    host: str
+
+
+class Inspected(Event, frozen=True):
+    """What the drained host ran before its patch or restart, which it must run again afterwards."""
+
+    host: str
+    state: dict[str, list[str]]
+
+
+class Compared(Event, frozen=True):
+    """The host is as it was. `counts` says how many things of each kind were looked for."""
+
+    host: str
+    counts: dict[str, int]
+
+
+class PackagesListed(Event, frozen=True):
+    """The version of each package before the patch."""
+
+    host: str
+    versions: dict[str, str]
+
+
+class PackagesChanged(Event, frozen=True):
+    """How the packages differ from those that were listed. A later one replaces an earlier one."""
+
+    host: str
+    changes: tuple[PackageChange, ...]
+
+
 class Patched(Event, frozen=True):
     """--while-drained has succeeded on the host."""
 
@@ -162,6 +203,11 @@ AnyEvent = (
     | Changing
     | Identified
     | Undone
+    | Prepared
+    | Inspected
+    | Compared
+    | PackagesListed
+    | PackagesChanged
     | Patched
     | Restarting
     | Restarted

@@ -18,6 +18,7 @@ STEPS: dict[Phase, str] = {
     "restart": "restarting",
     "prove": "proving the restart",
     "ready": "checking that it is ready",
+    "compare": "comparing it with how it was",
     "restore": "putting it back in service",
     "settle": "letting the cluster settle",
 }

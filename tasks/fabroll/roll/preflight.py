@@ -16,7 +16,7 @@ from fabroll.roll.plan import Candidate, make_batches
 from fabroll.roll.topology import Topology
 from fabroll.steps import validate
 from fabroll.steps.looking import own_host_warning
-from fabroll.steps.reboot import needs_reboot
+from fabroll.steps.reboot_need import needs_reboot
 from fabroll.steps.validate import SurveyCode
 
 

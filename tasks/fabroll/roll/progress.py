@@ -23,6 +23,7 @@ class HostResult:
     seconds: float
     kernel_before: str
     kernel_after: str
+    packages: tuple[events.PackageChange, ...] | None = None  # None where they were not compared.
 
 
 @dataclass(frozen=True)
@@ -66,17 +67,21 @@ class HostProgress:
     is_out: bool = False  # From the start of a drain to the start of a restore.
     committed: bool = False  # Patching or a restart has begun, so the turn can no longer be given up.
     patched: bool = False
+    state_before: dict[str, list[str]] | None = None
+    packages_before: dict[str, str] | None = None
+    packages: tuple[events.PackageChange, ...] | None = None
     sent: dict[str, str] = field(default_factory=dict)  # Each service asked to restart, and what ran before.
     proven: set[str] = field(default_factory=set)
     half_done: bool = False  # A patch or a restart has been set going, and has not been seen to succeed.
 
     @property
     def is_returning(self) -> bool:
-        return self.phase in ("ready", "restore", "settle")
+        return self.phase in ("ready", "compare", "restore", "settle")
 
     def result(self) -> HostResult:
         outcome = self.outcome or "unfinished"
-        return HostResult(outcome, self.reason, round(self.seconds, 1), self.kernel_before, self.kernel_after)
+        kernels = self.kernel_before, self.kernel_after
+        return HostResult(outcome, self.reason, round(self.seconds, 1), *kernels, self.packages)
 
 
 class Progress:
@@ -89,6 +94,7 @@ class Progress:
         self.hosts: dict[str, HostProgress] = {}
         self.outstanding: list[Outstanding] = []
         self.clients: list[events.ClientsSaw] = []
+        self.prepared: set[str] = set()
         self.changed_clusters: set[str] = set()
         self.ever_changed = False
         self.changed_since_resuming = False
@@ -112,6 +118,8 @@ class Progress:
                 self.findings.append(event.finding)
             case events.ClientsSaw():
                 self.clients.append(event)
+            case events.Prepared():
+                self.prepared.add(event.host)
             case events.RunEnded():
                 self.ended = event
             case events.Changing() | events.Identified() | events.Undone():
@@ -165,6 +173,17 @@ class Progress:
                 turn = self._heard_of(event.host, event.at)
                 turn.outcome, turn.reason, turn.kernel_after = event.outcome, event.reason, event.kernel
                 self._turns_ended.append(event)
+            case _:
+                self._record_sighting(event)
+
+    def _record_sighting(self, event: Event) -> None:
+        match event:
+            case events.Inspected():
+                self._heard_of(event.host, event.at).state_before = event.state
+            case events.PackagesListed():
+                self._heard_of(event.host, event.at).packages_before = event.versions
+            case events.PackagesChanged():
+                self._heard_of(event.host, event.at).packages = event.changes
 
     def _heard_of(self, host: str, at: float) -> HostProgress:
         turn = self.hosts.setdefault(host, HostProgress())

@@ -22,10 +22,11 @@ from fabroll.model.errors import FabrollError, Failed, Interrupted, Refused, Wai
 from fabroll.model.events import Phase
 from fabroll.roll.gate import Drain, DrainedTurn, Gate, GatedTurn, LeavingTurn, host_checks
 from fabroll.roll.local_hooks import run_local_hook
+from fabroll.roll.patching import patch_host
 from fabroll.roll.progress import HostProgress
 from fabroll.roll.turn import HostTurn
-from fabroll.steps.patch import patch
-from fabroll.steps.reboot import Reboot, needs_reboot, why_not_steady
+from fabroll.steps.reboot import Reboot, why_not_steady
+from fabroll.steps.reboot_need import needs_reboot
 
 _PHASES: tuple[Phase, ...] = get_args(Phase)
 _SECONDS_TO_RECOVER = 10.0  # A failed host that was mended just now may still be warming up.
@@ -169,10 +170,11 @@ class HostSequence:
                 act(LeavingTurn(**vars(replace(self._turn, cluster=cluster.name)), gate=self._gate))
 
     def _patch(self) -> None:
-        assert self._host.settings.while_drained
-        patch(self._gated_turn, self._host, self._host.settings.while_drained)
-        self._turn.emit(events.Patched(self._name))
-        self._turn.undo_all()  # Only the patch's own files. Each cluster has a turn of its own.
+        for cluster in self._clusters:
+            cluster.before_patch(replace(self._gated_turn, cluster=cluster.name))
+        patch_host(self._gated_turn, self._host)
+        for cluster in reversed(self._clusters):
+            cluster.after_patch(replace(self._drained_turn, cluster=cluster.name))
         self._gate.expire()
 
     def _restart(self, service: Service) -> None:

@@ -1,6 +1,5 @@
-"""Whether a host needs a reboot, the reboot, and the proof that it happened."""
+"""The reboot, and the proof that it happened."""
 
-import re
 from dataclasses import dataclass, field
 
 import msgspec
@@ -10,8 +9,8 @@ from fabroll.hosts.host import Host
 from fabroll.hosts.systemd import failed_units, read_system, read_unit
 from fabroll.model.changes import Change
 from fabroll.model.cluster import Turn
-from fabroll.model.commands import Output, script
-from fabroll.model.errors import Failed, HostError, OutcomeUnknown, Refused
+from fabroll.model.commands import script
+from fabroll.model.errors import Failed, HostError, OutcomeUnknown
 from fabroll.model.findings import Code, Finding, Rule
 
 _SHUTDOWN = ("shutdown", "-r", "now", "fabroll: rolling reboot")
@@ -26,23 +25,10 @@ systemd-run --unit={_TIMER} --on-active={_SECONDS_TO_GET_OUT} --timer-property=A
   "$program" "$@"\
 """
 
-_NEED_PROBE = """\
-if [ -e /etc/debian_version ]; then echo flag-file; [ ! -e /run/reboot-required ]
-elif command -v zypper >/dev/null; then echo zypper; zypper needs-rebooting
-elif command -v needs-restarting >/dev/null; then echo needs-restarting; needs-restarting -r
-else echo 'it is not Debian or Ubuntu, and has neither needs-restarting nor zypper' >&2; exit 127
-fi"""
-_STATUS_FOR_YES = {"flag-file": 1, "zypper": 102, "needs-restarting": 1}
-_NEED_LIMIT = 120  # dnf may first refresh its metadata.
-
 
 class RebootCode(Code):
     INHIBITED = Rule("Let that program finish; `systemd-inhibit --list` shows it.")
     NO_BOOT_ID = Rule("Without /proc/sys/kernel/random/boot_id no reboot can be proven.", waivable=False)
-    REBOOT_NEED_UNKNOWN = Rule(
-        "Install or mend needs-restarting (yum-utils) or zypper, or leave out --only-if-needed.",
-        waivable=False,
-    )
 
 
 @dataclass(frozen=True)
@@ -115,21 +101,3 @@ def _decode(before: str) -> _Before:
 
 def check_inhibitors(host: str, inhibitors: list[str]) -> list[Finding]:
     return [RebootCode.INHIBITED.finding(host, f"a shutdown is blocked by {who}") for who in inhibitors]
-
-
-def needs_reboot(host: Host) -> bool:
-    output = host.ask(script("reboot-needed", _NEED_PROBE), limit=_NEED_LIMIT)
-    if (answer := read_answer(output)) is None:
-        message = f"cannot tell whether it needs a reboot: {output.complaint}"
-        raise Refused.over([RebootCode.REBOOT_NEED_UNKNOWN.finding(host.name, message)])
-    return answer
-
-
-def read_answer(output: Output) -> bool | None:
-    probe, _, said = output.stdout.partition("\n")
-    if probe not in _STATUS_FOR_YES or output.status not in (0, _STATUS_FOR_YES[probe]):
-        return None
-    # needs-restarting also exits 1 when it fails, so its yes has to be in words.
-    if probe == "needs-restarting" and not output.ok:
-        return True if re.search(r"reboot is (probably )?required", said, re.IGNORECASE) else None
-    return not output.ok

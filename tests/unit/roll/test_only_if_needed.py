@@ -3,7 +3,7 @@
 import pytest
 
 from fabroll.model.commands import Output
-from fabroll.steps.reboot import read_answer
+from fabroll.steps.reboot_need import read_answer
 from tests.unit.roll.helpers import NEVER, codes, reboot
 
 
