@@ -83,6 +83,9 @@ class Settings:
         "The CA file, on the host, to check the certificate of the API or the health URL against.")
     stable_for: float = _setting(0.0, values.duration, "host",
         "How long a restarted host must stay ready, such as 30s, before it is put back in service.")
+    ignore: tuple[str, ...] = _setting((), values.some_names, "host",
+        "Takes the NAME of a service, port, mount point or address that need not come back. Repeatable.",
+        "changeable")
     leader_command: Hook | None = _setting(None, values.hook, "host",
         "A command that succeeds on the leader and fails on the others. Leaders go last.")
     drain_command: Hook | None = _setting(None, values.hook, "host",

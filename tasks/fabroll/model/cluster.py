@@ -1,6 +1,6 @@
 """The protocol between the roll and each kind of cluster."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
@@ -137,6 +137,10 @@ class Cluster:
 
     def may_leave(self, hosts: Sequence[str]) -> Sequence[Finding]:
         """Judge the cluster as it is now, without these members. Their own health does not count."""
+        return ()
+
+    def manages(self, host: str) -> Collection[str]:
+        """The services, mount points and addresses that the cluster itself starts there, or moves."""
         return ()
 
     def begin_run(self, turn: Turn) -> None:
