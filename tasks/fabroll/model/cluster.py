@@ -126,6 +126,7 @@ class Cluster:
     stops_services = False  # Whether a host's services cannot run until this cluster has restored it.
     quorum_members: Sequence[str] = ()  # If it has a quorum: every voter, by host name where it is a host.
     address: str | None = None  # A URL at which clients reach the service; tcp:// if not HTTP.
+    handles: Collection[str] = ()  # The clustered software that it looks after, which is then not reported.
 
     def forecast(self, batches: Sequence[Sequence[str]]) -> Forecast:
         """Check, before anything changes, that these members can go down in this order."""
