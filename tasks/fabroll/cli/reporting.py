@@ -12,7 +12,7 @@ from fabroll.model.errors import UsageError
 from fabroll.model.events import Event, Waiting
 from fabroll.output.report import render_report
 from fabroll.output.terminal import Terminal
-from fabroll.roll.journal import journal_path, past_runs, read_journal
+from fabroll.roll.journal import is_live, journal_path, past_runs, read_journal
 from fabroll.roll.progress import Progress, RollResult
 from fabroll.roll.request import Request
 
@@ -57,12 +57,14 @@ def _show_report(terminal: Terminal, written: Report) -> None:
 def report(request: Request) -> Report:
     """Write a run's journal as one HTML page. Without --run, the latest run (of these hosts, if named)."""
     journal = _find_journal(request)
+    was_live = os.path.isfile(journal) and is_live(journal)
     events = read_journal(journal)
+    is_running = was_live or is_live(journal)  # It may have ended, or been resumed, while it was read.
     path = _writable(request.arguments["report"] or f"fabroll-{journal.stem}.html")
     if path.exists() and path.samefile(journal):
         raise UsageError(f"{path} is the journal itself; give --report another file")
-    _write(path, events)
-    return Report(str(path), str(journal), Progress(events).result())
+    _write(path, events, is_running=is_running)
+    return Report(str(path), str(journal), Progress(events).result(is_live=is_running))
 
 
 def _find_journal(request: Request) -> Path:
@@ -85,8 +87,9 @@ def _writable(file: str | os.PathLike[str]) -> Path:
     return path
 
 
-def _write(path: Path, events: Sequence[Event]) -> None:
+def _write(path: Path, events: Sequence[Event], *, is_running: bool = False) -> None:
+    lasting = [event for event in events if not isinstance(event, Waiting)]
     try:
-        path.write_text(render_report([event for event in events if not isinstance(event, Waiting)]), "utf-8")
+        path.write_text(render_report(lasting, is_live=is_running), "utf-8")
     except OSError as error:
         raise UsageError(f"cannot write the report to {path}: {error.strerror}") from None

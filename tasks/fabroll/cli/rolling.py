@@ -2,14 +2,14 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from fabroll.cli.reporting import reporting
 from fabroll.cli.signature import CHANGING, LOOKING, READINESS, Signature, Target
 from fabroll.cli.task import task
 from fabroll.model.errors import FabrollError, Failed, Stopped, UsageError
-from fabroll.model.events import PlanEntry
+from fabroll.model.events import PlanEntry, PlannedSetting
 from fabroll.model.findings import Finding
 from fabroll.output import answers
 from fabroll.output.terminal import Terminal
@@ -66,6 +66,7 @@ class Validation:
     healthy: bool
     findings: list[Finding]
     plan: list[PlanEntry]
+    settings: list[PlannedSetting] = field(default_factory=list)
 
 
 def _show_validation(terminal: Terminal, validation: Validation) -> None:
@@ -79,9 +80,9 @@ def validate(request: Request) -> Validation:
         result = roll(request.with_flags(dry_run=True))
     except FabrollError as error:
         if isinstance(error.result, RollResult):
-            error.result = Validation(False, error.result.findings, error.result.plan)
+            error.result = Validation(False, error.result.findings, error.result.plan, error.result.settings)
         raise
-    return Validation(True, result.findings, result.plan)
+    return Validation(True, result.findings, result.plan, result.settings)
 
 
 @task(answers.show_unlocked, (*LOOKING, "load_balancer", "dry_run", "yes"))

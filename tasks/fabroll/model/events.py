@@ -13,7 +13,8 @@ import msgspec
 from fabroll.model.changes import Outstanding
 from fabroll.model.findings import Finding
 
-Outcome = Literal["done", "dry-run", "refused", "paused", "failed", "interrupted"]
+# No run ends as "running". That is what a look at its journal finds meanwhile.
+Outcome = Literal["done", "dry-run", "refused", "paused", "failed", "interrupted", "running"]
 Phase = Literal["gate", "drain", "patch", "restart", "prove", "ready", "compare", "restore", "settle"]
 TAKE_OUT = "take out of service"  # The action planned for a host on which fabroll restarts nothing.
 
@@ -25,6 +26,23 @@ class PlanEntry:
     action: str | None  # "reboot" or "restart a, b"; None where the host has nothing to restart.
     moves: tuple[str, ...] = ()
     batch: int = 0  # Hosts with the same number go down together.
+
+
+@dataclass(frozen=True)
+class PlannedSetting:
+    """A balancer, a check or a command, as the plan shows it."""
+
+    name: str
+    value: str
+    hosts: tuple[str, ...] = ()  # Empty where it holds for all targets.
+    is_private: bool = False  # It may hold a token, so neither the journal nor the report has its value.
+
+
+@dataclass(frozen=True)
+class PlannedCheck:
+    phase: Phase  # A host that got through this phase has passed it.
+    name: str  # A cluster's name, or a flag.
+    hosts: tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -44,6 +62,9 @@ class Planned(Event, frozen=True):
     mode: str
     plan: tuple[PlanEntry, ...]
     findings: tuple[Finding, ...]
+    settings: tuple[PlannedSetting, ...] = ()
+    checks: tuple[PlannedCheck, ...] = ()
+    command_line: str = ""  # Without secrets and the operator's own commands.
 
 
 class RunStarted(Event, frozen=True):
@@ -61,7 +82,15 @@ class RunStarted(Event, frozen=True):
 
 
 class RunResumed(Event, frozen=True):
-    pass
+    command_line: str = ""
+
+
+class Reordered(Event, frozen=True):
+    """These hosts go next, ahead of others that were due before them."""
+
+    hosts: tuple[str, ...]
+    ahead_of: tuple[str, ...]
+    reason: str
 
 
 class HostStarted(Event, frozen=True):
@@ -114,6 +143,12 @@ class Undone(Event, frozen=True):
     made: Outstanding
 
 
+class Preparing(Event, frozen=True):
+    """--prepare is about to begin on the host, which stays in service."""
+
+    host: str
+
+
 class Prepared(Event, frozen=True):
     """--prepare has succeeded on the host."""
 
@@ -135,7 +170,7 @@ class Compared(Event, frozen=True):
 
 
 class PackagesListed(Event, frozen=True):
-    """The version of each package before the patch."""
+    """The version of each package before the patch. It is empty where they could not be listed."""
 
     host: str
     versions: dict[str, str]
@@ -145,7 +180,7 @@ class PackagesChanged(Event, frozen=True):
     """How the packages differ from those that were listed. A later one replaces an earlier one."""
 
     host: str
-    changes: tuple[PackageChange, ...]
+    changes: tuple[PackageChange, ...] | None  # None where they can no longer be listed.
 
 
 class Patched(Event, frozen=True):
@@ -183,6 +218,18 @@ class ClientsSaw(Event, frozen=True):
     probes: int
     failed: int
     gaps: tuple[tuple[float, float], ...]  # When each stretch of failures began and ended.
+    measured: Literal["requests", "connections"] = "requests"  # It follows from the address.
+
+    def __post_init__(self) -> None:
+        if self.address.startswith("tcp:"):
+            msgspec.structs.force_setattr(self, "measured", "connections")
+
+
+class ClientsUnmeasured(Event, frozen=True):
+    """No probe of the address succeeded, which may only mean that it is out of this machine's reach."""
+
+    address: str
+    reason: str
 
 
 class RunEnded(Event, frozen=True):
@@ -195,6 +242,7 @@ AnyEvent = (
     Planned
     | RunStarted
     | RunResumed
+    | Reordered
     | HostStarted
     | StepStarted
     | Waiting
@@ -203,6 +251,7 @@ AnyEvent = (
     | Changing
     | Identified
     | Undone
+    | Preparing
     | Prepared
     | Inspected
     | Compared
@@ -213,6 +262,7 @@ AnyEvent = (
     | Restarted
     | HostEnded
     | ClientsSaw
+    | ClientsUnmeasured
     | RunEnded
 )
 Listener = Callable[[Event], None]

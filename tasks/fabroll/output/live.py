@@ -12,7 +12,7 @@ from rich.text import Text
 
 from fabroll.model import events
 from fabroll.output import layout, wording
-from fabroll.output.layout import BLANK, BUSY, QUIET, STRONG, STYLES, Line, Span, spaces, word
+from fabroll.output.layout import BLANK, BUSY, CAUTION, QUIET, STRONG, STYLES, Line, Span, spaces, word
 from fabroll.output.screen import HostInHand, SafeStream, Screen
 
 _UNICODE = {"done": "✓", "failed": "✗", "busy": "▸", "idle": "·", "behind": "━", "ahead": "─"}
@@ -45,6 +45,11 @@ class LiveScreen(Screen):
             case events.Noted():
                 lead = [spaces(2), word(self._padded(event.host) if event.host else "", QUIET)]
                 body = Span(_end_of(event.text), QUIET)
+            case events.Preparing() | events.Prepared() | events.PackagesChanged() | events.Compared():
+                lead = [spaces(2), word(self._padded(event.host), QUIET)]
+                body = Span(wording.happening(event), QUIET)
+            case events.Reordered():
+                lead, body = [spaces(2)], Span(wording.reordered(event), CAUTION)
             case events.Changing() | events.Undone() if not event.made.host:  # No row stands for the run.
                 lead, body = [spaces(2)], Span(wording.change(event))
             case _:

@@ -6,11 +6,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
 
+from fabroll.inventory.settings import flag_for
+from fabroll.inventory.values import listed
 from fabroll.model import events
-from fabroll.model.commands import command_name
+from fabroll.model.commands import Command, command_name
 from fabroll.model.events import Event
 from fabroll.output import wording
+from fabroll.output.accounts import accounts_of
 from fabroll.output.layout import printable
+from fabroll.roll.description import without_commands
 from fabroll.roll.progress import Progress
 
 _MOST_TICKS = 8
@@ -18,7 +22,7 @@ _LAST_TICK = 0.92  # Further along the axis, its label would not fit.
 _ROUND_INTERVALS = (1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 21600, 43200, 86400)
 
 
-def render_report(run: Sequence[Event]) -> str:
+def render_report(run: Sequence[Event], *, is_live: bool = False) -> str:
     """Any run will do: refused, dry, killed, resumed or still going. Times are in this machine's zone."""
     import jinja2  # Slow to import, and most runs make no report.
 
@@ -37,11 +41,22 @@ def render_report(run: Sequence[Event]) -> str:
         duration=wording.duration,
         shell=shlex.join,
         command_name=command_name,
+        flag=flag_for,
+        listed=listed,
     )
     environment.tests["undone"] = lambda event: isinstance(event, events.Undone)
+    environment.tests["private"] = _may_hold_a_token
+    run = [without_commands(event) if isinstance(event, events.Planned) else event for event in run]
     progress = Progress(run)
+    result = progress.result(is_live=is_live)
     return environment.get_template("page.html").render(
-        result=progress.result(),
+        result=result,
+        accounts=accounts_of(run, result),
+        reorderings=[event for event in run if isinstance(event, events.Reordered)],
+        command_lines=[
+            it for it in run if isinstance(it, events.Planned | events.RunResumed) and it.command_line
+        ],
+        allowed=sorted({it.code for it in result.findings if it.message.endswith("(allowed)")}),
         mode=progress.mode,
         started=progress.started,
         ended=progress.ended,
@@ -50,6 +65,11 @@ def render_report(run: Sequence[Event]) -> str:
         changes=[event for event in run if isinstance(event, events.Changing | events.Undone)],
         notes=[event for event in run if isinstance(event, events.Noted)],
     )
+
+
+def _may_hold_a_token(command: Command | None) -> bool:
+    """Whether one of the operator's own commands is in it, however it is wrapped. Each is told its host."""
+    return any("FABROLL_HOST=" in word for word in command or ())
 
 
 def _sanitised(value: object) -> object:
@@ -81,6 +101,7 @@ class Part:
     lanes: dict[str, Lane]
     clients: list[events.ClientsSaw]
     ended: events.RunEnded | None
+    unmeasured: Sequence[events.ClientsUnmeasured] = ()
 
     @property
     def seconds(self) -> float:
@@ -122,4 +143,5 @@ def _part(told: Sequence[Event]) -> Part:
                 lane.outcome = event.outcome
     clients = [event for event in told if isinstance(event, events.ClientsSaw)]
     ended = next((event for event in told if isinstance(event, events.RunEnded)), None)
-    return Part(told[0].at, end, lanes, clients, ended)
+    unmeasured = [event for event in told if isinstance(event, events.ClientsUnmeasured)]
+    return Part(told[0].at, end, lanes, clients, ended, unmeasured)

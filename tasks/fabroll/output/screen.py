@@ -85,6 +85,7 @@ class HostTracker:
         self.longest_name = 0
         self.since: float | None = None  # When this process began its first host; None while it is idle.
         self.only_taken_out: set[str] = set()
+        self._preparing: set[str] = set()
 
     def record(self, event: Event) -> None:
         match event:
@@ -95,9 +96,16 @@ class HostTracker:
                 self.only_taken_out = wording.only_taken_out(event.plan)
             case events.RunResumed():
                 self.to_come = dict.fromkeys(self.in_hand) | self.to_come
-                self.in_hand, self.since = {}, None
+                self.in_hand, self.since, self._preparing = {}, None, set()
             case events.RunEnded():
                 self.since = None
+            case events.Preparing():
+                self._preparing.add(event.host)
+            case _:
+                self._record_turn(event)
+
+    def _record_turn(self, event: Event) -> None:
+        match event:
             case events.HostStarted():
                 self._start(event.host, event.at)
             case events.HostEnded():
@@ -126,7 +134,10 @@ class HostTracker:
         return self.in_hand[host]
 
     def _note_wait(self, event: events.Waiting) -> None:
-        if event.host not in self.in_hand:  # A resumed run first waits for a host that is still booting.
+        if event.host not in self.in_hand:
+            if event.host in self._preparing:  # It is in service, and has no row until its turn.
+                return
+            # A resumed run first waits for a host that is still booting.
             self._start(event.host, event.at).begin("ready" if event.host in self.only_taken_out else "prove")
         self.in_hand[event.host].wait = wording.waiting(event)
 

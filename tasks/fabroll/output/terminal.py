@@ -11,6 +11,8 @@ from typing import TextIO
 
 import msgspec
 
+from fabroll.inventory.settings import flag_for
+from fabroll.inventory.values import listed
 from fabroll.model import events
 from fabroll.model.changes import Outstanding
 from fabroll.model.findings import Finding
@@ -108,7 +110,8 @@ class Terminal:
         match event:
             case events.Planned():
                 plan = _plan(event, self._screen.width)
-                return [*plan, BLANK, *self._finding_lines(event.findings), BLANK]
+                settings = _settings(event.settings)
+                return [*plan, BLANK, *settings, BLANK, *self._finding_lines(event.findings), BLANK]
             case events.RunStarted():
                 return [BLANK, [stamp, word(f"Started run {event.run_id}")]]
             case events.RunResumed():
@@ -189,6 +192,19 @@ def _plan(planned: events.Planned, width: Width) -> list[Line]:
     return [BLANK, title, BLANK, *layout.table(headers, rows, width)]
 
 
+def _settings(settings: Sequence[events.PlannedSetting]) -> list[Line]:
+    """Never wrapped, since a line break in a command means something."""
+    indent = max((len(flag_for(setting.name)) for setting in settings), default=0) + 2
+    lines: list[Line] = []
+    for setting in settings:
+        first, *rest = Span(setting.value).text.split("\n")
+        lines.append([Span(flag_for(setting.name).ljust(indent), QUIET), Span(first)])
+        lines += [[layout.spaces(indent), Span(line)] for line in rest]
+        if setting.hosts:
+            lines.append([layout.spaces(indent), word(f"(on {listed(setting.hosts)})", CAUTION)])
+    return lines
+
+
 def _summary(result: RollResult, findings: Sequence[Line], width: Width) -> list[Line]:
     """What calls for action comes last, so that it is still on the screen after a table of 2,000 hosts."""
     only_looked = result.outcome in ("dry-run", "refused") and not (result.hosts or result.left_changed)
@@ -198,7 +214,7 @@ def _summary(result: RollResult, findings: Sequence[Line], width: Width) -> list
         _clients(result, width),
         findings,
         [*_verdict(result, width), *tally],
-        _left_changed(result.left_changed, width),
+        (_changed_for_now if result.outcome == "running" else _left_changed)(result.left_changed, width),
         [[Span("To continue:")], [Span(result.resume_command, STRONG)]] if result.resume_command else [],
     ]
     return [line for section in sections if section for line in (BLANK, *section)]
@@ -211,11 +227,12 @@ def _host_table(result: RollResult, width: Width) -> list[Line]:
             Span(wording.fate(result, host), STYLES.get(turn.outcome, CAUTION)),
             Span(wording.duration(turn.seconds)),
             Span(wording.kernel_change(turn.kernel_before, turn.kernel_after)),
+            Span("" if turn.packages is None else wording.package_counts(turn.packages)),
         ]
         for host, turn in result.hosts.items()
     ]
     rows += [[word(host), Span("untouched", QUIET)] for host in result.untouched if host not in result.hosts]
-    return layout.table(["Host", "Outcome", "Time", "Kernel"], rows, width)
+    return layout.table(["Host", "Outcome", "Time", "Kernel", "Packages"], rows, width)
 
 
 def _clients(result: RollResult, width: Width) -> list[Line]:
@@ -224,8 +241,13 @@ def _clients(result: RollResult, width: Width) -> list[Line]:
         parts = [saw for saw in result.clients if saw.address == address]  # A resumed run has several.
         probes, failed = sum(part.probes for part in parts), sum(part.failed for part in parts)
         saw = events.ClientsSaw(address, probes, failed, tuple(gap for part in parts for gap in part.gaps))
-        view = Span(wording.clients_view(saw), CAUTION if saw.failed else GOOD)
+        style = CAUTION if saw.failed else GOOD if saw.measured == "requests" else ""
+        view = Span(wording.clients_view(saw), style)
         lines += layout.paragraph([word(f"Clients of {saw.address}: ")], view, width)
+    measured = {saw.address for saw in result.clients}
+    for address, missed in {it.address: it for it in result.clients_unmeasured}.items():
+        lead = f"Clients of {address}{', for a part of the run' if address in measured else ''}: "
+        lines += layout.paragraph([word(lead)], Span(wording.clients_unmeasured(missed)), width)
     return lines
 
 
@@ -242,6 +264,12 @@ def _tally(result: RollResult, width: Width) -> list[Line]:
         more = f" and {len(hosts) - _MOST_NAMED:,} more, listed above" if hosts[_MOST_NAMED:] else ""
         lines += layout.paragraph([lead], word(", ".join(hosts[:_MOST_NAMED]) + more), width)
     return lines
+
+
+def _changed_for_now(outstanding: Sequence[Outstanding], width: Width) -> list[Line]:
+    """With no commands, since the run will undo them itself."""
+    texts = (Span(wording.left_changed(made)) for made in outstanding)
+    return [line for text in texts for line in layout.paragraph([Span("Changed for now: ")], text, width)]
 
 
 def _left_changed(outstanding: Sequence[Outstanding], width: Width) -> list[Line]:

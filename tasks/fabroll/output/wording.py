@@ -2,12 +2,13 @@
 
 import shlex
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
+from fabroll.inventory.values import listed
 from fabroll.model import events
 from fabroll.model.changes import Change, Outstanding
 from fabroll.model.errors import Refused
-from fabroll.model.events import TAKE_OUT, Outcome, Phase, PlanEntry
+from fabroll.model.events import TAKE_OUT, Outcome, PackageChange, Phase, PlanEntry
 from fabroll.model.findings import errors_in
 from fabroll.roll.progress import RollResult
 
@@ -29,8 +30,16 @@ OUTCOMES: dict[Outcome, str] = {
     "paused": "Paused",
     "failed": "Failed",
     "interrupted": "Interrupted",
+    "running": "Running",
+}
+_PLAIN_EVENTS: dict[type[events.Event], str] = {
+    events.Preparing: "preparing, while it stays in service",
+    events.Prepared: "prepared",
+    events.Patched: "patched",
 }
 _MOST_HOSTS_OFFERED = 3
+_MOST_NAMED = 5
+_ONE_OF = {"services": "service", "ports": "port", "mounts": "mount", "addresses": "address"}
 
 
 def counted(number: int, noun: str, plural: str | None = None) -> str:
@@ -65,13 +74,51 @@ def happening(event: events.Event) -> str:
             return STEPS[event.step]
         case events.Noted():
             return event.text
-        case events.Patched():
-            return "patched"
+        case events.Reordered():
+            return reordered(event)
+        case events.PackagesChanged():
+            return _packages_in_brief(event.changes)
+        case events.Compared():
+            return f"as it was before: {compared(event.counts)}"
         case events.Restarted():
             return f"restart proven: {event.service}"
         case events.RunEnded():
             return f"Run ended: {event.outcome}"
-    return ""
+    return _PLAIN_EVENTS.get(type(event), "")
+
+
+def reordered(event: events.Reordered) -> str:
+    hosts, ahead_of = some_of(event.hosts), some_of(event.ahead_of)
+    verb = "go" if event.hosts[1:] else "goes"
+    return f"The order has changed: {hosts} {verb} before {ahead_of}, because {event.reason}"
+
+
+def some_of(names: Sequence[str]) -> str:
+    return listed(names, _MOST_NAMED)
+
+
+def compared(counts: Mapping[str, int]) -> str:
+    """As in "9 services, 1 address, the clock"."""
+    kinds = (
+        "the clock" if kind == "clock" else counted(count, _ONE_OF.get(kind, kind.removesuffix("s")), kind)
+        for kind, count in counts.items()
+        if count
+    )
+    return ", ".join(kinds) or "there was nothing to compare"
+
+
+def package_counts(changes: Sequence[PackageChange]) -> str:
+    """A version that differs may be older, so none is called an upgrade."""
+    kinds = Counter("new" if not it.before else "changed" if it.after else "removed" for it in changes)
+    counts = (f"{kinds[kind]:,} {kind}" for kind in ("changed", "new", "removed") if kinds[kind])
+    return ", ".join(counts) or "none changed"
+
+
+def _packages_in_brief(changes: Sequence[PackageChange] | None) -> str:
+    if changes is None:
+        return "packages: they could not be listed again, so what changed is not known"
+    names = some_of(list(dict.fromkeys(it.name for it in changes)))
+    return f"packages: {package_counts(changes)}" + (f" ({names})" if names else "")
 
 
 def change(event: events.Changing | events.Undone) -> str:
@@ -114,6 +161,7 @@ def tally(result: RollResult) -> dict[str, list[str]]:
     """The hosts under each fate that befell any."""
     fates = {
         "done": result.done,
+        "in hand": result.in_hand,
         "failed": result.failed,
         "skipped": result.skipped,
         _paused_as(result): result.rebooting,
@@ -123,6 +171,8 @@ def tally(result: RollResult) -> dict[str, list[str]]:
 
 
 def fate(result: RollResult, host: str) -> str:
+    if host in result.in_hand:
+        return "in hand"
     return _paused_as(result) if host in result.rebooting else result.hosts[host].outcome
 
 
@@ -132,10 +182,17 @@ def _paused_as(result: RollResult) -> str:
 
 
 def clients_view(saw: events.ClientsSaw) -> str:
-    if not saw.failed:
-        return f"{counted(saw.probes, 'probe')}, none failed"
     longest = max((end - start for start, end in saw.gaps), default=0)
-    return f"{saw.failed:,} of {counted(saw.probes, 'probe')} failed, longest gap {duration(longest)}"
+    gap = f", longest gap {duration(longest)}" if saw.failed else ""
+    if saw.measured == "connections":
+        accepted = f"{saw.probes - saw.failed:,} of {counted(saw.probes, 'connection')} accepted{gap}"
+        return f"{accepted}. No request was sent, so whether requests were served was not measured."
+    probes = counted(saw.probes, "probe")
+    return f"{saw.failed:,} of {probes} failed{gap}" if saw.failed else f"{probes}, none failed"
+
+
+def clients_unmeasured(event: events.ClientsUnmeasured) -> str:
+    return f"not measured, because no probe from this machine succeeded ({event.reason})"
 
 
 def left_changed(made: Outstanding) -> str:

@@ -4,7 +4,7 @@ import fcntl
 import os
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import msgspec
@@ -49,7 +49,8 @@ class Journal:
             path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             self._file = open(path, "a+b", buffering=0, opener=_private)  # noqa: SIM115
         try:
-            fcntl.flock(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            with _taking_turns(path):
+                fcntl.flock(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             self.close()
             raise
@@ -103,11 +104,27 @@ def past_runs() -> Iterator[tuple[Path, RunStarted]]:
 
 def is_live(path: Path) -> bool:
     try:
-        with path.open("rb") as file:
+        with path.open("rb") as file, _taking_turns(path):
             fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+            fcntl.flock(file, fcntl.LOCK_UN)  # Closing is not enough if another thread has just forked.
     except OSError as error:
         return isinstance(error, BlockingIOError)
     return False
+
+
+@contextmanager
+def _taking_turns(path: Path) -> Iterator[None]:
+    """The only way to test a `flock` is to take it, and a run must not mistake that for another run.
+
+    So whoever tests or takes a journal's lock holds that of its folder meanwhile.
+    """
+    with ExitStack() as held:
+        with suppress(OSError):  # Where a folder cannot be locked, the journal's own lock still holds.
+            folder = os.open(Path(os.path.realpath(path)).parent, os.O_RDONLY)
+            held.callback(os.close, folder)
+            fcntl.flock(folder, fcntl.LOCK_EX)
+            held.callback(fcntl.flock, folder, fcntl.LOCK_UN)
+        yield
 
 
 def _decode(path: Path, number: int, line: str) -> Event:

@@ -1,6 +1,6 @@
 """The loop over the hosts: who is next, and whether to go on."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import datetime
 
 from fabroll.hosts.parallel import each
@@ -21,6 +21,7 @@ class Loop:
     def run(self, candidates: Sequence[Candidate]) -> str | None:
         """Roll the hosts that remain. Returns why it paused, or None when all are done."""
         self._waiting = {candidate.host: candidate for candidate in candidates}
+        self._expected = [entry.host for entry in self._progress.plan]  # As the operator was last told.
         self._pass_by_idle_hosts()
         done_before = len(self._progress.having("done"))
         try:
@@ -33,6 +34,7 @@ class Loop:
                 if reason := self._why_pause(done):
                     return reason
                 batch = self._next_batch(done)
+                self._tell_if_reordered(batch)
                 if not self._may_go_on(batch):
                     return f"paused before {', '.join(batch)}"
                 if reason := self._why_pause(done):  # The window may have closed while the question stood.
@@ -76,6 +78,17 @@ class Loop:
         room = (self._topology.settings.stop_after or done + len(batch)) - done
         return [candidate.host for candidate in batch[:room]]
 
+    def _tell_if_reordered(self, batch: Sequence[str]) -> None:
+        due = [host for host in self._expected if host in self._waiting][: len(batch)]
+        if passed := [self._waiting[host] for host in due if host not in batch]:
+            early = [self._waiting[host] for host in batch if host not in due]
+            roles = {entry.host: entry.role for entry in self._progress.plan}
+            hosts, ahead_of = (tuple(it.host for it in side) for side in (early, passed))
+            self._changes.recorder.emit(
+                events.Reordered(hosts, ahead_of, _why_reordered(early, passed, roles))
+            )
+            self._expected = [it.host for group in make_batches(self._waiting.values()) for it in group]
+
     def _may_lose_its_place(self, candidate: Candidate) -> bool:
         """By recovering, coming to lead, or falling ill. A lone host that falls ill is still next."""
         clusters = self._topology.clusters_of(candidate.host)
@@ -87,6 +100,21 @@ class Loop:
             self._waiting.pop(host, None)
         later = [candidate.host for group in make_batches(self._waiting.values()) for candidate in group]
         each(HostSequence.run, sequences_for(self._request, self._changes, batch, later), width=len(batch))
+
+
+def _why_reordered(early: Sequence[Candidate], passed: Sequence[Candidate], roles: Mapping[str, str]) -> str:
+    """What the last look found that bears on the order. `roles` are those of the plan."""
+    reasons = [f"{it.host} is unhealthy ({it.unhealthy})" for it in early if it.unhealthy]
+    for it in passed:
+        if roles[it.host].startswith("unhealthy") and not it.unhealthy:
+            reasons.append(f"{it.host} has recovered")
+        elif it.weight > early[0].weight:
+            reasons.append(
+                f"{it.host} now leads" + (f" more than {early[0].host}" if early[0].weight else "")
+            )
+    former_leaders = (it for it in early if roles[it.host].startswith("leader") and not it.weight)
+    reasons += [f"{it.host} no longer leads" for it in former_leaders]
+    return "; ".join(reasons) or "their health or leadership has changed since the plan"
 
 
 def sequences_for(

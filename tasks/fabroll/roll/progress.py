@@ -12,8 +12,10 @@ from fabroll.model.events import Event, Outcome, PlanEntry
 from fabroll.model.findings import Finding
 
 OWN_CHANGES = "fabroll"  # In place of a cluster, for the changes of a patch or a restart.
+PREPARATION = "fabroll-prepare"  # Likewise for --prepare, which gives a run no reason to keep its lock.
 
 _EXIT_STATUS = {"done": 0, "dry-run": 0, "refused": 2, "failed": 3, "paused": 4, "interrupted": 130}
+_EXIT_STATUS["running"] = _EXIT_STATUS["paused"]  # Neither is over, and neither has gone wrong.
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,9 @@ class RollResult:
     resume_command: str | None
     clients: list[events.ClientsSaw]
     run_id: str | None
+    settings: list[events.PlannedSetting] = field(default_factory=list)
+    clients_unmeasured: list[events.ClientsUnmeasured] = field(default_factory=list)
+    in_hand: list[str] = field(default_factory=list)  # Only while it is running. These are in no other list.
 
     @property
     def exit_status(self) -> int:
@@ -90,10 +95,12 @@ class Progress:
         self.ended: events.RunEnded | None = None
         self.mode = ""
         self.plan: tuple[PlanEntry, ...] = ()
+        self.settings: tuple[events.PlannedSetting, ...] = ()
         self.findings: list[Finding] = []
         self.hosts: dict[str, HostProgress] = {}
         self.outstanding: list[Outstanding] = []
         self.clients: list[events.ClientsSaw] = []
+        self.clients_unmeasured: list[events.ClientsUnmeasured] = []
         self.prepared: set[str] = set()
         self.changed_clusters: set[str] = set()
         self.ever_changed = False
@@ -110,14 +117,15 @@ class Progress:
                 self.started = event
             case events.Planned():
                 self.mode, self.plan, self.findings = event.mode, event.plan, list(event.findings)
+                self.settings = event.settings
             case events.RunResumed():
                 self.ended, self.changed_since_resuming, self.resumed = None, False, True
                 self._turns_ended = []
                 self.findings = [finding for finding in self.findings if finding.severity == "warning"]
             case events.Found() if event.finding not in self.findings:
                 self.findings.append(event.finding)
-            case events.ClientsSaw():
-                self.clients.append(event)
+            case events.Preparing():
+                self.changed_since_resuming = True
             case events.Prepared():
                 self.prepared.add(event.host)
             case events.RunEnded():
@@ -128,9 +136,10 @@ class Progress:
                 self._record_turn(event)
 
     def _record_change(self, event: events.Changing | events.Identified | events.Undone) -> None:
-        self.ever_changed = self.changed_since_resuming = True
-        made = event.made
-        self.changed_clusters.add(made.cluster)
+        made, self.changed_since_resuming = event.made, True
+        if made.cluster != PREPARATION:
+            self.ever_changed = True
+            self.changed_clusters.add(made.cluster)
         if isinstance(event, events.Undone):
             self.outstanding = [it for it in self.outstanding if it != made]
         elif isinstance(event, events.Identified):
@@ -178,6 +187,10 @@ class Progress:
 
     def _record_sighting(self, event: Event) -> None:
         match event:
+            case events.ClientsSaw():
+                self.clients.append(event)
+            case events.ClientsUnmeasured():
+                self.clients_unmeasured.append(event)
             case events.Inspected():
                 self._heard_of(event.host, event.at).state_before = event.state
             case events.PackagesListed():
@@ -214,15 +227,18 @@ class Progress:
         """Whether there is nothing to resume."""
         return self.ended is not None and (self.ended.outcome == "done" or not self.ended.resumable)
 
-    def result(self) -> RollResult:
-        ended = self.ended or events.RunEnded("interrupted", "the run has not ended, or was killed")
+    def result(self, *, is_live: bool = False) -> RollResult:
+        """`is_live` says that a process is still at work on the run."""
+        killed = events.RunEnded("interrupted", "the run has not ended, or was killed")
+        ended = self.ended or (events.RunEnded("running", "the run is still going") if is_live else killed)
         rebooting = self.having(None) if ended.outcome == "paused" else []
-        started = None if self.finished else self.started
+        in_hand = self.having(None) if ended.outcome == "running" else []
+        started = None if self.finished or ended.outcome == "running" else self.started
         return RollResult(
             outcome=ended.outcome,
             reason=ended.reason,
             done=self.having("done"),
-            failed=[host for host in self.in_hand if host not in rebooting],
+            failed=[host for host in self.in_hand if host not in (*rebooting, *in_hand)],
             skipped=self.having("skipped"),
             untouched=[*self.remaining, *rebooting],
             rebooting=rebooting,
@@ -233,4 +249,7 @@ class Progress:
             resume_command=started.resume_command if started else None,
             clients=list(self.clients),
             run_id=self.started.run_id if self.started else None,
+            settings=list(self.settings),
+            clients_unmeasured=list(self.clients_unmeasured),
+            in_hand=in_hand,
         )

@@ -14,10 +14,12 @@ from fabroll.hosts.survey import Connect, Survey, take_survey
 from fabroll.inventory.layers import Layer
 from fabroll.inventory.roster import Login, Roster, parse_hosts, with_port
 from fabroll.inventory.settings import CORE_SETTINGS, Settings, flag_for
+from fabroll.inventory.values import HIDDEN, without_credentials
 from fabroll.model.errors import Refused, UsageError
 from fabroll.model.events import Event, Listener
 
 OUT_OF_SERVICE = "out-of-service"  # The task of a run that `fabroll.out_of_service` began.
+A_FUNCTION = "(a Python function)"
 
 
 class StopSwitch:
@@ -136,6 +138,25 @@ def command_for(request: Request, roster: Roster, task: str, *flags: str) -> str
     if "group" in request.flags and roster.settings.group:
         words += ["--group", roster.settings.group]
     return shlex.join([*words, *flags])
+
+
+def command_line(request: Request) -> str:
+    """The task with the settings that were given as flags, fit to be passed around."""
+    words = [*request.program, request.task]
+    if request.named:
+        words += ["--hosts", ",".join(map(host_string, request.named))]
+    for name, value in request.flags.items():
+        is_implied = name == "mode" and request.task != "rolling-restart"
+        if value is None or value is False or is_implied:
+            continue
+        if value is True:
+            words.append(flag_for(name))
+        elif callable(value) or request.registry.reader.known[name].is_hidden:
+            words += [flag_for(name), A_FUNCTION if callable(value) else HIDDEN]
+        else:
+            items = value if isinstance(value, list | tuple) else [value]
+            words += [flag_for(name), ",".join(without_credentials(str(item)) for item in items)]
+    return shlex.join(words)
 
 
 def host_string(login: Login) -> str:

@@ -10,12 +10,13 @@ from fabroll.model.cluster import Cluster
 from fabroll.model.errors import FabrollError, Refused, UsageError
 from fabroll.model.findings import Finding, errors_in
 from fabroll.roll import resume
-from fabroll.roll.clients import watching
+from fabroll.roll.clients import addresses_of, watching
+from fabroll.roll.description import planned_checks, planned_settings, without_commands
 from fabroll.roll.loop import Loop, sequences_for
 from fabroll.roll.plan import Candidate
 from fabroll.roll.preflight import check_access, run_preflight
 from fabroll.roll.progress import RollResult
-from fabroll.roll.request import Request, command_for
+from fabroll.roll.request import Request, command_for, command_line
 from fabroll.roll.run import Run
 from fabroll.roll.topology import Topology
 from fabroll.roll.turn import Changes, HostTurn
@@ -62,14 +63,17 @@ def _start(run: Run, roster: Roster) -> tuple[Changes, Sequence[Candidate]] | No
         findings += _unconfirmed(run.request, topology)
     if not errors_in(planned.findings):
         findings += resume.check_earlier_run(topology.survey)
-    run.recorder.emit(planned := events.Planned(planned.mode, planned.plan, tuple(findings)))
+    settings = planned_settings(topology, run.request.registry.reader.known)
+    checks, typed = planned_checks(topology), command_line(run.request)
+    planned = events.Planned(planned.mode, planned.plan, tuple(findings), settings, checks, typed)
+    run.recorder.emit(planned)
     if errors_in(findings):
         raise Refused.over(findings)
     if topology.settings.dry_run:
         return None
     _confirm(run.request, topology, len(candidates))
     resume_command = command_for(run.request, roster, "rolling-restart", "--resume")
-    return run.begin(topology, resume_command, planned), candidates
+    return run.begin(topology, resume_command, without_commands(planned)), candidates
 
 
 def _resume(run: Run, roster: Roster) -> tuple[Changes, Sequence[Candidate]] | None:
@@ -123,7 +127,7 @@ def _under_way(changes: Changes) -> Iterator[None]:
             raise errors[0]
         changes.undo_the_rest(WHOLE_RUN)
 
-    with watching((cluster.address for cluster in clusters if cluster.address), recorder.emit):
+    with watching(addresses_of(clusters), recorder.emit):
         try:
             for cluster in clusters:
                 cluster.begin_run(turn_of(cluster))

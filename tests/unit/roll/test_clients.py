@@ -4,7 +4,11 @@ import socket
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
-from fabroll.roll.clients import summarise, watching
+import pytest
+
+from fabroll.model.cluster import Cluster
+from fabroll.model.events import ClientsUnmeasured
+from fabroll.roll.clients import addresses_of, summarise, watching
 
 
 def test_a_gap_lasts_from_the_first_failure_to_the_next_answer_or_the_end():
@@ -31,10 +35,26 @@ def test_a_server_error_counts_as_a_failed_probe():
     assert [(saw.failed, len(saw.gaps)) for saw in heard] == [(1, 1)]
 
 
-def test_an_address_that_never_answers_from_here_is_left_out():
+def test_an_address_that_never_answers_from_here_is_not_measured():
     heard = []
     rude = socket.create_server(("127.0.0.1", 0))
     with rude, watching([f"https://127.0.0.1:{rude.getsockname()[1]}"], heard.append):
         for _ in range(2):  # The second probe shows that the first has been counted.
             rude.accept()[0].close()
-    assert heard == []
+    assert [type(event) for event in heard] == [ClientsUnmeasured]
+
+
+@pytest.mark.parametrize(
+    ("port", "api", "members", "probed"),
+    [
+        (8443, "https://api:8443/healthz/ready", ["m1"], "https://lb:8443/healthz/ready"),
+        (443, "https://[2001:db8::1]/ready", ["m1"], "https://lb:443/ready"),
+        (5432, "https://api:8443/healthz/ready", ["m1"], "tcp://lb:5432"),
+        (8443, "https://api:8443/healthz/ready", ["another"], "tcp://lb:8443"),
+    ],
+)
+def test_a_bare_port_is_sent_the_request_that_its_hosts_are_known_to_serve(port, api, members, probed):
+    balancer, masters = Cluster(), Cluster()
+    balancer.address, balancer.members = f"tcp://lb:{port}", ["m1", "m2"]
+    masters.address, masters.members = api, members
+    assert list(addresses_of([balancer, masters])) == [probed, api]
