@@ -20,7 +20,7 @@ from fabroll.roll.rolling import one_host_out, roll
 from fabroll.roll.topology import Topology
 
 _DRAINING = ("load_balancer", "leader_command", "drain_command", "restore_command", "drain_timeout")
-_AROUND_A_HOST = (*LOOKING, *READINESS, *_DRAINING, "before_host", "after_host")
+_AROUND_A_HOST = (*LOOKING, *READINESS, *_DRAINING, "before_host", "after_host", "ignore")
 _PATCHING = ("prepare", "while_drained", "while_drained_timeout")
 _ONE_HOST = (*_AROUND_A_HOST, *CHANGING, *_PATCHING, "units")
 _MANY_HOSTS = (*_ONE_HOST, "mode", "only_if_needed", "batch", "batch_by", "stop_after", "pause", "until")

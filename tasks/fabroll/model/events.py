@@ -12,6 +12,7 @@ import msgspec
 
 from fabroll.model.changes import Outstanding
 from fabroll.model.findings import Finding
+from fabroll.model.host_state import HostState
 
 # No run ends as "running". That is what a look at its journal finds meanwhile.
 Outcome = Literal["done", "dry-run", "refused", "paused", "failed", "interrupted", "running"]
@@ -159,7 +160,7 @@ class Inspected(Event, frozen=True):
     """What the drained host ran before its patch or restart, which it must run again afterwards."""
 
     host: str
-    state: dict[str, list[str]]
+    state: HostState
 
 
 class Compared(Event, frozen=True):

@@ -98,13 +98,13 @@ def some_of(names: Sequence[str]) -> str:
 
 
 def compared(counts: Mapping[str, int]) -> str:
-    """As in "9 services, 1 address, the clock"."""
+    """As in "9 services, 1 address, the clock; no unit has newly failed"."""
     kinds = (
         "the clock" if kind == "clock" else counted(count, _ONE_OF.get(kind, kind.removesuffix("s")), kind)
         for kind, count in counts.items()
         if count
     )
-    return ", ".join(kinds) or "there was nothing to compare"
+    return "; ".join(filter(None, (", ".join(kinds), "no unit has newly failed")))
 
 
 def package_counts(changes: Sequence[PackageChange]) -> str:

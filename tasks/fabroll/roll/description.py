@@ -20,7 +20,7 @@ _HEALTH_CHECKS = ("health_url", "health_port", "health_command")
 # In the order in which a run comes to them. A cluster type's own commands follow.
 _SHOWN = (
     *("leader_command", "prepare", "before_host", "drain_command", "while_drained"),
-    *(*_HEALTH_CHECKS, "stable_for", "restore_command", "after_host"),
+    *(*_HEALTH_CHECKS, "stable_for", "ignore", "restore_command", "after_host"),
 )
 
 # Only characters that mean nothing to a shell are masked, so a mask never covers a command.
@@ -61,6 +61,8 @@ def _as_shown(setting: Setting[Any], value: object) -> str:
         return A_FUNCTION
     if setting.is_hidden:
         return masked(str(value))
+    if isinstance(value, tuple):
+        return ", ".join(value)
     return f"{value:g}s" if isinstance(value, float) else without_credentials(str(value))
 
 

@@ -10,6 +10,7 @@ from fabroll.model import events
 from fabroll.model.changes import Outstanding
 from fabroll.model.events import Event, Outcome, PlanEntry
 from fabroll.model.findings import Finding
+from fabroll.model.host_state import HostState
 
 OWN_CHANGES = "fabroll"  # In place of a cluster, for the changes of a patch or a restart.
 PREPARATION = "fabroll-prepare"  # Likewise for --prepare, which gives a run no reason to keep its lock.
@@ -72,7 +73,7 @@ class HostProgress:
     is_out: bool = False  # From the start of a drain to the start of a restore.
     committed: bool = False  # Patching or a restart has begun, so the turn can no longer be given up.
     patched: bool = False
-    state_before: dict[str, list[str]] | None = None
+    state_before: HostState | None = None
     packages_before: dict[str, str] | None = None
     packages: tuple[events.PackageChange, ...] | None = None
     sent: dict[str, str] = field(default_factory=dict)  # Each service asked to restart, and what ran before.

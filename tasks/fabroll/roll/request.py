@@ -105,8 +105,9 @@ def restored(request: Request, options: Mapping[str, Any]) -> tuple[Request, lis
             what = "secret" if name in known and known[name].secret else "Python function"
             raise UsageError(f"the run was given a {what} as {name}; pass it again to resume")
     flags |= {name: request.flags[name] for name in given if known[name].on_resume != "kept"}
-    if allowed := [*options["flags"].get("allow", ()), *(given["allow"].value if "allow" in given else ())]:
-        flags["allow"] = allowed
+    for name in ("allow", "ignore"):  # These add to the run's own.
+        if both := [*options["flags"].get(name, ()), *(given[name].value if name in given else ())]:
+            flags[name] = both
     ignored = [
         flag_for(name)
         for name, value in _plain(request, given).items()

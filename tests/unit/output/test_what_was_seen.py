@@ -77,7 +77,7 @@ def test_a_host_that_prepares_is_not_shown_as_restarting(live, tty):
     assert tty.once_it_shows("spared")[:3] == [
         "03:00:00   m1  preparing, while it stays in service",
         "03:00:09   m1  prepared",
-        "03:00:30   m1  as it was before: 9 services, 2 mounts, 1 address, the clock",
+        "03:00:30   m1  as it was before: 9 services, 2 mounts, 1 address, the clock; no",
     ]
     assert "proving" not in "".join(tty.lines)
 
