@@ -36,9 +36,10 @@ def with_connection(function: Callable[[fabric.Connection], object]) -> Callable
     return _TakesConnection(function)
 
 
-def hook_command(text: str, host: str) -> Command:
+def hook_command(text: str, host: str, **environment: str) -> Command:
     """The host's name goes in the environment, so that it stays text."""
-    return ("env", f"FABROLL_HOST={host}", "sh", "-c", text)
+    assignments = (f"{name}={value}" for name, value in {"FABROLL_HOST": host, **environment}.items())
+    return ("env", *assignments, "sh", "-c", text)
 
 
 def call_hook(what: str, function: Callable[[Any], object], host: Host) -> object:

@@ -14,16 +14,38 @@ _OUTPUT_KEPT = 256 * 1024
 
 # The command goes through a file because systemd would expand any $ in an argument.
 # KillMode spares the daemons that an upgrade starts. They keep the unit's name in use, so it is unique.
+# Unlike the shell, tee names a full disk. The exit status has its room before the output can take it all.
 _START = """\
-cd /run && mkdir -m 700 "$1" 2>/dev/null || exit 0
-printf '%s\\n' "$2" >"$1/job"
+cd /run || exit
+mkdir -m 700 "$1" || { [ -d "$1" ]; exit; }
 unit=$1-$(date +%s)-$$
-echo "$unit" >"$1/unit"
-systemd-run --unit="$unit" --property=KillMode=process /bin/sh "/run/$1/job" || { rm -r "$1"; exit 1; }"""
+printf '%s\\n' "$2" | tee "$1/job" >/dev/null && echo "$unit" | tee "$1/unit" >/dev/null &&
+echo | tee "$1/ending" >/dev/null &&
+systemd-run --unit="$unit" --property=KillMode=process \\
+  /bin/sh -c "[ ! -e /run/$1/job ] || . /run/$1/job" || { rm -r "$1"; exit 1; }"""
+
+_WORKER_LIVES = 'grep -qs "/run/$1/job" "/proc/$(cat "/run/$1/worker" 2>/dev/null)/cmdline"'
+
+# An upgrade may restart this very unit, as needrestart does. That kills only the main process, so the work
+# is done in a child of it. The next main process finds the file named worker, and only waits.
+_BODY = f"""\
+export HOME=~root
+cd
+(
+  trap : TERM
+  read -r pid rest </proc/self/stat
+  (set -C; echo "$pid" >"/run/$1/worker") 2>/dev/null || exit
+  work >"/run/$1/output" 2>&1
+  echo $? 1<>"/run/$1/ending"; mv "/run/$1/ending" "/run/$1/status"
+)
+while {_WORKER_LIVES}; do sleep 1; done
+exit 0"""
 
 # A job of the first release has no file named unit. Its unit has the name of its folder.
-_RUNS = """systemctl is-active --quiet "$(cat "/run/$1/unit" 2>/dev/null || echo "$1")" &&
-  [ ! -e "/run/$1/status" ]"""
+_UNIT = '"$(cat "/run/$1/unit" 2>/dev/null || echo "$1")"'
+_RUNS = f"""{{ systemctl is-active --quiet {_UNIT} || {_WORKER_LIVES}; }} && [ ! -e "/run/$1/status" ]"""
+
+_STOP = f"if {_RUNS}; then systemctl kill {_UNIT}; fi"
 
 _POLL = f"""\
 cd "/run/$1" 2>/dev/null || {{ echo absent; exit; }}
@@ -53,10 +75,7 @@ class Job:
         """The change that starts it. Undoing that deletes its files."""
         here = f"/run/{self._folder}"
         limited = shlex.join(("timeout", "--kill-after=10", f"{limit:g}", *command))
-        body = (
-            f"export HOME=~root\ncd\n{limited} >{here}/output 2>&1\n"
-            f"echo $? >{here}/ending; mv {here}/ending {here}/status; exit 0"
-        )
+        body = f"set -- {shlex.quote(self._folder)}\nwork() {{ {limited}; }}\n{_BODY}"
         start = script("job-start", _START, self._folder, body)
         discard = script("job-discard", _DISCARD, self._folder)
         by_hand = f"systemctl is-active $(cat {here}/unit) || rm -r {here}"
@@ -68,6 +87,11 @@ class Job:
         if not any(self._folder in change.command for change in turn.made()):
             turn.undo(start)
         turn.apply(start)
+
+    def stop(self, turn: Turn, summary: str) -> None:
+        """Send SIGTERM to all its processes, and wait for its end."""
+        turn.apply(Change(summary, (self.host.name,), script("job-stop", _STOP, self._folder)), check=False)
+        turn.wait(f"its {self.name} command to stop", self.why_not_over, limit=SECONDS_TO_DIE)
 
     def exists(self) -> bool:
         return self._poll()[0] != "absent"

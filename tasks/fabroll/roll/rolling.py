@@ -13,6 +13,7 @@ from fabroll.roll import resume
 from fabroll.roll.clients import addresses_of, watching
 from fabroll.roll.description import planned_checks, planned_settings, without_commands
 from fabroll.roll.loop import Loop, sequences_for
+from fabroll.roll.patching import prepare_hosts
 from fabroll.roll.plan import Candidate
 from fabroll.roll.preflight import check_access, run_preflight
 from fabroll.roll.progress import RollResult
@@ -31,6 +32,7 @@ def roll(request: Request) -> RollResult:
     with run.accounting():
         if begun := (_resume if roster.settings.resume else _start)(run, roster):
             changes, candidates = begun
+            prepare_hosts(changes, run.request.stop)
             with _under_way(changes):
                 if pause := Loop(run.request, changes).run(candidates):
                     run.ending = events.RunEnded("paused", pause)
