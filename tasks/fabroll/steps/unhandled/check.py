@@ -1,0 +1,120 @@
+"""What preflight makes of the software and addresses that the survey saw."""
+
+import re
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
+
+from fabroll.extension.health import has_health_check
+from fabroll.hosts.survey import Survey
+from fabroll.inventory.settings import Settings
+from fabroll.model.findings import Code, Finding, Rule
+from fabroll.steps.unhandled import probe, virtual_ips
+from fabroll.steps.unhandled.probe import Sighting, is_cut_short, parse_sightings
+from fabroll.steps.unhandled.software import clustered
+
+_SOFTWARE, _ADDRESSES = "unhandled.software", "unhandled.addresses"
+PROBES = {_SOFTWARE: probe.PROBE, _ADDRESSES: virtual_ips.PROBE}
+
+
+class UnhandledCode(Code):
+    UNHANDLED_CLUSTER = Rule(
+        "Give it a --leader-command, a --health-command, or a --drain-command with a --restore-command."
+    )
+    UNJUDGED_CLUSTER = Rule("See that your own checks and commands cover it.", "warning")
+    MAYBE_CLUSTERED = Rule(
+        "If it has peers, give it a --leader-command, a --health-command, or a --drain-command.", "warning"
+    )
+    UNMANAGED_VIRTUAL_IP = Rule(
+        "If clients use it, move it in a --drain-command. "
+        "If it is the host's own, put it in the network configuration.",
+        "warning",
+    )
+
+
+def check_unhandled(
+    survey: Survey, handled: Mapping[str, Collection[str]], *, takes_out: bool = False
+) -> Iterator[Finding]:
+    """`handled` has each host that gets a turn, with what its clusters look after.
+
+    `takes_out` is for a turn in which anything may be done to the host, whatever the mode.
+    """
+    goes_down = takes_out or survey.settings.reboots
+    sightings = _with_their_peers(survey)
+    for host, claims in handled.items():
+        settings = survey.hosts[host].settings
+        for sighting in _unclaimed(sightings[host], claims):
+            if goes_down or _is_restarted(sighting, settings.units):
+                yield _judge(host, sighting, settings)
+            elif settings.while_drained and sighting.sign.verdict == "clustered":
+                message = f"{_describe(sighting)}; --while-drained may upgrade and restart it"
+                yield UnhandledCode.UNJUDGED_CLUSTER.finding(host, message)
+        if is_cut_short(survey.probed(host, _SOFTWARE)):
+            message = "the look for clustered software on it did not finish, so some may have been missed"
+            yield UnhandledCode.MAYBE_CLUSTERED.finding(host, message)
+        managed = {*claims, *managed_addresses(survey, host)}
+        added = virtual_ips.added_addresses(
+            survey.probed(host, _ADDRESSES), settings.addresses("own"), managed
+        )
+        for address, device in added:
+            message = (
+                f"it holds {address} on {device}, which looks like a virtual IP that nothing known manages"
+            )
+            yield UnhandledCode.UNMANAGED_VIRTUAL_IP.finding(host, message)
+
+
+def managed_addresses(survey: Survey, host: str) -> set[str]:
+    """The virtual IPs that the host holds for software in the table, which may rightly move away."""
+    return {address for it in parse_sightings(survey.probed(host, _SOFTWARE)) for address in it.addresses}
+
+
+def _with_their_peers(survey: Survey) -> dict[str, list[Sighting]]:
+    """A primary that cannot be asked is given away by a replica on another host."""
+    seen = {host: parse_sightings(survey.probed(host, _SOFTWARE)) for host in survey.facts}
+    callers = defaultdict(list)
+    for host, sightings in seen.items():
+        for sighting in sightings:
+            for address, port in sighting.connected_to:
+                callers[sighting.software.key, address, port].append(host)
+
+    def completed(host: str, it: Sighting) -> Sighting:
+        places = ((it.software.key, own, port) for own in survey.facts[host].addresses for port in it.ports)
+        others = sorted({other for place in places for other in callers.get(place, ())} - {host})
+        if it.sign.verdict != "unknown" or not others:
+            return it
+        return replace(it, sign=clustered("", f"its peer on {others[0]} is connected to it"))
+
+    return {host: [completed(host, it) for it in sightings] for host, sightings in seen.items()}
+
+
+def _unclaimed(sightings: Sequence[Sighting], claims: Collection[str]) -> list[Sighting]:
+    present = [it for it in sightings if it.sign.verdict != "alone"]
+    names = {*map(_short, claims), *(key for it in present for key in it.software.covers)}
+    return [it for it in present if names.isdisjoint({it.software.key, *it.software.agents, _short(it.unit)})]
+
+
+def _is_restarted(sighting: Sighting, units: Sequence[str]) -> bool:
+    runtime = ["docker"] if "/docker" in sighting.cgroup else []  # Its containers stop with it.
+    own = {_short(sighting.unit), *runtime}
+    return any(unit in own or re.fullmatch(sighting.software.units, unit) for unit in map(_short, units))
+
+
+def _judge(host: str, sighting: Sighting, settings: Settings) -> Finding:
+    seen, advice = _describe(sighting), sighting.software.advice
+    if sighting.sign.verdict == "unknown":
+        return UnhandledCode.MAYBE_CLUSTERED.finding(host, seen, f"If it has peers: {advice}")
+    if has_health_check(settings) or settings.leader_command or settings.drain_command:
+        return UnhandledCode.UNJUDGED_CLUSTER.finding(host, f"{seen}; only your own checks protect it")
+    if sighting.has_own_network:  # Its peers may well be further containers of this host.
+        return UnhandledCode.MAYBE_CLUSTERED.finding(host, seen, f"If its peers are on other hosts: {advice}")
+    message = f"{seen}; fabroll cannot tell when that is safe to restart"
+    return UnhandledCode.UNHANDLED_CLUSTER.finding(host, message, advice)
+
+
+def _describe(sighting: Sighting) -> str:
+    where = " in a container" if sighting.has_own_network else ""
+    return f"it runs {sighting.software.title}{where}: {sighting.sign.says}"
+
+
+def _short(unit: str) -> str:
+    return unit.removesuffix(".service")
