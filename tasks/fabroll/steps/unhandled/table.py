@@ -7,7 +7,7 @@ _REDIS_FILES = "'/etc/redis/*.conf' /etc/redis.conf '/etc/valkey/*.conf'"
 _KEEPALIVED_FILES = "$(option '-f|--use-file') /etc/keepalived"
 _LAST_ARGUMENT = "$(arguments | tail -n 1)"
 _MONGO_FILE = "$(option '-f|--config')"
-_SEARCH_FILES = "$(option '-D(es|opensearch).path.conf')"
+_SEARCH_FILES = "$(option '-D(es|opensearch).path.conf') /etc/elasticsearch /etc/opensearch"
 _CONSUL_FILES = "$(option '--?config-(dir|file)')"
 _VAULT_FILES = "$(option '--?config')"
 
@@ -242,7 +242,7 @@ TABLE = (
             alone("has_argument '--?dev'"),
             clustered("listens 8300 && is_linked 8300", "it is a server, and other agents are connected"),
             clustered(
-                f"has_line '.*bootstrap_expect\"? *[=:] *[2-9]' {_CONSUL_FILES}",
+                f"has_line '[^#]*bootstrap_expect\"? *[=:] *[2-9]' {_CONSUL_FILES}",
                 "it is one of several servers",
             ),
             unknown(

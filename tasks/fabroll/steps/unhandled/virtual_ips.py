@@ -42,6 +42,8 @@ def added_addresses(probed: str, own: Collection[str], managed: Collection[str])
     for device, family, text, flags in _ADDRESS.findall(probed):
         address = ip_address(text)
         if _AUTOMATIC.search(flags):
+            if address.version == 6 or "secondary" in flags:  # It is beside the one that was set by hand.
+                continue
             known.add(address)
         if not (_NOT_A_SHARED_LINK.fullmatch(device) or address.is_link_local or address in accounted_for):
             groups[device, family].append(address)
