@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
+from fabroll.extension.old_processes import processes_to_end, why_not_ended
 from fabroll.hosts.host import Host
 from fabroll.hosts.systemd import Unit, read_unit
 from fabroll.model.changes import Change
@@ -26,7 +27,9 @@ class UnitRestart:
     _complaint: str = field(default="", init=False)
 
     def instance(self) -> str:
-        return self._unit().invocation
+        """Its start, and then the processes that a restart has to end although systemd may leave them."""
+        unit = self._unit()
+        return " ".join((_start_of(unit), *sorted(processes_to_end(self.host, unit))))
 
     def restart(self, turn: Turn) -> None:
         command = ("systemctl", "restart", "--no-block", "--", self.name)
@@ -37,27 +40,49 @@ class UnitRestart:
         self._complaint = "" if output.ok else f"; systemctl said: {output.complaint}"
 
     def has_begun(self, before: str) -> bool:
-        unit = self._unit()
-        return unit.has_job or unit.invocation != before
+        unit, start = self._unit(), before.partition(" ")[0]
+        return not _is_unmarked(unit, start) and (unit.has_job or _is_another_start(unit, start))
 
     def prove(self, turn: Turn, before: str) -> None:
+        start, *to_end = before.split(" ")
+        unit: Unit
+
         def look() -> str | None:
+            nonlocal unit
             unit = self._unit()
-            replaced = unit.invocation not in (before, "")
+            replaced = bool(unit.invocation) and _is_another_start(unit, start)
+            old = why_not_ended(self.host, unit, to_end) if replaced else None
             if replaced and self.runs(unit):
-                return None
+                return old
             saw = f"{unit}{'' if replaced or not unit.active else ', but was not restarted'}{self._complaint}"
+            saw += f"; {old}" if old else ""
             if unit.at_rest:
                 raise Failed(saw)
             return saw
 
         turn.wait(f"a new {self.name} process", look)
+        if unit.sub_state == "exited" and not to_end:
+            turn.note(f"{self.name} has no main process, so it is proven only that systemd started it again")
 
     def runs(self, unit: Unit) -> bool:
         return unit.active or (self.may_stay_activating and unit.has_process)
 
     def _unit(self) -> Unit:
         return read_unit(self.host, self.name)
+
+
+def _start_of(unit: Unit) -> str:
+    return f"{unit.invocation}@{unit.started_at}"
+
+
+def _is_another_start(unit: Unit, start: str) -> bool:
+    """An older journal has only the invocation."""
+    return not _is_unmarked(unit, start) and start != (_start_of(unit) if "@" in start else unit.invocation)
+
+
+def _is_unmarked(unit: Unit, start: str) -> bool:
+    """An older journal has nothing to tell apart two starts that had neither an id nor a main process."""
+    return start in ("", "0") and unit.invocation in ("", unit.started_at)
 
 
 def check_units(host: str, units: Iterable[Unit]) -> list[Finding]:

@@ -10,7 +10,8 @@ from fabroll.model.commands import script
 from fabroll.model.errors import HostError
 
 _PROPERTIES = (
-    "Id,LoadState,ActiveState,SubState,UnitFileState,MainPID,InvocationID,ExecMainStartTimestampMonotonic,Job"
+    "Id,LoadState,ActiveState,SubState,UnitFileState,MainPID,InvocationID,ExecMainStartTimestampMonotonic,Job,"
+    "InactiveExitTimestampMonotonic,KillMode,SendSIGKILL,ControlGroup"
 )
 SHOW_UNITS = f"systemctl show --property={_PROPERTIES} --"
 IS_INIT = "[ -d /run/systemd/system ]"  # As sd_booted(3) tells.
@@ -38,6 +39,9 @@ class Unit:
     main_pid: int
     invocation: str  # Differs after each start.
     has_job: bool
+    started_at: str = ""  # When it last ceased to be inactive, by the clock of this boot.
+    cgroup: str = ""
+    may_leave_processes: bool = False  # Whether systemd lets any of them outlive its stop.
 
     @property
     def exists(self) -> bool:
@@ -71,12 +75,22 @@ def parse_units(text: str) -> list[Unit]:
             sub_state=block.get("SubState", "unknown"),
             enabled=block.get("UnitFileState", "").startswith("enabled"),
             main_pid=int(block.get("MainPID") or 0),
-            invocation=block.get("InvocationID") or block.get("ExecMainStartTimestampMonotonic", ""),
+            invocation=_invocation(block),
             has_job=block.get("Job", "") not in ("", "0"),
+            started_at=block.get("InactiveExitTimestampMonotonic", ""),
+            cgroup=block.get("ControlGroup", ""),
+            may_leave_processes=block.get("KillMode") in ("process", "none")
+            or block.get("SendSIGKILL") == "no",
         )
         for block in blocks
         if "Id" in block
     ]
+
+
+def _invocation(shown: dict[str, str]) -> str:
+    """There are ids from version 232 on. A SysV script, a target or a socket has no main process either."""
+    marks = ("InvocationID", "ExecMainStartTimestampMonotonic", "InactiveExitTimestampMonotonic")
+    return next((shown[mark] for mark in marks if shown.get(mark, "") not in ("", "0")), "")
 
 
 @once_per_look

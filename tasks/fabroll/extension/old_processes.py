@@ -1,0 +1,130 @@
+"""The processes that systemd may leave running when it restarts a unit, and that would go on serving.
+
+Many are rightly left, such as sshd's logins, cron's jobs and containerd's shims. Those have a process group
+of their own, and share no listening socket with the daemon.
+"""
+
+import re
+from collections import defaultdict
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from urllib.parse import urlsplit
+
+from fabroll.hosts.host import Host
+from fabroll.hosts.systemd import Unit
+from fabroll.inventory.settings import Settings
+from fabroll.model.commands import script
+
+# $1 is the unit's control group. If $2 is set, the processes of login sessions are listed too.
+# Any further arguments are process ids. The kernel lists TCP listeners first, so the rest is not read.
+_LIST = r"""
+members=$([ -z "$1" ] || grep -lsF -- ":$1" /proc/[0-9]*/cgroup)
+others=$([ -z "$2" ] || grep -ls '/session-[^/]*\.scope' /proc/[0-9]*/cgroup)
+shift 2
+for pid; do others="$others /proc/$pid/cgroup"; done
+describe() {
+  kind=$1; shift
+  for file; do
+    read -r stat <"${file%/*}/stat" && printf '%s %s\n' "$kind" "$stat" && folders="$folders ${file%/*}/fd"
+  done 2>/dev/null
+}
+folders=
+describe member $members
+describe other $others
+ls -ln /dev/null $folders 2>/dev/null | awk '
+  function ports(kind, file, state) {
+    while ((getline <file) > 0)
+      if ($4 == state) { sub(/.*:/, "", $2); listening[$10] = kind " " $2 }
+      else if (kind == "tcp" && $1 != "sl") break
+  }
+  BEGIN {
+    ports("tcp", "/proc/net/tcp", "0A"); ports("tcp", "/proc/net/tcp6", "0A")
+    ports("udp", "/proc/net/udp", "07"); ports("udp", "/proc/net/udp6", "07")
+    while ((getline <"/proc/net/unix") > 0) if ($4 == "00010000") listening[$7] = "unix " $8
+  }
+  /^\/proc\// { split($0, path, "/") }
+  $NF ~ /^socket:/ {
+    inode = $NF; gsub(/[^0-9]/, "", inode)
+    if (inode in listening) print "socket", path[3], inode, listening[inode]
+  }'"""
+
+_MOST_NAMED = 3
+
+
+@dataclass(frozen=True)
+class _Process:
+    pid: int
+    name: str
+    group: int
+    started: str
+    in_unit: bool
+    sockets: Mapping[str, str] = field(hash=False)  # What it listens on, by inode.
+
+    @property
+    def identity(self) -> str:
+        return f"{self.pid}:{self.started}"
+
+    def __str__(self) -> str:
+        places = ", ".join(sorted(set(self.sockets.values()))[:_MOST_NAMED])
+        return f"{self.pid} ({self.name}) {f'still listens on {places}' if places else 'still runs'}"
+
+
+def processes_to_end(host: Host, unit: Unit) -> set[str]:
+    """The identities of those that are the service itself, where systemd does not see to their end."""
+    # A script that uses `su`, or was run by hand, leaves its daemon in a login session.
+    ports = _health_ports(host.settings)
+    may_have_strayed = bool(ports) and not unit.main_pid and len(host.settings.units) == 1
+    if not (unit.may_leave_processes or may_have_strayed):
+        return set()
+    processes = _read(host, unit.cgroup, [unit.main_pid], sessions=may_have_strayed)
+    main = next((it for it in processes if it.pid == unit.main_pid), None)
+    has_listener = any(it.sockets for it in processes if it.in_unit)
+
+    def is_the_service(process: _Process) -> bool:
+        if process is main or not ports.isdisjoint(process.sockets.values()):
+            return True
+        if main:
+            shares_a_socket = not main.sockets.keys().isdisjoint(process.sockets)
+            return shares_a_socket or (bool(process.sockets) and process.group == main.group)
+        if not process.in_unit or unit.active_state == "inactive":  # What outlasted a stop was meant to.
+            return False
+        return bool(process.sockets) or (unit.active and not has_listener)  # A script's daemon.
+
+    return {process.identity for process in processes if is_the_service(process)}
+
+
+def why_not_ended(host: Host, unit: Unit, identities: Collection[str]) -> str | None:
+    if not identities:
+        return None
+    processes = _read(host, "", [int(identity.partition(":")[0]) for identity in identities])
+    if not (old := [process for process in processes if process.identity in identities]):
+        return None
+    first, more = max(old, key=lambda it: bool(it.sockets)), len(old) - 1
+    others = f", and {more} more from before the restart run too" if more else ""
+    return f"the old process {first}{others}; end it, and mend how {unit.name} is stopped"
+
+
+def _health_ports(settings: Settings) -> set[str]:
+    url = urlsplit(settings.health_url or "")
+    of_url = url.port or {"http": 80, "https": 443}.get(url.scheme)
+    return {f"port {port}" for port in (settings.health_port, of_url) if port}
+
+
+def _read(host: Host, cgroup: str, pids: Collection[int], *, sessions: bool = False) -> list[_Process]:
+    listed = host.read(script("processes", _LIST, cgroup, "yes" if sessions else "", *map(str, pids)))
+    sockets: dict[str, dict[str, str]] = defaultdict(dict)
+    for pid, inode, kind, place in re.findall(r"^socket (\d+) (\d+) (\w+) (.*)$", listed, re.MULTILINE):
+        sockets[pid][inode] = _place(kind, place)
+    processes: dict[str, _Process] = {}
+    for kind, pid, name, rest in re.findall(r"^(member|other) (\d+) \((.*)\) (.*)$", listed, re.MULTILINE):
+        stat = rest.split()  # From the third field of proc_pid_stat(5).
+        if len(stat) > 19 and stat[0] != "Z":
+            process = _Process(int(pid), name, int(stat[2]), stat[19], kind == "member", sockets[pid])
+            processes.setdefault(pid, process)
+    return list(processes.values())
+
+
+def _place(kind: str, place: str) -> str:
+    if kind == "unix":
+        return place or "a Unix socket"
+    return f"{'UDP ' if kind == 'udp' else ''}port {int(place, 16)}"
