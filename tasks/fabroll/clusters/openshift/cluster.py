@@ -76,6 +76,7 @@ class NativeMasters(Cluster):
     """Each serves the API itself: a single master, or several behind a balancer."""
 
     name = "openshift masters"
+    handles = ("kubernetes",)  # A master's own kubelet.
     judges_readiness = True
     has_leaders = False
 
@@ -149,6 +150,8 @@ class NativeMasters(Cluster):
 
 class ActivePassiveMasters(Cluster):
     """One runs at a time, behind a virtual IP. Pacemaker knows that it runs, and this whether it answers."""
+
+    handles = NativeMasters.handles
 
     def __init__(self, survey: Survey, masters: Mapping[str, Master], pacemaker: Pacemaker) -> None:
         self.name, self.members = f"openshift masters of {pacemaker.name}", list(masters)
