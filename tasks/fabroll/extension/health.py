@@ -1,6 +1,7 @@
 """Whether hosts are fit: by the operator's --units and health checks, and as peers that have to stay."""
 
 from collections.abc import Callable, Collection, Iterable, Mapping
+from dataclasses import replace
 from functools import partial
 from urllib.parse import quote, urlsplit
 
@@ -18,6 +19,8 @@ from fabroll.model.errors import Failed, HostError
 from fabroll.model.findings import Code, Finding, Rule
 
 Check = Callable[[Host], str | None]  # None if the host is fine, otherwise why not.
+# Hears the health URL and the foreign address that answered it, if one did. It may say why that will not do.
+JudgeAnswerer = Callable[[Host, str, str | None], str | None]
 
 _SECONDS_TO_GROW_OLD = 1.0
 
@@ -33,6 +36,13 @@ done
 curl -qgsv --noproxy '*' --max-time 1 "telnet://$3:$2" 2>&1 |
   grep -Eq '^. (Connected to|Established connection)' || { echo 'no connection' >&2; exit 1; }"""
 
+# A virtual IP that the host had at the survey may be another's by now.
+_STILL_OWN = """\
+case $(ip -o route get "$1" 2>/dev/null) in
+  local* | '') ;;
+  *) echo 'the host no longer has this address' >&2; exit 1 ;;
+esac"""
+
 
 class PeerCode(Code):
     PEER_NOT_READY = Rule("Mend that host first: the cluster cannot spare another while it is unwell.")
@@ -40,6 +50,8 @@ class PeerCode(Code):
     UNHEALTHY = Rule("It goes first, and the run ends if the restart does not cure it.", severity="warning")
     NO_PEERS = Rule("Name the other members too, or give them with --peers or --inventory.")
     OUTAGE = Rule("Choose a time when the service may be away.", severity="warning")
+    HEALTH_CHECK_ELSEWHERE = Rule("Check the host's own service, as with http://{host}:PORT/ or localhost.")
+    HEALTH_CHECK_DOUBTFUL = Rule("See that the check fails when only this host is broken.", "warning")
 
 
 def check_peers(peers: Iterable[Host], why_not_ready: Check = lambda host: None) -> list[Finding]:
@@ -79,9 +91,9 @@ def has_health_check(settings: Settings) -> bool:
     return bool(settings.health_url or settings.health_port or settings.health_command)
 
 
-def why_unhealthy(host: Host, facts: Facts) -> str | None:
+def why_unhealthy(host: Host, facts: Facts, judge: JudgeAnswerer | None = None) -> str | None:
     def quick_checks() -> str | None:
-        return _units(host) or _port(host, facts) or _url(host, facts)
+        return _units(host) or _port(host, facts) or _url(host, facts, judge)
 
     began = now()
     if reason := quick_checks() or _command(host):
@@ -90,7 +102,7 @@ def why_unhealthy(host: Host, facts: Facts) -> str | None:
     return quick_checks() if was_slow else None
 
 
-def healthy_and_unreplaced(host: Host, facts: Facts) -> Look:
+def healthy_and_unreplaced(host: Host, facts: Facts, judge: JudgeAnswerer | None = None) -> Look:
     """A look that also misses when a unit has started again since the last one, as in a crash loop."""
     last: dict[str, str] = {}
 
@@ -98,7 +110,7 @@ def healthy_and_unreplaced(host: Host, facts: Facts) -> Look:
         nonlocal last
         units = read_units(host, host.settings.units if host.settings.stable_for else ())
         before, last = last, {unit.name: unit.invocation for unit in units}
-        return why_replaced(before, last) or why_unhealthy(host, facts)
+        return why_replaced(before, last) or why_unhealthy(host, facts, judge)
 
     return look
 
@@ -116,25 +128,44 @@ def _units(host: Host) -> str | None:
 def _port(host: Host, facts: Facts) -> str | None:
     if not (port := host.settings.health_port):
         return None
-    reasons = []
+    reasons: list[str] = []
     for address in ("127.0.0.1", *facts.addresses):  # A service may listen on just one of them.
-        if (reason := why_closed(host, address, port)) is None:
+        if (reason := _why_closed(host, address, port, if_own=bool(reasons))) is None:
             return None
         reasons.append(reason)
     return reasons[0]
 
 
-def _url(host: Host, facts: Facts) -> str | None:
+def _url(host: Host, facts: Facts, judge: JudgeAnswerer | None) -> str | None:
     if not (template := host.settings.health_url):
         return None
     name = http.bracketed(quote(host.name if host.name.count(":") > 1 else host.name.partition(":")[0], ":"))
     url = template.replace("{host}", name)
     is_by_name = urlsplit(template).hostname == "{host}"
-    stays_here = is_by_name or urlsplit(url).hostname in {"localhost", "127.0.0.1", "::1", *facts.names}
+    own_names = {name.lower() for name in facts.names.difference(facts.addresses)}
+    is_own_name = is_by_name or urlsplit(url).hostname in own_names
+    stays_here = is_own_name or urlsplit(url).hostname in {"localhost", "127.0.0.1", "::1", *facts.addresses}
     ca = host.settings.ca_file or (None if stays_here else http.SYSTEM_CA)
     # An alias from ssh_config or an inventory means nothing to the host's own resolver.
     is_alias = is_by_name and host.name not in facts.names and facts.addresses
-    return http.why_not_ok(host, facts, http.Request(url, facts.addresses[0] if is_alias else None, ca))
+    request = http.Request(url, facts.addresses[0] if is_alias else None, ca, traced=True)
+    response = http.fetch(host, facts, request)
+    stranger = _stranger(host, facts, response)
+    if stranger and is_own_name and facts.addresses and not is_alias:  # Its own name resolves elsewhere.
+        response = http.fetch(host, facts, replace(request, address=facts.addresses[0]))
+        stranger = _stranger(host, facts, response)
+    objection = judge(host, url, stranger) if judge else None
+    return objection or http.why_not_success(request, response)
+
+
+def _stranger(host: Host, facts: Facts, response: http.Response) -> str | None:
+    """The address that answered, unless it is the host's own."""
+    address = response.remote_address.removeprefix("::ffff:")
+    if response.local_address == response.remote_address or address.startswith("127."):
+        return None
+    # A connection to a secondary address comes from the primary one, wherever that address now is.
+    is_own = address in facts.addresses and host.ask(script("own-address", _STILL_OWN, address)).ok
+    return None if is_own or address in ("0.0.0.0", "::") else address
 
 
 def _command(host: Host) -> str | None:
@@ -151,6 +182,10 @@ def _command(host: Host) -> str | None:
 
 def why_closed(host: Host, address: str, port: int) -> str | None:
     """Whether a host can open a TCP connection, asked with whichever program it has."""
-    in_url = http.bracketed(address)
-    output = host.ask(script("connect", _CONNECT, address, str(port), in_url))
+    return _why_closed(host, address, port, if_own=False)
+
+
+def _why_closed(host: Host, address: str, port: int, *, if_own: bool) -> str | None:
+    in_url, code = http.bracketed(address), f"{_STILL_OWN}\n{_CONNECT}" if if_own else _CONNECT
+    output = host.ask(script("connect", code, address, str(port), in_url))
     return None if output.ok else f"{in_url}:{port}: {output.stderr.strip() or output.complaint}"

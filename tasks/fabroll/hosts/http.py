@@ -32,13 +32,14 @@ case "$status,$also," in 2*|*",$status,"*) ;; *) exit 22 ;; esac"""
 
 _PYTHON_REQUEST = """\
 import http.client, os, socket, ssl, sys, urllib.parse
-method, url, address, ca, cert, key, body, patience = sys.argv[1:9]
-lines = list(map(os.fsencode, sys.argv[9:])) + sys.stdin.buffer.read().splitlines()
+method, url, address, ca, cert, key, body, patience, traced = sys.argv[1:10]
+lines = list(map(os.fsencode, sys.argv[10:])) + sys.stdin.buffer.read().splitlines()
 headers = {name.decode(): value.strip() for name, value in (line.split(b":", 1) for line in lines if line)}
 parts = urllib.parse.urlsplit(url)
 try:
     peer = http.client.HTTPConnection(parts.hostname, parts.port or (443 if parts.scheme == "https" else 80))
     peer.sock = socket.create_connection((address or peer.host, peer.port), float(patience))
+    ends = "%s %s " % (peer.sock.getsockname()[0], peer.sock.getpeername()[0]) if traced else ""
     if parts.scheme == "https":
         tls = ssl.create_default_context(cafile=ca if ca not in ("", "-") else None)
         if not ca:
@@ -49,7 +50,7 @@ try:
     path = urllib.parse.urlunsplit(("", "", parts.path or "/", parts.query, ""))
     peer.request(method, path, os.fsencode(body) or None, headers)
     answer = peer.getresponse()
-    sys.stdout.buffer.write(answer.read() + b"\\n%d" % answer.status)
+    sys.stdout.buffer.write(answer.read() + ("\\n%s%d" % (ends, answer.status)).encode())
 except (OSError, http.client.HTTPException) as error:
     sys.exit(str(error))
 """
@@ -68,6 +69,7 @@ class Request:
     body: str | None = None
     method: str | None = None  # By default GET, or POST where there is a body.
     headers: Mapping[str, str] = field(default_factory=dict, hash=False)  # These show in `ps`.
+    traced: bool = False  # Whether the response is to have the addresses of the connection's ends.
 
     def __post_init__(self) -> None:
         if self.method and not re.fullmatch(_TOKEN, self.method):
@@ -82,6 +84,8 @@ class Request:
 class Response:
     status: int
     body: str
+    local_address: str = ""
+    remote_address: str = ""
 
 
 def request_command(facts: Facts, request: Request, *, headers_on_stdin: bool = False) -> Command:
@@ -123,16 +127,20 @@ def fetch(
     secrets = header_lines(secret_headers or {})
     command = request_command(facts, request, headers_on_stdin=bool(secrets))
     output = host.ask(command, once=request.method not in (None, "GET", "HEAD"), stdin=secrets or None)
-    body, _, status = output.stdout.rpartition("\n")
+    body, _, last_line = output.stdout.rpartition("\n")
+    *ends, status = last_line.split(" ")
     if not output.ok or not status.isdigit():
         # Without the time that curl puts in, the same failure always reads the same.
         reason = output.stderr.strip().partition("\n")[0].partition(" after ")[0] or output.complaint
         raise HostError(host.name, f"{request}: {reason}")
-    return Response(int(status), body)
+    return Response(int(status), body, *ends[:2])
 
 
 def why_not_ok(host: Host, facts: Facts, request: Request) -> str | None:
-    response = fetch(host, facts, request)
+    return why_not_success(request, fetch(host, facts, request))
+
+
+def why_not_success(request: Request, response: Response) -> str | None:
     if 200 <= response.status < 300:
         return None
     return f"{request} answers {response.status} {' '.join(response.body.split())[:120]}".rstrip()
@@ -144,7 +152,8 @@ def bracketed(address: str) -> str:
 
 
 def _with_curl(request: Request) -> Command:
-    command = ["curl", "-qgsS", "--noproxy", "*", "--max-time", _PATIENCE, "--write-out", r"\n%{http_code}"]
+    last_line = r"\n%{local_ip} %{remote_ip} %{http_code}" if request.traced else r"\n%{http_code}"
+    command = ["curl", "-qgsS", "--noproxy", "*", "--max-time", _PATIENCE, "--write-out", last_line]
     parts = urlsplit(request.url)
     if request.address and request.address != parts.hostname:
         port = parts.port or (443 if parts.scheme == "https" else 80)
@@ -170,5 +179,6 @@ def _with_python(request: Request) -> Command:
     method = request.method or ("POST" if request.body else "GET")
     optional = (request.address, request.ca, request.cert, request.key, request.body)
     arguments = (method, request.url, *(argument or "" for argument in optional), _PATIENCE)
+    traced = "traced" if request.traced else ""
     headers = (f"{name}: {value}" for name, value in request.headers.items())
-    return ("python3", "-ISc", _PYTHON_REQUEST, *arguments, *headers)
+    return ("python3", "-ISc", _PYTHON_REQUEST, *arguments, traced, *headers)

@@ -43,8 +43,9 @@ def test_files_and_directories_are_read_from_inside_a_container(tree):
     assert config.sockets == ["/run/haproxy/admin.sock", "/run/haproxy/look.sock"]
     assert config.servers == {"web/w1": Endpoint("w1.example.com", 8080)}
     assert config.frontends == [
-        Frontend("web", Endpoint("", 443), speaks_http=False),
+        Frontend("web", Endpoint("", 443), speaks_http=True, wrapping="tls"),
         Frontend("web", Endpoint("192.0.2.20", 80), speaks_http=True),
+        Frontend("web", Endpoint("192.0.2.21", 80), speaks_http=True),
         Frontend("db", Endpoint("", 5432), speaks_http=False),
     ]
     assert not config.spares_connections("web/w1")

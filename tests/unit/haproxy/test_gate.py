@@ -29,7 +29,8 @@ def test_a_server_that_can_take_no_clients_does_not_count(pool, fault):
     vars(pool.w3).update(fault)
 
     assert codes(cluster.may_leave(["w1"])) == [("last-live-server", "w1")]
-    assert codes(cluster.forecast([["w1"]]).findings) == [("last-live-server", "w1")]
+    named = [("server-out-of-service", host) for host in ("w2", "w3") if "state" in fault]
+    assert codes(cluster.forecast([["w1"]]).findings) == [("last-live-server", "w1"), *named]
 
 
 @pytest.mark.parametrize("unproven", [{"check": ""}, {"check": "INI"}, {"health": "probation"}], ids=str)

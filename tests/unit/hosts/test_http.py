@@ -147,3 +147,12 @@ def test_a_header_with_a_line_break_is_refused_without_being_quoted(headers, use
 def test_a_method_is_one_word():
     with pytest.raises(UsageError, match="is not an HTTP method"):
         Request("http://127.0.0.1", method="GET /")
+
+
+def test_a_traced_request_follows_no_proxy_and_no_redirect(server, facts, monkeypatch):
+    for variable in ("http_proxy", "ALL_PROXY"):
+        monkeypatch.setenv(variable, server.url)
+    server.status = 302
+
+    assert fetch(HOST, facts, Request(server.url, traced=True)) == Response(302, "made", *["127.0.0.1"] * 2)
+    assert [seen.path for seen in server.seen] == ["/path"]

@@ -44,6 +44,9 @@ class HAProxyCode(Code):
     )
     ONLY_BACKUP_LEFT = Rule("Check that the backup servers can do the work.", severity="warning")
     BALANCER_UNUSED = Rule("If it serves them at other addresses, set each host's ip.", severity="warning")
+    SERVER_OUT_OF_SERVICE = Rule(
+        "If it should serve, send `set server BACKEND/SERVER state ready` to HAProxy.", severity="warning"
+    )
 
 
 _PYTHON = """-ESc 'import socket, sys
@@ -147,7 +150,7 @@ class Balancer:
         """All of them, or those at these addresses and names. Only those cross the network."""
         named = {path for path, endpoint in self.config.servers.items() if endpoint.host in (at or ())}
         words = "\n".join(("pxname", "be_id", *(at or ()), *(path.partition("/")[2] for path in named)))
-        command = self._tell(SHOW_SERVERS) if at is None else self._script("haproxy-show", _SHOW, words)
+        command = self._tell(SHOW_SERVERS) if at is None else self.script("haproxy-show", _SHOW, words)
         if (servers := parse_servers(said := self.host.read(command), self.config.servers)) is None:
             raise HostError(self.host.name, f"{self.socket} lists no servers, but says {said.strip()[:80]!r}")
         return [one for one in servers if at is None or one.endpoint.host in at or one.path in named]
@@ -159,15 +162,15 @@ class Balancer:
         return Change(
             f"{', '.join(paths)} {'is' if len(paths) == 1 else 'are'} in {to} on {self}",
             (self.host.name,),
-            self._script("haproxy-switch", _SWITCH, ",".join(was), to, *paths),
-            undo=self._script("haproxy-switch", _SWITCH, to, back_to, *paths),
+            self.script("haproxy-switch", _SWITCH, ",".join(was), to, *paths),
+            undo=self.script("haproxy-switch", _SWITCH, to, back_to, *paths),
             by_hand=f"echo {quote(orders)} | socat stdio {quote(self.socket)}",
         )
 
     def switches_among(self, changes: Iterable[Change]) -> list[Switch]:
         switches = []
         for change in changes:
-            if change.undo and change.via == (self.host.name,):
+            if change.undo and change.via == (self.host.name,) and len(change.command) > _FIRST_ARGUMENT:
                 socket, _, to, *servers = change.command[_FIRST_ARGUMENT:]
                 if socket == self.socket:
                     switches.append(Switch(change, servers, to, back_to=change.undo[_FIRST_ARGUMENT + 2]))
@@ -192,9 +195,10 @@ class Balancer:
         return len(self.host.read(command).splitlines()[1:])
 
     def _tell(self, line: str) -> Command:
-        return self._script("haproxy-tell", 'tell "$1"', line)
+        return self.script("haproxy-tell", 'tell "$1"', line)
 
-    def _script(self, name: str, body: str, *arguments: str) -> Command:
+    def script(self, name: str, body: str, *arguments: str) -> Command:
+        """`body` can send a line to the socket with `tell`."""
         find = f'socket=$1; shift\n[ -S "$socket" ] || {_IN_CONTAINER}'
         tell = f"""tell() {{ printf '%s\\n' "$1" | {_TOOLS[self.tool]}; }}"""
         return script(name, f"{find}\n{tell}\n{body}", self.socket, *arguments)

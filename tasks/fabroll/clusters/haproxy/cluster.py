@@ -1,14 +1,17 @@
 """The hosts behind the run's load balancers, as one cluster."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from typing import ClassVar
 from urllib.parse import quote
 
+from fabroll.clusters.haproxy.address import client_url
 from fabroll.clusters.haproxy.balancer import SOCKET, TOOL_PROBE, Balancer, HAProxyCode, find_balancers
 from fabroll.clusters.haproxy.drain import Drain
+from fabroll.clusters.haproxy.frontends import check_own_frontends
 from fabroll.clusters.haproxy.gate import ALIAS_PROBE, Backends, Gate, Table, find_owners
+from fabroll.clusters.haproxy.saved_state import watch_state_files
 from fabroll.clusters.haproxy.servers import CONFIG_PROBE, READY, Server, parse_configs
 from fabroll.extension import (
     BALANCER,
@@ -29,7 +32,6 @@ from fabroll.extension import (
     check_client,
     each,
     gather_fresh,
-    http,
     now,
 )
 
@@ -45,10 +47,11 @@ class HAProxy(ClusterType):
 
     @classmethod
     def may_matter(cls, roster: Roster) -> bool:
-        return bool(roster.balancers)
+        settings = (entry.settings for entry in roster.targets)
+        return bool(roster.balancers) or any(it.health_url or it.health_port for it in settings)
 
     @classmethod
-    def discover(cls, survey: Survey, found: Sequence[Cluster]) -> Iterable[Cluster]:
+    def discover(cls, survey: Survey, found: Sequence[Cluster]) -> Iterable[Cluster | Finding]:
         def find(name: str) -> tuple[list[Balancer], list[Finding]]:
             configs = parse_configs(survey.probed(name, "haproxy"))
             return find_balancers(survey.hosts[name], survey.probed(name, "haproxy-tool"), configs)
@@ -56,7 +59,8 @@ class HAProxy(ClusterType):
         answers = each(find, survey.balancers)
         balancers = [balancer for own, _ in answers for balancer in own]
         table = dict(zip(balancers, each(Balancer.servers, balancers), strict=True))
-        return [cls(survey, table, [one for _, findings in answers for one in findings])] if answers else []
+        clusters = [cls(survey, table, [one for _, found in answers for one in found])] if answers else []
+        return [*clusters, *check_own_frontends(survey)]
 
     def __init__(self, survey: Survey, table: Table, findings: Sequence[Finding]) -> None:
         self._survey = survey
@@ -95,6 +99,8 @@ class HAProxy(ClusterType):
                 findings.append(PeerCode.OUTAGE.finding(host, "it is the only load balancer"))
         for gate in each(self._gate, self._balancers):
             findings += gate.foresee(batches)
+            backends = (backend for balancer, backend in self._pools if balancer is gate.balancer)
+            findings += gate.check_left_out(backends, set(self._survey.targets))
         return Forecast(findings)
 
     def standing(self, hosts: Sequence[str]) -> Standing:
@@ -115,7 +121,11 @@ class HAProxy(ClusterType):
         return [*self._findings, *gather_fresh(*(partial(judge, one) for one in self._balancers))]
 
     def drain(self, turn: Turn) -> None:
-        self._take_out(turn, self._drains_of(turn))
+        for drain in (drains := self._drains_of(turn)):
+            if drain.balancer.config.state_files:
+                lost = self._at_first[drain.balancer].lost_with([turn.host])
+                watch_state_files(turn, drain.balancer, [server.path for server in lost])
+        self._take_out(turn, drains)
 
     def hold(self, turn: Turn) -> None:
         """Raises unless every balancer was seen to have the host out of service."""
@@ -204,5 +214,11 @@ class HAProxy(ClusterType):
                 host = frontend.endpoint.host or balancer.host.entry.login.address
                 port = frontend.endpoint.port
                 if frontend.backend == backend and port and not host.startswith(("127.", "::1", "localhost")):
-                    return f"{'http' if frontend.speaks_http else 'tcp'}://{http.bracketed(host)}:{port}"
+                    return client_url(balancer.config, frontend, host, self._health_urls(balancer, backend))
         return None
+
+    def _health_urls(self, balancer: Balancer, backend: str) -> Iterator[tuple[str, int | None]]:
+        for host in self._survey.targets:
+            if url := self._survey.hosts[host].settings.health_url:
+                own = self._at_first[balancer].lost_with([host])
+                yield from ((url, server.endpoint.port) for server in own if server.backend == backend)

@@ -7,6 +7,7 @@ from functools import partial
 
 from fabroll.clusters.haproxy.balancer import Balancer, Switch
 from fabroll.clusters.haproxy.gate import Owners
+from fabroll.clusters.haproxy.saved_state import correct_state_files
 from fabroll.clusters.haproxy.servers import DRAIN, MAINT, READY, Server
 from fabroll.extension import Failed, Turn
 
@@ -135,6 +136,7 @@ class Drain:
             groups[self._own_state[server.path]].append(server)
         for own_state, group in groups.items():
             turn.apply(self.balancer.switch(group, was=was, to=to, back_to=own_state))
+        correct_state_files(turn, self.balancer)
 
     def _forget_switches(self, turn: Turn, state: str, *, back_to: str | None = None) -> None:
         """Strike off the switches to a state that the servers have left. Their undo finds nothing to do."""

@@ -166,6 +166,20 @@ class Gate:
                     yield HAProxyCode.ONLY_BACKUP_LEFT.finding(host, message)
             mended.update(server for host in batch for server in self.backends.mended_by_restart(host))
 
+    def check_left_out(self, backends: Iterable[str], targets: Collection[str]) -> Iterator[Finding]:
+        """The servers of these backends that someone has put in maint or drain."""
+        by_host = defaultdict(list)
+        for server in (server for backend in backends for server in self.backends.others(backend, ())):
+            host = self._owners.host_of(self.balancer, server)
+            if server.state != READY and (host in targets or not server.is_spare):
+                by_host[host].append(f"{server.path} is in {server.state}")
+        for host, states in by_host.items():
+            more = f", with {len(states) - _REASONS_SHOWN} more," * (len(states) > _REASONS_SHOWN)
+            message = (
+                f"{', '.join(states[:_REASONS_SHOWN])}{more} on {self.balancer}, and the run leaves it so"
+            )
+            yield HAProxyCode.SERVER_OUT_OF_SERVICE.finding(host, message)
+
     def _at_stake(self, lost: Mapping[Server, str]) -> dict[str, str]:
         """Each backend that would lose something, with a host that it would lose it to."""
         return {

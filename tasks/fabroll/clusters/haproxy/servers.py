@@ -1,6 +1,7 @@
 """HAProxy's servers, as its configuration and its socket describe them."""
 
 import csv
+import posixpath
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -23,8 +24,20 @@ done | awk '
   $1 ~ /^(global|defaults|frontend|backend|listen|peers|ring|log-forward|mode|default_backend)$/ {
     print $1, $2
   }
+  $1 ~ /^(use_backend|monitor-uri|server-state-(base|file|file-name)|load-server-state-from-file)$/ {
+    print $1, $2
+  }
   $1 == "stats" && $2 == "socket" { print "socket", $3 }
-  $1 == "bind" { print $1, $2, ($0 ~ /[ \t](ssl|accept-proxy)([ \t]|$)/ ? "wrapped" : "plain") }
+  $1 == "bind" { print $1, $2, (/[ \t]accept-proxy/ ? "wrapped" : /[ \t]ssl([ \t]|$)/ ? "tls" : "plain") }
+  $1 == "option" && $2 ~ /(chk|-check)$/ { print "check", $2 }
+  $2 == "httpchk" || ($1 == "http-check" && $2 == "send") {
+    for (n = 3; n <= NF; n++) if ($n ~ "^/") { sub(/[?].*/, "", $n); print "check-path", $n; break }
+  }
+  $1 ~ /^(default-)?server/ || ($1 == "http-check" && $2 == "connect") {
+    for (n = 2; n <= NF; n++)
+      if ($n ~ /^(port|addr)$/) print "check-elsewhere"
+      else if ($n ~ /^(check-)?ssl$/) print ($1 == "http-check" ? "check-ssl" : $n)
+  }
   /on-marked-down/ { print "on-marked-down" }
   $1 == "server" { print $1, $2, $3 }'"""
 CONFIG_PROBE = process_probe("haproxy", details=_READ_CONFIG)
@@ -35,7 +48,7 @@ SHOW_SERVERS = "show stat -1 4 -1;show servers state"
 
 # The states that `set server` gives.
 READY, DRAIN, MAINT = "ready", "drain", "maint"
-_FORCED_MAINT, _FORCED_DRAIN = 0x01, 0x08
+_FORCED_MAINT, _CONFIGURED_MAINT, _FORCED_DRAIN = 0x01, 0x04, 0x08
 
 _PASSED = ("L4OK", "L6OK", "L7OK", "L7OKC", "PROCOK")
 _UNDECIDED = ("", "INI", "UNK")
@@ -54,14 +67,28 @@ class Frontend:
     backend: str
     endpoint: Endpoint
     speaks_http: bool
+    wrapping: str = "plain"  # Or "tls" where HAProxy decrypts, or "wrapped" where it wants a PROXY header.
+    other_backends: tuple[str, ...] = ()
+    monitor_uri: str | None = None  # The path that HAProxy answers itself.
+
+
+@dataclass(frozen=True)
+class Backend:
+    """What its checks reveal of how to make a request of its servers."""
+
+    http_path: str | None = None  # Only if they are checked by HTTP, on the port that clients reach.
+    checks_with_tls: bool = False
+    adds_tls: bool = False  # Whether HAProxy encrypts what it passes on.
 
 
 @dataclass
 class Config:
     sockets: list[str] = field(default_factory=list)
     frontends: list[Frontend] = field(default_factory=list)
+    backends: dict[str, Backend] = field(default_factory=dict)
     servers: dict[str, Endpoint] = field(default_factory=dict)  # By "backend/server".
     cuts_connections: bool = False  # Whether some server's are cut when it enters maintenance.
+    state_files: dict[str, str] = field(default_factory=dict)  # By backend: where its states are loaded from.
 
     def spares_connections(self, path: str) -> bool:
         return path in self.servers and not self.cuts_connections
@@ -87,12 +114,13 @@ def _config(text: str) -> Config:
         if words[0] in ("instance", *_SECTIONS):
             sections.append([])
         sections[-1].append(words)
-    config, default_mode = Config(), "tcp"
+    config, defaults = Config(state_files=_state_files(sections)), dict[str, str]()
     for heading, *lines in sections:
         kind, name = heading[0], heading[-1]
         said = {words[0]: words[-1] for words in lines}
-        if kind == "defaults":
-            default_mode = said.get("mode", "tcp")
+        defaults = said if kind == "defaults" else defaults
+        if kind in ("backend", "listen"):
+            config.backends[name] = _backend(defaults | said)
         backend = said.get("default_backend", name)
         for words in lines:
             match words:
@@ -103,10 +131,40 @@ def _config(text: str) -> Config:
                 case ["server", server, address]:
                     config.servers[f"{name}/{server}"] = parse_endpoint(address)
                 case ["bind", addresses, wrapping] if kind in ("frontend", "listen"):
-                    is_http = said.get("mode", default_mode) == "http" and wrapping == "plain"
-                    endpoint = parse_endpoint(addresses.split(",")[0])
-                    config.frontends.append(Frontend(backend, endpoint, is_http))
+                    is_http = (defaults | said).get("mode") == "http"
+                    others = tuple(line[-1] for line in lines if line[0] == "use_backend")
+                    config.frontends += [
+                        Frontend(
+                            backend, parse_endpoint(it), is_http, wrapping, others, said.get("monitor-uri")
+                        )
+                        for it in addresses.split(",")
+                    ]
     return config
+
+
+def _state_files(sections: list[list[list[str]]]) -> dict[str, str]:
+    """Any `defaults` section counts, since a backend can name the one that it takes after."""
+    of_global = {
+        words[0]: words[-1] for heading, *lines in sections if heading[0] == "global" for words in lines
+    }
+    files, default = {}, "none"
+    for heading, *lines in sections:
+        kind, name = heading[0], heading[-1]
+        said = {words[0]: words[-1] for words in lines if len(words) > 1}
+        source = said.get("load-server-state-from-file", default)
+        if kind == "defaults" and source != "none":
+            default = source
+        own = said.get("server-state-file-name", "use-backend-name")
+        local = name if own == "use-backend-name" else own
+        file = {"global": of_global.get("server-state-file"), "local": local}.get(source)
+        if file and kind in ("backend", "listen"):
+            files[name] = posixpath.join(of_global.get("server-state-base", ""), file)
+    return files
+
+
+def _backend(said: Mapping[str, str]) -> Backend:
+    is_http = said.get("check") == "httpchk" and "check-elsewhere" not in said
+    return Backend(said.get("check-path", "/") if is_http else None, "check-ssl" in said, "ssl" in said)
 
 
 @dataclass(frozen=True)
@@ -122,6 +180,7 @@ class Server:
     backup: bool
     tracks: str
     connections: int
+    is_spare: bool = False  # The configuration has it `disabled`.
 
     @property
     def path(self) -> str:
@@ -206,6 +265,7 @@ def _server(
         backup=stat["bck"] == "1",
         tracks=stat["tracked"],
         connections=int(stat["scur"] or 0) + int(stat["qcur"] or 0),
+        is_spare=bool(int(state.get("srv_admin_state", 0)) & _CONFIGURED_MAINT),
     )
 
 

@@ -1,7 +1,11 @@
-"""Any service: hosts that fabroll knows only through the operator's own checks and commands."""
+"""The hosts that share the operator's checks and commands, as one cluster."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from typing import ClassVar
 
+from fabroll.clusters.generic.answerers import Answerers
+from fabroll.clusters.generic.leaders import LeaderCode, ask_leader_command, check_leader_command
+from fabroll.clusters.generic.nginx import NGINX_PROBE
 from fabroll.extension import (
     BALANCER,
     Change,
@@ -42,6 +46,9 @@ _WITNESSES = 16
 
 
 class Generic(ClusterType):
+    own_codes = (LeaderCode,)
+    probes: ClassVar = {"generic.nginx": NGINX_PROBE}
+
     def __init__(self, survey: Survey, members: Sequence[str], others: Sequence[Cluster]) -> None:
         self.name, self.members = f"hosts with {min(members)}", members
         self._survey, self._hosts, self._others = survey, survey.hosts, others
@@ -51,6 +58,7 @@ class Generic(ClusterType):
         balanced = any(cluster.layer == BALANCER for cluster in others)
         self._asks_everyone = any(map(_is_described, settings)) and not balanced
         self._unchecked: set[str] = set()
+        self._answerers = Answerers(survey, members)
 
     @classmethod
     def discover(cls, survey: Survey, found: Sequence[Cluster]) -> Iterable[Cluster]:
@@ -61,13 +69,16 @@ class Generic(ClusterType):
                 yield cls(survey, group, others)
 
     def forecast(self, batches: Sequence[Sequence[str]]) -> Forecast:
-        checked = each(self._check, (self._hosts[host] for batch in batches for host in batch))
-        of_hosts = (finding for findings in checked for finding in findings)
-        return Forecast([*of_hosts, *self._check_alone(), *check_some_stay(self.members, batches)])
+        targets = [self._hosts[host] for batch in batches for host in batch]
+        findings = [finding for found in each(self._check, targets) for finding in found]
+        findings += self._answerers.check_urls(host.name for host in targets)
+        findings += self._check_leaders(targets)
+        return Forecast([*findings, *self._check_alone(), *check_some_stay(self.members, batches)])
 
     def standing(self, hosts: Sequence[str]) -> Standing:
         asked = [self._hosts[host] for host in hosts]
-        leaders = {host.name: 1 for host, leads in zip(asked, each(_leads, asked), strict=True) if leads}
+        answers = zip(hosts, each(ask_leader_command, asked), strict=True)
+        leaders = {host: 1 for host, answer in answers if answer.leads}
         return Standing(unwell(asked, self._why_not_ready), leaders)
 
     def may_leave(self, hosts: Sequence[str]) -> Sequence[Finding]:
@@ -76,7 +87,9 @@ class Generic(ClusterType):
         first = self.members.index(hosts[0])
         nearest_first = [*reversed(self.members[:first]), *self.members[first:]]  # Those were restarted last.
         peers = [self._hosts[peer] for peer in nearest_first if peer not in hosts]
-        return check_peers(peers if self._asks_everyone else peers[:_WITNESSES], self._why_not_ready)
+        asked = peers if self._asks_everyone else peers[:_WITNESSES]
+        findings = check_peers(asked, self._why_not_ready)
+        return [*findings, *self._answerers.check_urls(peer.name for peer in asked)]
 
     def drain(self, turn: Turn) -> None:
         settings = self._hosts[turn.host].settings
@@ -106,19 +119,29 @@ class Generic(ClusterType):
 
     def _await_health(self, turn: Turn) -> None:
         host = self._hosts[turn.host]
-        look = steadily(healthy_and_unreplaced(host, self._survey.facts[turn.host]), host.settings.stable_for)
+        healthy = healthy_and_unreplaced(host, self._survey.facts[turn.host], self._answerers.object_to)
+        look = steadily(healthy, host.settings.stable_for)
         turn.wait("its health check", look, limit=host.settings.timeout + host.settings.stable_for)
 
     @once_per_look
     def _why_not_ready(self, host: Host) -> str | None:
-        return why_unhealthy(host, self._survey.facts[host.name])
+        return why_unhealthy(host, self._survey.facts[host.name], self._answerers.hear)
 
     def _check(self, host: Host) -> list[Finding]:
         settings = host.settings
         findings = check_units(host.name, read_units(host, settings.units))
         if settings.health_url or settings.health_port:
             findings += check_client(host.name, self._survey.facts[host.name])
-        return findings
+        return [*findings, *self._answerers.check_command(host), *self._answerers.check_nginx(host)]
+
+    def _check_leaders(self, targets: Sequence[Host]) -> list[Finding]:
+        if not self.has_leaders:
+            return []
+        members = [self._hosts[member] for member in self.members]
+        try:
+            return list(check_leader_command(targets, members, all_answer=not self._survey.troubles))
+        except HostError as error:  # It is no reason to hide the other findings.
+            return [error.finding]
 
     def _check_alone(self) -> Iterator[Finding]:
         if len(self.members) > 1 or self._others:
@@ -139,14 +162,3 @@ def _is_described(settings: Settings) -> bool:
 def _as_command(hook: object, host: str) -> Command:
     """A function cannot be journalled, so its change only marks that it was called."""
     return hook_command(hook, host) if isinstance(hook, str) else ("true",)
-
-
-def _leads(host: Host) -> bool:
-    if not (hook := host.settings.leader_command):
-        return False
-    if callable(hook):
-        return bool(call_hook("leader_command", hook, host))
-    output = host.ask(hook_command(hook, host.name), once=True)
-    if output.status in (126, 127):
-        raise HostError(host.name, f"--leader-command cannot be run: {output.complaint}")
-    return output.ok

@@ -1,0 +1,123 @@
+"""Whether a host's health check is about that host, or would say the same of any."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
+from urllib.parse import urlsplit
+
+from fabroll.clusters.generic.nginx import passed_on_to
+from fabroll.extension import Finding, Host, PeerCode, Survey, hosts_by_place, places_of
+
+# Where a command line names a machine: in a URL, after an option such as -h, or as a word with a dot in it.
+_MACHINE = re.compile(r"(?://(?:[^/@\s]*@)?\[?|\s(?:-h|--host)[ =]?['\"]?)([\w.-]+)|([\w-]+(?:\.[\w-]+)+)")
+_THIS_HOST = re.compile(r"FABROLL_HOST|HOSTNAME|hostname|uname|localhost|\b127\.|::1\b")
+_ONE_REQUEST = re.compile(r"\s*(\S*/)?(curl|wget)\s[^;&|$`\n]*")
+
+
+class Answerers:
+    """It learns who answers from the checks as they are made, so it asks the hosts nothing more."""
+
+    def __init__(self, survey: Survey, members: Sequence[str]) -> None:
+        self._survey, self._members = survey, members
+        self._strangers: dict[str, tuple[str, str]] = {}  # By host: its URL, and the address that answered.
+
+    def hear(self, host: Host, url: str, stranger: str | None) -> None:
+        if stranger:
+            self._strangers[host.name] = (url, stranger)
+        else:
+            self._strangers.pop(host.name, None)
+
+    def object_to(self, host: Host, url: str, stranger: str | None) -> str | None:
+        """For a host that is back, where a name or a virtual IP may lead elsewhere than before."""
+        self.hear(host, url, stranger)
+        if host.settings.allows(PeerCode.HEALTH_CHECK_ELSEWHERE, host.name):
+            return None
+        return next((finding.message for finding in self.check_urls([host.name])), None)
+
+    def check_urls(self, hosts: Iterable[str]) -> Iterator[Finding]:
+        strangers = self._strangers.copy()
+        requests = Counter(_request(*heard) for heard in strangers.values())
+        for host in hosts:
+            if host in strangers:
+                url, address = strangers[host]
+                if requests[_request(url, address)] > 1 or not self._is_about(host, url, address):
+                    message = f"--health-url is answered by {self._describe(address)}, not by this host"
+                    yield PeerCode.HEALTH_CHECK_ELSEWHERE.finding(host, message)
+
+    def check_command(self, host: Host) -> Iterator[Finding]:
+        """Only its text can be judged, and only the machine that it names is shown."""
+        if not isinstance(command := host.settings.health_command, str) or _THIS_HOST.search(command):
+            return
+        named = {(first or second).lower() for first, second in _MACHINE.findall(command)}
+        own = {place.lower() for place in places_of(self._survey, host.name)}
+        shared = host.settings.addresses("shared")
+        others = sorted(
+            name for name in named if name in shared or (name in self._owners and name not in own)
+        )
+        if others and own.isdisjoint(set(re.findall(r"[\w.-]+", command.lower())) - shared):
+            is_certain = _ONE_REQUEST.fullmatch(command) and self._commands[command] > 1
+            code = PeerCode.HEALTH_CHECK_ELSEWHERE if is_certain else PeerCode.HEALTH_CHECK_DOUBTFUL
+            yield code.finding(host.name, f"--health-command names {others[0]}, and not this host")
+
+    def check_nginx(self, host: Host) -> Iterator[Finding]:
+        """Only a warning, since not all of nginx's rules are followed."""
+        url, probed = (
+            urlsplit(host.settings.health_url or ""),
+            self._survey.probed(host.name, "generic.nginx"),
+        )
+        if probed and url.scheme and host.name not in self._strangers:
+            port = url.port or (443 if url.scheme == "https" else 80)
+            owners = {
+                self._owners.get(place.lower()) for place in passed_on_to(probed, port, url.path or "/")
+            }
+            if others := sorted(owners.intersection(self._members) - {host.name}, key=str):
+                message = f"--health-url reaches its own nginx, which seems to pass it on to {others[0]}"
+                yield PeerCode.HEALTH_CHECK_DOUBTFUL.finding(host.name, message)
+
+    def _is_about(self, host: str, url: str, address: str) -> bool:
+        """Whether another machine is asked about this very host, as a monitor or a forwarded port may be."""
+        template = self._survey.hosts[host].settings.health_url or ""
+        parts = urlsplit(template)
+        if "{host}" in parts.path + parts.query:
+            return True
+        if parts.hostname == "{host}" or self._owners.get(parts.hostname or "") == host:
+            return False
+        if "{host}" not in template and (self._urls[template] > 1 or len(self._members) == 1):
+            return False
+        if address not in self._owners:
+            return True
+        # A machine of the run is taken to speak for this host only by a port or a path that is this host's.
+        return len(self._questions) > 1 and self._questions[_question(url)] == 1
+
+    def _describe(self, address: str) -> str:
+        if not (owner := self._owners.get(address)):
+            return address
+        return f"{'the balancer ' * (owner in self._survey.balancers)}{owner} ({address})"
+
+    @cached_property
+    def _owners(self) -> dict[str, str]:
+        places = {host: {it.lower() for it in places_of(self._survey, host)} for host in self._survey.hosts}
+        return hosts_by_place(places)
+
+    @cached_property
+    def _urls(self) -> Counter[str]:
+        return Counter(filter(None, (self._survey.hosts[it].settings.health_url for it in self._members)))
+
+    @cached_property
+    def _questions(self) -> Counter[tuple[object, ...]]:
+        return Counter(map(_question, self._urls.elements()))
+
+    @cached_property
+    def _commands(self) -> Counter[object]:
+        given = (host.settings.health_command for host in self._survey.hosts.values())
+        return Counter(command for command in given if isinstance(command, str))
+
+
+def _question(url: str) -> tuple[object, ...]:
+    parts = urlsplit(url)
+    return parts.scheme, parts.port, parts.path, parts.query
+
+
+def _request(url: str, address: str) -> tuple[object, ...]:
+    return address, *_question(url)

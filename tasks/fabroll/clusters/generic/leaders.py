@@ -1,0 +1,88 @@
+"""--leader-command: who leads, and whether the command can tell."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from fabroll.extension import (
+    Code,
+    Finding,
+    Host,
+    HostError,
+    Rule,
+    call_hook,
+    each,
+    hook_command,
+    once_per_look,
+)
+
+# A pipeline or a `!` hides the status of a command that could not be run, but not what the shell says of it.
+_CANNOT_RUN = re.compile(r"^(\S*sh|sudo|env): .*(not found|Permission denied|No such file.*)$", re.MULTILINE)
+_MOST_NAMED = 3
+
+
+class LeaderCode(Code):
+    LEADER_COMMAND_UNDECIDED = Rule(
+        "Try it on each host: it must succeed on the leader and fail on the rest."
+    )
+    LEADER_COMMAND_DOUBTFUL = Rule("Check that the plan has the real leader last.", severity="warning")
+
+
+@dataclass(frozen=True)
+class Answer:
+    leads: bool
+    said: str = ""  # On standard error.
+
+
+@once_per_look
+def ask_leader_command(host: Host) -> Answer:
+    if not (hook := host.settings.leader_command):
+        return Answer(False)
+    if callable(hook):
+        return Answer(bool(call_hook("leader_command", hook, host)))
+    output = host.ask(hook_command(hook, host.name), once=True)
+    if output.status in (126, 127):
+        raise HostError(host.name, f"--leader-command cannot be run: {output.complaint}")
+    return Answer(output.ok, output.stderr.strip()[-200:])
+
+
+def check_leader_command(
+    targets: Sequence[Host], members: Sequence[Host], all_answer: bool
+) -> Iterator[Finding]:
+    """The other members are asked only if the targets all say the same."""
+    answers = _ask(targets)
+    if len({answer.leads for answer in answers.values()}) < 2:
+        answers = _ask(members)
+    leaders = [host for host, answer in answers.items() if answer.leads]
+    is_complete = all_answer and len(answers) == len(members)
+    code = LeaderCode.LEADER_COMMAND_UNDECIDED if is_complete else LeaderCode.LEADER_COMMAND_DOUBTFUL
+    said = next((f"; on {host} it said: {_line(it.said)}" for host, it in answers.items() if it.said), "")
+    if answers and not leaders:
+        others = "" if is_complete else ", and the other members could not be asked"
+        yield code.finding(
+            None, f"--leader-command names no leader: it fails on {_list([*answers])}{others}{said}"
+        )
+    elif len(leaders) == len(answers) > 1:
+        yield code.finding(None, f"--leader-command succeeds on every host asked: {_list(leaders)}{said}")
+    else:
+        if len(leaders) > 1:
+            message = f"--leader-command names {len(leaders)} leaders: {_list(leaders)}"
+            yield LeaderCode.LEADER_COMMAND_DOUBTFUL.finding(None, message)
+        for host, answer in answers.items():
+            if complaint := _CANNOT_RUN.search(answer.said):
+                message = f"a part of --leader-command cannot be run: {complaint[0]}"
+                yield LeaderCode.LEADER_COMMAND_DOUBTFUL.finding(host, message)
+
+
+def _ask(hosts: Sequence[Host]) -> dict[str, Answer]:
+    asked = [host for host in hosts if host.settings.leader_command]
+    return dict(zip((host.name for host in asked), each(ask_leader_command, asked), strict=True))
+
+
+def _line(text: str) -> str:
+    return " ".join(text.split())
+
+
+def _list(hosts: Sequence[str]) -> str:
+    more = len(hosts) - _MOST_NAMED
+    return ", ".join(hosts[:_MOST_NAMED]) + (f" and {more} more" if more > 0 else "")

@@ -1,0 +1,35 @@
+"""How to try a frontend as a client would. HAProxy accepts a connection even when no server works."""
+
+from collections.abc import Iterable
+from urllib.parse import urlsplit
+
+from fabroll.clusters.haproxy.servers import Backend, Config, Frontend
+from fabroll.extension import http
+
+
+def client_url(
+    config: Config, frontend: Frontend, host: str, health_urls: Iterable[tuple[str, int | None]]
+) -> str:
+    """It is tcp:// where no request is known. Each health URL comes with the port of its host's server."""
+    place = f"{http.bracketed(host)}:{frontend.endpoint.port}"
+    backend = config.backends.get(frontend.backend, Backend())
+    request = (False, "") if frontend.speaks_http else _known_request(backend, health_urls)
+    if request is None or frontend.wrapping == "wrapped":
+        return f"tcp://{place}"
+    servers_use_tls, path = request
+    uses_tls = frontend.wrapping == "tls" or (servers_use_tls and not backend.adds_tls)
+    return f"{'https' if uses_tls else 'http'}://{place}{path}"
+
+
+def _known_request(
+    backend: Backend, health_urls: Iterable[tuple[str, int | None]]
+) -> tuple[bool, str] | None:
+    """Whether it needs TLS, and its path. A check of another port says nothing of what this one speaks."""
+    if backend.http_path:
+        return backend.checks_with_tls, backend.http_path
+    for url, port in health_urls:
+        parts = urlsplit(url)
+        uses_tls = parts.scheme == "https"
+        if (parts.port or (443 if uses_tls else 80)) == port and "{host}" not in parts.path:
+            return uses_tls, parts.path  # Not its query, which may hold a token.
+    return None
