@@ -32,6 +32,11 @@ class SettingsReader:
         self.known = known
         self._aliases = {alias: name for name, setting in known.items() for alias in setting.aliases}
 
+    @property
+    def variable_names(self) -> set[str]:
+        """Every variable of an inventory that gives a setting."""
+        return {*(_PREFIX + name for name in self.known), *self._aliases}
+
     def resolve(self, flags: Mapping[str, object], config: Mapping[str, object]) -> Settings:
         """For a task that needs no hosts."""
         return self.settings_of(self.from_config(config) | self.from_flags(flags))

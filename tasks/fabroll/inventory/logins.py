@@ -3,7 +3,7 @@
 import shlex
 from collections import defaultdict
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import TypeVar
 
@@ -37,6 +37,7 @@ _SPELLINGS = {
         "ansible_become_password",
     ),
 }
+LOGIN_VARIABLES = frozenset(name for names in _SPELLINGS.values() for name in names)
 _SSH_ARGUMENTS = ("ssh_args", "ssh_common_args", "ssh_extra_args")
 _SECRET = ("password", "become_password", *_SSH_ARGUMENTS)
 
@@ -116,8 +117,14 @@ def _password(value: object) -> str:
     return str(value) if isinstance(value, str) else values.text(value)
 
 
-def _words(value: object) -> list[str]:
-    return shlex.split(values.text(value))
+def _words(value: object) -> tuple[str, ...]:
+    return _split(values.text(value))
+
+
+@lru_cache(maxsize=16)
+def _split(text: str) -> tuple[str, ...]:
+    """Splitting is slow, and a group's hosts share the text."""
+    return tuple(shlex.split(text))
 
 
 class HostLookup:

@@ -4,9 +4,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from fabroll.inventory import values
-from fabroll.inventory.ansible import Inventory, first_set, load, matching
+from fabroll.inventory.ansible import Inventory, check_inheritance, first_set, load, matching
 from fabroll.inventory.layers import Choice, Layer, SettingsReader, origins_of
-from fabroll.inventory.logins import HostLookup, login_of
+from fabroll.inventory.logins import LOGIN_VARIABLES, HostLookup, login_of
 from fabroll.inventory.roster import Entry, Login, Roster, name_logins, parse_hosts, with_port
 from fabroll.inventory.settings import flag_for
 from fabroll.inventory.values import Given, listed, suggest
@@ -87,6 +87,7 @@ def _find(wanted: Login, among: Mapping[str, Login]) -> str | None:
 def _with_inventory(
     reader: SettingsReader, inventory: Inventory, named: Sequence[Login], flags: Layer, config: Layer
 ) -> Roster:
+    check_inheritance(inventory, reader.variable_names | LOGIN_VARIABLES)
     examples = inventory.examples()
     miscased = reader.check_variable_names(examples)
     if "fabroll_group" in examples and "group" not in flags:
@@ -102,6 +103,8 @@ def _with_inventory(
     own = {host: layer_of(host, flags) for host in targets}
     run = reader.shared(own)
     settings = reader.settings_of(run)
+    if "batch_by" in run:
+        check_inheritance(inventory, {run["batch_by"].value})
 
     extra_peers, balancers = _place(lookup, parse_hosts(settings.peers), parse_hosts(settings.load_balancer))
     typed |= {host: login for host, login in (balancers | extra_peers).items() if host not in own}

@@ -16,6 +16,12 @@ def doubling(template):
     return "a0: &a0 {x: 1}\n" + "".join(template.format(n + 1, n) + "\n" for n in range(200))
 
 
+def shared_by(hosts, variables):
+    return f"[masters]\nm[1:{hosts}]\n[masters:vars]\n{variables}\n"
+
+
+LARGE = "x" * 100_000
+
 RUNAWAYS = {
     "a large file": (b"#" * (files.FILE_BYTES + 1), "larger than 16 MiB"),
     "a long line": ("a b=" + "c" * formats.LINE_LENGTH, "hosts:1: the line is longer"),
@@ -29,8 +35,17 @@ RUNAWAYS = {
     "deep groups": (chain(5000), "nested more than 100 deep"),
     "aliases": (doubling("a{0}: &a{0} [*a{1}, *a{1}]"), "aliases expand"),
     "merges": (doubling("a{0}: &a{0} {{<<: [*a{1}, *a{1}]}}"), "aliases expand"),
+    "a large alias": (f"a: &a {LARGE * 10}\nb: [{'*a, ' * 5000}]", "hosts:2: .* 64,000,000 characters"),
+    "a large merge": (f"a: &a {{k: {LARGE}}}\nb: [{'{<<: *a}, ' * 5000}]", "64,000,000 characters"),
+    "a large key": (f"a: &a\n  ? {LARGE}\nb: [{'*a, ' * 5000}]", "64,000,000 characters"),
     "depth by alias": (doubling("a{0}: &a{0} [*a{1}]"), "nested more than 100 deep"),
     "a recursive alias": ("a: &a {children: *a}", "hosts:1: .* alias"),
+    "a long plain name": (f"masters: [{LARGE}]", "hosts:1: a name is longer than 1,000"),
+    "a long group": (f"[{LARGE}]", "hosts:1: a name is longer than 1,000"),
+    "long names in many groups": (
+        chain(90) + "[g90]\n" + "m" * 900 + "[1:1000]",
+        "names of its groups' hosts",
+    ),
     "deep YAML": ("a: " + "[" * 100_000, "hosts:1: .* nest"),
     "deep JSON": ('{"a": ' + "[" * 500_000, "nested too deeply"),
     "deep JSON groups": ('{"a": {"children": ' * 110 + "{}" + "}}" * 110, "nested more than 100 deep"),
@@ -50,6 +65,38 @@ def test_too_many_memberships(read, content, monkeypatch):
     monkeypatch.setattr(groups, "MEMBERSHIPS", 100)
     with pytest.raises(UsageError, match="more than 100 "):
         read(content)
+
+
+INHERITED = {
+    "a setting": (shared_by(5000, f"fabroll_health_command={LARGE}"), "fabroll_health_command at hosts:4"),
+    "an alias of one": (shared_by(5000, f"openshift_no_proxy={LARGE}"), "openshift_no_proxy at hosts:4"),
+    "a login": (shared_by(5000, f"ansible_ssh_args={LARGE}"), "ansible_ssh_args at hosts:4"),
+    "a range's own": (f"[masters]\nm[1:5000] ansible_user={LARGE}", "ansible_user at hosts:2"),
+    "a list": (shared_by(5000, f"fabroll_units={['a'] * 20_000}"), "fabroll_units at hosts:4"),
+    "a batch": (shared_by(5000, f"fabroll_batch_by=rack\nrack={LARGE}"), "rack at hosts:5"),
+    "one value": (f"masters: {{hosts: m1, vars: {{ansible_user: {LARGE * 2}}}}}", "longer than 131,072"),
+    "many variables": (
+        shared_by(20_000, "\n".join(f"v{number}=1" for number in range(3000))),
+        "more than 50,000,000 variables",
+    ),
+}
+
+
+@pytest.mark.parametrize("runaway", INHERITED)
+def test_what_hosts_inherit_counts_once_for_each(write, runaway):
+    content, message = INHERITED[runaway]
+    with pytest.raises(UsageError, match=message):
+        describe({"inventory": write("hosts", content)}, {})
+
+
+def test_a_large_variable_that_fabroll_does_not_read_is_no_obstacle(write):
+    flags = {"inventory": write("hosts", shared_by(1000, f"ansible_user=deploy\ncertificates={LARGE}"))}
+
+    assert describe(flags, {})["hosts"]["m1000"]["login"]["user"] == "deploy"
+
+
+def test_a_range_with_a_second_port_gives_few_warnings(read):
+    assert len(read("m[1:5000]:22\nm[1:5000]:23").warnings) == 10
 
 
 def test_deep_directories(write):

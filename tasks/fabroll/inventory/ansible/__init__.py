@@ -1,6 +1,7 @@
 """Reads Ansible's inventory formats into groups, hosts and variables. It knows none of fabroll's settings."""
 
 from fabroll.inventory.ansible.documents import Variables
+from fabroll.inventory.ansible.inheritance import check_inheritance
 from fabroll.inventory.ansible.inventory import Inventory, first_set, load, matching
 
-__all__ = ["Inventory", "Variables", "first_set", "load", "matching"]
+__all__ = ["Inventory", "Variables", "check_inheritance", "first_set", "load", "matching"]

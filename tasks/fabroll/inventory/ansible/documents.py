@@ -23,6 +23,7 @@ Variables = Mapping[str, Given]
 
 YAML_SUFFIXES = (".yml", ".yaml")
 ALIASED_VALUES = 1_000_000
+ALIASED_CHARACTERS = 64_000_000
 
 
 class Verbatim(str):
@@ -118,13 +119,14 @@ class _Extent:
     anchor: str | None = None
     size: int = 1
     depth: int = 0
+    characters: int = 0
 
 
 def _refuse_runaway(text: str) -> None:
     """Measures the stream of events, because building too deep a tree crashes libyaml's binding."""
     unfinished = [_Extent()]
     anchored: dict[str | None, _Extent] = {}
-    aliased = 0
+    aliased = _Extent(size=0)
     for event in yaml.parse(text, _Loader):
         if isinstance(event, yaml.CollectionStartEvent):
             unfinished.append(_Extent(event.anchor))
@@ -133,18 +135,22 @@ def _refuse_runaway(text: str) -> None:
             value = unfinished.pop()
             anchored[value.anchor] = value
         elif isinstance(event, yaml.ScalarEvent):
-            value = anchored[event.anchor] = _Extent()
+            value = anchored[event.anchor] = _Extent(characters=len(event.value))
         elif isinstance(event, yaml.AliasEvent):
             if event.anchor not in anchored:
                 raise _problem("an alias must come after the whole of its anchor's value", event)
             value = anchored[event.anchor]
-            aliased += value.size
+            aliased.size += value.size
+            aliased.characters += value.characters
         else:
             continue
         unfinished[-1].size += value.size
+        unfinished[-1].characters += value.characters
         unfinished[-1].depth = max(unfinished[-1].depth, value.depth + 1)
-        if aliased > ALIASED_VALUES:
+        if aliased.size > ALIASED_VALUES:
             raise _problem(f"its aliases expand to more than {ALIASED_VALUES:,} values", event)
+        if aliased.characters > ALIASED_CHARACTERS:
+            raise _problem(f"its aliases expand to more than {ALIASED_CHARACTERS:,} characters", event)
         if len(unfinished) + value.depth > DEPTH:
             raise _problem(f"it is nested more than {DEPTH} deep", event)
 

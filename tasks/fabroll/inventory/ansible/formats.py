@@ -16,12 +16,11 @@ from string import ascii_letters
 
 from fabroll.inventory.ansible import documents, files
 from fabroll.inventory.ansible.documents import Variables, entries, variable, variables_in
-from fabroll.inventory.ansible.groups import HOSTS, Declarations
+from fabroll.inventory.ansible.groups import HOSTS, LONGEST_NAME, Declarations
 from fabroll.inventory.roster import is_ipv6, parse_port
 from fabroll.model.errors import UsageError
 
 LINE_LENGTH = 128 * 2**10
-_LONGEST_NAME = 1000
 _EXPORT_ADVICE = "give fabroll the output of `ansible-inventory --list` instead"
 _FIRST_LINE = re.compile(r"^[ \t]*([^\s#;].*)", re.MULTILINE)
 _OPENS_A_DOCUMENT = re.compile(r"---|%YAML|\{|[^\s=\[:]+ *:(\s|$)")
@@ -250,8 +249,8 @@ def _literal(written: str) -> object:
 
 def _expand(written: str, place: str) -> tuple[tuple[str, ...], int | None]:
     """The names and the port in `m[01:03].example.com:2222`."""
-    if len(written) > _LONGEST_NAME:
-        raise UsageError(f"{place}: a host's name is longer than {_LONGEST_NAME:,} characters")
+    if len(written) > LONGEST_NAME:
+        raise UsageError(f"{place}: a host's name is longer than {LONGEST_NAME:,} characters")
     try:
         name, port = _split_port(written)
         return _names(name), None if port is None else parse_port(port)

@@ -14,6 +14,9 @@ from fabroll.model.errors import UsageError
 
 HOSTS = 100_000
 MEMBERSHIPS = 2_000_000  # Of a host or a group in a group, inherited ones included.
+MEMBER_CHARACTERS = 64_000_000  # In the names of all those hosts.
+LONGEST_NAME = 1000
+_MOST_WARNINGS = 10  # About one range of hosts.
 
 _Children = Mapping[str, Mapping[str, str]]
 
@@ -37,7 +40,7 @@ class Declarations:
             self.children[parent].setdefault(name, place)
 
     def add_group_variables(self, place: str, group: str, variables: Variables) -> None:
-        self.vars_sections.setdefault(group, place)
+        self.vars_sections.setdefault(_checked(group, place), place)
         self.group_variables[group].append(variables)
 
     def add_hosts(
@@ -47,24 +50,29 @@ class Declarations:
         if self._mentions > MEMBERSHIPS:
             raise UsageError(f"{place}: hosts are listed more than {MEMBERSHIPS:,} times")
         from_port = {"ansible_port": variable("the port", port, place)} if port else {}
+        repeated = []
         for name in names:
             if name not in self.host_variables:
                 self.host_variables[_checked(name, place)] = [from_port]
                 self._ports[name] = port
             elif port and port != self._ports[name]:
-                self.warnings.append(
-                    f"{place}: {name} is one host, so the port of its first mention stands; "
-                    "give each machine a name of its own, with ansible_host and ansible_port"
-                )
+                repeated.append(name)
             if len(self.host_variables) > HOSTS:
                 raise UsageError(f"{place}: the inventory has more than {HOSTS:,} hosts")
             self.hosts[group][name] = None
             self.host_variables[name].append(variables)
+        self.warnings += (
+            f"{place}: {name} is one host, so the port of its first mention stands; "
+            "give each machine a name of its own, with ansible_host and ansible_port"
+            for name in repeated[:_MOST_WARNINGS]
+        )
 
 
 def _checked(name: str, place: str) -> str:
     if not name or not name.isprintable():
         raise UsageError(f"{place}: a name must not be empty or hold control characters")
+    if len(name) > LONGEST_NAME:
+        raise UsageError(f"{place}: a name is longer than {LONGEST_NAME:,} characters")
     return name
 
 
@@ -125,7 +133,7 @@ def _members(declared: Declarations, children: _Children, source: str) -> dict[s
     loose = declared.hosts["ungrouped"] | declared.hosts["all"]
     own_hosts = declared.hosts | {"ungrouped": {host: None for host in loose if host not in grouped}}
     members = {}
-    memberships = 0
+    memberships = characters = 0
     for group in children:
         hosts: dict[str, None] = {}
         family, seen = [group], {group}
@@ -137,4 +145,7 @@ def _members(declared: Declarations, children: _Children, source: str) -> dict[s
             if memberships > MEMBERSHIPS:
                 raise UsageError(f"{source}: its groups have more than {MEMBERSHIPS:,} members in all")
         members[group] = tuple(hosts)
+        if (characters := characters + sum(map(len, hosts))) > MEMBER_CHARACTERS:
+            limit = f"{MEMBER_CHARACTERS:,} characters"
+            raise UsageError(f"{source}: the names of its groups' hosts come to more than {limit}")
     return members

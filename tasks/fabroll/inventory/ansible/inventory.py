@@ -42,7 +42,10 @@ class Inventory:
 
 
 def _merged(weakest_first: Iterable[Variables]) -> Variables:
-    return {name: given for variables in weakest_first for name, given in variables.items()}
+    merged: dict[str, Given] = {}
+    for variables in weakest_first:
+        merged.update(variables)
+    return merged
 
 
 def load(source: str) -> Inventory:
