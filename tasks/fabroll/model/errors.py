@@ -64,6 +64,7 @@ class HostCode(Code):
         "Log in as root, or allow the user sudo; --prompt-for-sudo-password supplies a password.",
         waivable=False,
     )
+    LOCK_UNWRITABLE = Rule("Free some space on that file system, or mount it for writing.", waivable=False)
     UNREADABLE = Rule("Run the same command on the host to see why it fails.", waivable=False)
 
 
@@ -76,6 +77,11 @@ class HostError(FabrollError):
     def __init__(self, host: str, reason: str, remedy: str | None = None) -> None:
         self.finding = self.code.finding(host, reason, remedy)
         super().__init__(str(self.finding), findings=[self.finding])
+        self._details = (host, reason, remedy)
+
+    def again(self) -> "HostError":
+        """A copy, for one who would only meet the same failure. Threads cannot share a traceback."""
+        return type(self)(*self._details)
 
 
 class Unreachable(HostError):
@@ -104,6 +110,10 @@ class HostKeyRejected(HostError):
 class NoRoot(HostError):
     code = HostCode.NO_ROOT
     worth_retrying = False
+
+
+class LockUnwritable(HostError):
+    code = HostCode.LOCK_UNWRITABLE
 
 
 def findings_of(error: FabrollError) -> Sequence[Finding]:

@@ -4,11 +4,20 @@ import threading
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from fabroll.hosts.lockfile import LockFile
+from fabroll.hosts.lockfile import LockFile, is_present
 from fabroll.hosts.parallel import each
 from fabroll.model.changes import Outstanding
 from fabroll.model.cluster import LockStore
-from fabroll.model.errors import FabrollError, HostError, Refused, Stopped, Unreachable, checked, findings_of
+from fabroll.model.errors import (
+    FabrollError,
+    HostError,
+    LockUnwritable,
+    Refused,
+    Stopped,
+    Unreachable,
+    checked,
+    findings_of,
+)
 from fabroll.model.findings import Finding
 from fabroll.roll.journal import is_live, journal_path, read_journal
 from fabroll.roll.lock_record import LockCode, LockRecord
@@ -17,6 +26,7 @@ from fabroll.roll.topology import Topology
 
 # So that of two runs that start together, one gets them all. A fleet's other stores are taken side by side.
 _ONE_BY_ONE = 16
+_IF_LEFT_UNWRITABLE = "When that file system can be written again, use --resume or `unlock`."
 
 
 class Lock:
@@ -67,7 +77,9 @@ class Lock:
         if True not in answers[: len(witnesses)]:
             # Never an OutcomeUnknown, which would pass for that of the change itself.
             why = "; ".join(map(str, answers[: len(witnesses)]))
-            raise Unreachable(host, f"the lock could not be confirmed, so nothing was sent: {why}")
+            has_no_room = any(isinstance(answer, LockUnwritable) for answer in answers[: len(witnesses)])
+            error = LockUnwritable if has_no_room else Unreachable
+            raise error(host, f"the lock could not be confirmed, so nothing was sent: {why}")
 
     def release(self) -> list[Finding]:
         """Says where it could not be removed."""
@@ -132,7 +144,8 @@ class Lock:
             with self._writing[store.name]:
                 store.remove(self._record.run_id)
         except Exception as error:  # noqa: BLE001 (a bug in one store must not hide how the run ended)
-            return LockCode.LOCK_LEFT.finding(None, f"the lock may remain at {store.name}: {error}")
+            remedy = _IF_LEFT_UNWRITABLE if isinstance(error, LockUnwritable) else None
+            return LockCode.LOCK_LEFT.finding(None, f"the lock may remain at {store.name}: {error}", remedy)
         return None
 
 
@@ -145,7 +158,7 @@ def lock_stores(topology: Topology) -> list[LockStore]:
 
 def stores_to_read(topology: Topology) -> list[LockStore]:
     """Wherever any run may have left it. Only the files that the survey saw, which spares logins."""
-    seen = [host for host in topology.survey.members if topology.survey.probed(host, "lock")]
+    seen = [host for host in topology.survey.members if is_present(topology.survey.probed(host, "lock"))]
     return list({it.name: it for it in (*_in_clusters(topology), *_files_on(topology, seen))}.values())
 
 
@@ -156,7 +169,19 @@ def check_lock(topology: Topology) -> list[Finding]:
         )
 
     found = each(obstacles, stores_to_read(topology))
-    return [*(finding for findings in found for finding in findings), *_check_quorums(topology)]
+    held = (finding for findings in found for finding in findings)
+    return [*held, *_check_room(topology), *_check_quorums(topology)]
+
+
+def _check_room(topology: Topology) -> Iterable[Finding]:
+    """Once for a host, although a balancer has a file for each pool."""
+    survey = topology.survey
+    return dict.fromkeys(
+        finding
+        for store in lock_stores(topology)
+        if isinstance(store, LockFile) and store.host.name in survey.facts
+        for finding in store.check_room(survey.probed(store.host.name, "lock"))
+    )
 
 
 def _check_quorums(topology: Topology) -> Iterator[Finding]:
