@@ -42,6 +42,11 @@ _ANNOUNCE_SUDO = """token=$1; shift; printf '(%s)' "$token" >&2"""
 _SUDO = {"without-password": 'exec sudo -n "$@"', "may-prompt": 'exec sudo -S -p "[$token]" "$@"'}
 _VERBATIM_TERMINAL = "stty -opost -echo"
 
+_IF_NO_SHELL = (
+    "Give that user a login shell that runs commands, unlike nologin or false, or log in as another user. "
+    "A forced command, an expired password, /etc/nologin or a login script that exits has the same effect."
+)
+
 
 class WrappedCommand:
     """One sending of one command: what to run, and what has come back so far."""
@@ -121,21 +126,25 @@ class WrappedCommand:
         _, stdout, status, _, stderr, *_ = b"".join(self._received.values()).split(self._mark)
         return Output(int(status), stdout.decode(errors="replace"), stderr.decode(errors="replace"))
 
-    def unknown(self, what_happened: str) -> OutcomeUnknown:
-        return OutcomeUnknown(self.host, f"`{command_name(self._command)}` {what_happened}")
+    def unknown(self, what_happened: str, remedy: str | None = None) -> OutcomeUnknown:
+        return OutcomeUnknown(self.host, f"`{command_name(self._command)}` {what_happened}", remedy)
 
     def failure(self, exit_status: int) -> HostError:
         """Why the wrapper ended before its last mark. A negative status stands for none."""
         killed = exit_status < 0 or 128 < exit_status <= 192
-        if self.started or killed or exit_status == 0:
-            return self.unknown("was cut off before it reported how it ended")
         from_login, reached_sudo, from_sudo = self._text().partition(f"({self._token})")
+        login_said = Output(exit_status, from_login).complaint
+        if self.started or killed or exit_status == 0:
+            if self.started or reached_sudo or exit_status < 0:
+                return self.unknown("was cut off before it reported how it ended")
+            # A forced command may end like this, and may have run ours with its output hidden.
+            what_happened = f"gave no sign of running before the login shell ended: {login_said}"
+            return self.unknown(what_happened, None if killed and not from_login else _IF_NO_SHELL)
         if reached_sudo:
             last_words = from_sudo.rpartition(f"[{self._token}]")[2].strip().partition(" '/")[0]
             return NoRoot(self.host, f"cannot become root: {Output(exit_status, last_words).complaint}")
-        return LoginFailed(
-            self.host, f"the login ran no command: {Output(exit_status, from_login).complaint}"
-        )
+        reason = f"the login was accepted, but the user's shell ran no command: {login_said}"
+        return LoginFailed(self.host, reason, _IF_NO_SHELL)
 
     def _text(self) -> str:
         return b"".join(self._received.values()).decode(errors="replace")

@@ -15,7 +15,8 @@ from fabroll.roll.journal import is_live, journal_path
 
 _LONGEST_ID = 64  # It names a file.
 _ROOM = 112 * 1024  # It travels, escaped, as one argument of a command, which Linux limits to 128 KiB.
-_ESCAPED = re.compile(rb"""["'&<>%\x7f-\xff]""")
+_ESCAPED = re.compile(rb"""["'&<>%!\\\x7f-\xff]""")
+_MORE_FOR_A_QUOTE = 11  # One is quoted for sh with three, and each of those is escaped for the login shell.
 
 
 class LockCode(Code):
@@ -90,4 +91,5 @@ def _encode(value: object) -> bytes:
 def _size(value: object) -> int:
     """At the most, once XML and the shell have had their say."""
     encoded = _encode(value)
-    return len(encoded) + len("quot;") * len(_ESCAPED.findall(encoded))
+    escapes = len("quot;") * len(_ESCAPED.findall(encoded)) + _MORE_FOR_A_QUOTE * encoded.count(b"'")
+    return len(encoded) + escapes

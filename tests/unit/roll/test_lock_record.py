@@ -1,10 +1,11 @@
 """How much of a large batch's changes the lock can list."""
 
-import shlex
-
 import pytest
 
 from fabroll.clusters.pacemaker.edits import CibLock
+from fabroll.hosts.lockfile import LockFile
+from fabroll.hosts.ssh.login_shell import login_line
+from fabroll.hosts.wrapper import WrappedCommand
 from fabroll.model.changes import Change, Outstanding
 from fabroll.model.commands import Output
 from fabroll.roll.lock_record import LockRecord
@@ -28,12 +29,14 @@ def test_it_shortens_changes_before_it_leaves_any_out(count, listed, in_full):
     assert (len(claim.left) >= listed, len(claim.left) + claim.unlisted) == (True, count)
 
 
-@pytest.mark.parametrize("character", "x'\"&<>%\\\n\x7f\u00e9\U0001f600", ids=ascii)
-def test_it_fits_in_one_argument_however_the_operators_commands_are_escaped(character, mocker):
+@pytest.mark.parametrize("in_cib", [True, False])
+@pytest.mark.parametrize("character", "x!'\"&<>%\\\n\x7f\u00e9\U0001f600", ids=ascii)
+def test_it_fits_in_one_argument_however_the_operators_commands_are_escaped(character, in_cib, mocker):
     host = mocker.Mock(**{"change.return_value": Output(0)})
-    lock = CibLock("cluster", mocker.Mock(ask=lambda call: call(host)))
+    lock = CibLock("cluster", mocker.Mock(ask=lambda call: call(host))) if in_cib else LockFile(host, ())
 
     lock.replace("run", listing(1000, character * 100))
 
     (command,) = host.change.call_args.args
-    assert LONGEST_ARGUMENT / 4 < len(shlex.join(command).encode()) < LONGEST_ARGUMENT - 8000  # The wrapper.
+    sent = login_line(WrappedCommand("w1", command, "may-prompt", terminal=True).argv)
+    assert LONGEST_ARGUMENT / 8 < len(sent) < LONGEST_ARGUMENT

@@ -15,6 +15,7 @@ from fabroll.hosts.ssh.connection import SshConnection, TcpOpener, proxy_command
 from fabroll.hosts.ssh.endpoint import Endpoint
 from fabroll.hosts.ssh.host_keys import HostKeyChecker
 from fabroll.hosts.ssh.login import Authentication, Keyring, Password, Passwords
+from fabroll.hosts.ssh.penalties import Penalty
 from fabroll.model.errors import HostError, Unreachable
 
 T = TypeVar("T")
@@ -69,7 +70,7 @@ class Client:
                 if (connection := self._current) is None or not self.pool.hold(connection):
                     if (failure := self._last_failure) and failure is not earlier_failure:
                         # Threads that queued behind it would only fail in turn.
-                        raise type(failure)(self.route.host, failure.finding.message, failure.finding.remedy)
+                        raise failure.again()
                     return self._connect(begin, deadline)
             try:
                 return connection, self._begin(connection, begin, deadline.within(connection.longest_silence))
@@ -114,22 +115,29 @@ class Route:
         self._keyring, self._password = keyring, password
         self._jump_host = jump_host
         self._tcp = TcpOpener(endpoint.hostname, endpoint.port, endpoint.family)
-        self._checker: HostKeyChecker | None = None
+        self._checker = HostKeyChecker(host, endpoint.trust)
+        self._penalty = Penalty()
 
     def connect(self, deadline: Deadline) -> SshConnection:
-        host, endpoint = self.host, self.endpoint
-        self._checker = self._checker or HostKeyChecker(
-            host, endpoint.trust, deadline.within(endpoint.timeout)
-        )
-        with ExitStack() as opened:
-            connection = SshConnection(host, endpoint, opened.enter_context(self._socket(deadline)))
-            opened.callback(connection.close)
-            login = deadline.within(endpoint.timeout)
-            connection.shake_hands(self._checker, login)
-            with login.enforced_by(connection.close):
-                Authentication(connection, login).log_in(self._keyring, self._password)
-            connection.put_in_service(opened.pop_all())
-            return connection
+        self._penalty.check()
+        connection: SshConnection | None = None
+        try:
+            with ExitStack() as opened:
+                sock = opened.enter_context(self._socket(deadline))
+                connection = SshConnection(self.host, self.endpoint, sock)
+                opened.callback(connection.close)
+                login = deadline.within(self.endpoint.timeout)
+                connection.shake_hands(self._checker, login)
+                with login.enforced_by(connection.close):
+                    Authentication(connection, login).log_in(self._keyring, self._password)
+                connection.put_in_service(opened.pop_all())
+                return connection
+        except HostError as failure:
+            if connection and (version := connection.transport.remote_version):
+                self._penalty.add(failure, version, tried_login=connection.is_trusted)
+            else:
+                self._penalty.forget()
+            raise
 
     def _socket(self, deadline: Deadline) -> AbstractContextManager[socket.socket | paramiko.Channel]:
         if self._jump_host:

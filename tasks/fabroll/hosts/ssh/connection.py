@@ -12,15 +12,17 @@ import time
 from collections.abc import Callable, Iterator
 from concurrent import futures
 from contextlib import ExitStack, contextmanager, suppress
-from typing import Any
+from functools import partial
+from typing import Any, cast
 
 import paramiko
+from paramiko.packet import Packetizer
 
 from fabroll.hosts.deadline import Deadline
 from fabroll.hosts.ssh.endpoint import Endpoint
 from fabroll.hosts.ssh.host_keys import HostKeyChecker
 from fabroll.hosts.wrapper import Sudo
-from fabroll.model.errors import Unreachable
+from fabroll.model.errors import HostError, Unreachable
 
 _Address = tuple[socket.AddressFamily, tuple[Any, ...]]
 
@@ -41,6 +43,24 @@ _LAST_ATTEMPT = 1.0
 _LOG = logging.getLogger("fabroll.paramiko")
 _LOG.addHandler(logging.NullHandler())
 _LOG.propagate = False
+
+# What sshd says in place of its version when it drops a connection. Before 9.8 it was the second.
+_TURNED_AWAY = ("Not allowed at this time", "Exceeded MaxStartups")
+_IF_TURNED_AWAY = (
+    "Wait and try again: a penalty lasts from 15 seconds to 10 minutes by default. Sshd's log gives the "
+    "reason, and `PerSourcePenaltyExemptList` in sshd_config exempts an address."
+)
+
+
+class _Packetizer(Packetizer):
+    """Reports the lines with which a server begins, up to its version. Paramiko only logs them."""
+
+    on_line: Callable[[str], None]
+
+    def readline(self, timeout: float) -> str:
+        line = super().readline(timeout)
+        self.on_line(line)
+        return line
 
 
 class _Transport(paramiko.Transport):
@@ -63,11 +83,15 @@ class SshConnection:
     def __init__(self, host: str, endpoint: Endpoint, sock: socket.socket | paramiko.Channel) -> None:
         self.host, self.endpoint = host, endpoint
         self.longest_silence = endpoint.timeout  # What it takes to be given up for dead when idle.
-        self.transport = _Transport(sock, disabled_algorithms=endpoint.disabled_algorithms)
+        self.is_trusted = False  # Whether its host key has passed.
+        self.transport = _Transport(
+            sock, disabled_algorithms=endpoint.disabled_algorithms, packetizer_class=_Packetizer
+        )
         self.transport.set_log_channel(_LOG.name)
         self.transport.banner_timeout = self.transport.handshake_timeout = endpoint.timeout + 1
         self.transport.auth_timeout = endpoint.timeout + 1
         self._socket = sock
+        self._greeting_failure: HostError | None = None
         self._route = ExitStack()
         self._closing, self._keeping = threading.Lock(), threading.Lock()
         self._kept_shells: list[tuple[Sudo, paramiko.Channel]] = []
@@ -75,16 +99,18 @@ class SshConnection:
     def shake_hands(self, checker: HostKeyChecker, deadline: Deadline) -> None:
         began, ended = time.monotonic(), threading.Event()
         self.transport.preference = checker.preference
+        cast("_Packetizer", self.transport.packetizer).on_line = partial(self._hear, checker, deadline)
         self.transport.start_client(ended)
         if not ended.wait(deadline.remaining) or deadline.passed:
             raise Unreachable(self.host, f"{self.endpoint} did not answer as an SSH server within {deadline}")
         try:
             key = self.transport.get_remote_server_key()
         except paramiko.SSHException:
-            raise self._handshake_failure() from None
+            raise self._greeting_failure or self._handshake_failure() from None
         scaled = _HANDSHAKES_OF_SILENCE * (time.monotonic() - began)
         self.longest_silence = min(max(_LEAST_SILENCE, scaled), self.endpoint.timeout)
         checker.check(key)
+        self.is_trusted = True
 
     def put_in_service(self, route: ExitStack) -> None:
         """`route` holds the socket, proxy command or jump host, and from now on is closed with this."""
@@ -143,6 +169,21 @@ class SshConnection:
                 with suppress(OSError):
                     self._socket.shutdown(socket.SHUT_RDWR)
             self.transport.close()
+
+    def _hear(self, checker: HostKeyChecker, deadline: Deadline, line: str) -> None:
+        """Runs in Paramiko's thread, which would keep only the text of an error."""
+        try:
+            if line in _TURNED_AWAY:
+                reason = (
+                    f"{self.endpoint} dropped the connection, saying {line!r}, as sshd does after failed "
+                    "logins from one address (PerSourcePenalties) or too many at once (MaxStartups)"
+                )
+                raise Unreachable(self.host, reason, _IF_TURNED_AWAY)
+            if line.startswith("SSH-"):
+                checker.read_known_hosts(deadline)
+        except HostError as error:
+            self._greeting_failure = error
+            raise
 
     def _why(self, deadline: Deadline) -> str:
         if deadline.passed:

@@ -41,18 +41,28 @@ class KnownKeys:
 class HostKeyChecker:
     """Checks one host for a whole run, so a key that was taken on trust cannot change unnoticed."""
 
-    def __init__(self, host: str, trust: Trust, deadline: Deadline) -> None:
+    def __init__(self, host: str, trust: Trust) -> None:
         self._host = host
         self._trust = trust
         self._name = trust.listed_name
-        self._known = _read_known_keys(host, self._name, trust, deadline)
+        self._known = KnownKeys()
         self._pinned: PublicKey | None = None
         self._portless_keys: set[PublicKey] = set()
-        if self._name != trust.name and not self._known.keys:  # Ssh, too, then tries the name alone.
-            portless = _read_known_keys(host, trust.name, trust, deadline)
-            self._portless_keys = set(portless.keys)
-            self._known.authorities |= portless.authorities
-            self._known.revoked |= portless.revoked
+        self._has_accepted = False
+
+    def read_known_hosts(self, deadline: Deadline) -> None:
+        """Like ssh, only once the server has spoken, since a ProxyCommand such as FreeIPA's writes the file.
+
+        What was read when a key first passed holds for the rest of the run.
+        """
+        if self._has_accepted:
+            return
+        known, portless = _read_known_keys(self._host, self._name, self._trust, deadline), KnownKeys()
+        if self._name != self._trust.name and not known.keys:  # Ssh, too, then tries the name alone.
+            portless = _read_known_keys(self._host, self._trust.name, self._trust, deadline)
+        known.authorities |= portless.authorities
+        known.revoked |= portless.revoked
+        self._known, self._portless_keys = known, set(portless.keys)
 
     def preference(self, algorithm: str) -> tuple[bool, bool]:
         """A sort key that makes a host with several keys show one that can be checked."""
@@ -63,6 +73,10 @@ class HostKeyChecker:
         return not is_expected_kind, not is_wanted_form
 
     def check(self, shown: PKey) -> None:
+        self._require_trusted(shown)
+        self._has_accepted = True
+
+    def _require_trusted(self, shown: PKey) -> None:
         key = PublicKey(shown.get_name(), shown.get_base64())
         if key in self._known.revoked:
             raise HostKeyRejected(self._host, f"its host key {key} is revoked", _IF_REVOKED)

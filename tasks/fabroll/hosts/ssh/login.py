@@ -23,6 +23,11 @@ from fabroll.hosts.ssh.host_keys import CERTIFICATE_SUFFIX
 from fabroll.model.errors import LoginFailed, Unreachable
 
 _UNUSABLE = (OSError, ValueError, UnsupportedAlgorithm, UnknownKeyType, paramiko.SSHException)
+_LONGEST_BANNER = 200
+_IF_REFUSED = (
+    "Give the right user and key, as `ssh` needs them. If they are right, sshd's log on the host has the "
+    "reason, such as a locked account or a login shell that is not installed."
+)
 
 
 class Authentication:
@@ -100,10 +105,18 @@ class Authentication:
         elif self._refused:
             ending = "then it hung up, as sshd does after too many keys (set IdentitiesOnly)"
         else:
-            return Unreachable(self._host, f"{self._endpoint} closed the connection during the login")
+            reason = f"{self._endpoint} closed the connection during the login{self._last_words()}"
+            return Unreachable(self._host, reason)
         refusals = [f"it refused {', '.join(self._refused)}"] if self._refused else []
         story = "; ".join((*self._remarks, *refusals, ending))
-        return LoginFailed(self._host, f"cannot log in to {self._endpoint} as {self._endpoint.user}: {story}")
+        reason = f"cannot log in to {self._endpoint} as {self._endpoint.user}: {story}"
+        return LoginFailed(self._host, reason, _IF_REFUSED)
+
+    def _last_words(self) -> str:
+        """PAM's reason, such as that the host is still booting, comes as the last banner."""
+        banner = getattr(self._transport.auth_handler, "banner", None) or b""
+        said = " ".join(banner.decode(errors="replace").split())[:_LONGEST_BANNER]
+        return f", after saying {said!r}" if said else ""
 
 
 def _answering_once(secret: str) -> Callable[[str, str, list[tuple[str, bool]]], list[str]]:

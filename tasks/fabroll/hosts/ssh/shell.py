@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import re
-import shlex
 import threading
 from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack, suppress
@@ -24,6 +23,7 @@ from fabroll.hosts.ssh.client import Begin, Client, Clients, Pool, Route
 from fabroll.hosts.ssh.connection import CONNECTION_ERRORS, MOST_AT_WORK, SshConnection
 from fabroll.hosts.ssh.endpoint import resolve
 from fabroll.hosts.ssh.login import Password, Passwords, Withheld
+from fabroll.hosts.ssh.login_shell import login_line
 from fabroll.hosts.ssh.options import Hop, Options, command_line_flags, hop_of, options_of
 from fabroll.hosts.wrapper import WrappedCommand
 from fabroll.inventory.roster import Login
@@ -249,7 +249,7 @@ class Session:
             if self._wrapped.started:
                 self.channel.sendall(os.fsencode(self._wrapped.shell_input))
             else:
-                self.channel.exec_command(os.fsencode(f"exec {shlex.join(self._wrapped.argv)}"))
+                self.channel.exec_command(login_line(self._wrapped.argv))
         except CONNECTION_ERRORS:
             raise self._wrapped.unknown("was sent, but the host did not acknowledge it") from None
 
