@@ -8,7 +8,9 @@ pytestmark = [pytest.mark.cluster("web"), pytest.mark.slow]
 
 LB = "lb.example.com"
 NGINX = ("--units", "nginx")
-SMALL = "mount -t tmpfs -o size=1m,nr_inodes=64 small /var/lib; mkdir /var/lib/nginx"
+SMALL = """set -e; cd /var/lib
+mount -t tmpfs -o size=1m,nr_inodes=64 small /var/lib
+for kept in haproxy nginx; do mkdir /var/lib/$kept; mount --no-canonicalize --bind $kept /var/lib/$kept; done"""
 FILL = "cat /dev/zero >/var/lib/filler || true"
 USE_UP_INODES = "for n in $(seq 64); do touch /var/lib/empty$n || break; done"
 READ_ONLY = "mount -o remount,ro /var/lib"

@@ -4,6 +4,7 @@ import threading
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
+from fabroll.extension.health import PeerCode
 from fabroll.hosts.lockfile import LockFile, is_present
 from fabroll.hosts.parallel import each
 from fabroll.model.changes import Outstanding
@@ -214,7 +215,9 @@ class Unlocked:
 
 def remove_lock(topology: Topology) -> Unlocked:
     """Remove the lock of a run that is dead."""
-    findings = [*topology.survey.troubles.values(), *topology.discovery_findings]
+    # A doubt about the health check says nothing of where a lock may be.
+    blind = (it for it in topology.discovery_findings if it.code != str(PeerCode.HEALTH_CHECK_ELSEWHERE))
+    findings = [*topology.survey.troubles.values(), *blind]
     held: dict[str, list[tuple[LockRecord, LockStore]]] = {}
     stores = stores_to_read(topology)
     for store, content in zip(stores, each(lambda store: _read(store, findings), stores), strict=True):
