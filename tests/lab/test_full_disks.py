@@ -10,7 +10,9 @@ LB = "lb.example.com"
 NGINX = ("--units", "nginx")
 SMALL = """set -e; cd /var/lib
 mount -t tmpfs -o size=1m,nr_inodes=64 small /var/lib
-for kept in haproxy nginx; do mkdir /var/lib/$kept; mount --no-canonicalize --bind $kept /var/lib/$kept; done"""
+for kept in haproxy nginx; do
+    mkdir /var/lib/$kept; mount --no-canonicalize --bind $kept /var/lib/$kept
+done"""
 FILL = "cat /dev/zero >/var/lib/filler || true"
 USE_UP_INODES = "for n in $(seq 64); do touch /var/lib/empty$n || break; done"
 READ_ONLY = "mount -o remount,ro /var/lib"

@@ -73,6 +73,7 @@ INHERITED = {
     "a login": (shared_by(5000, f"ansible_ssh_args={LARGE}"), "ansible_ssh_args at hosts:4"),
     "a range's own": (f"[masters]\nm[1:5000] ansible_user={LARGE}", "ansible_user at hosts:2"),
     "a list": (shared_by(5000, f"fabroll_units={['a'] * 20_000}"), "fabroll_units at hosts:4"),
+    "many words": (shared_by(300, f"ansible_ssh_args={'a ' * 50_000}"), "4,000,000 words; .* at hosts:4"),
     "a batch": (shared_by(5000, f"fabroll_batch_by=rack\nrack={LARGE}"), "rack at hosts:5"),
     "one value": (f"masters: {{hosts: m1, vars: {{ansible_user: {LARGE * 2}}}}}", "longer than 131,072"),
     "many variables": (

@@ -1,14 +1,18 @@
 """Limits on what hosts inherit. A variable that is written once is read again for each host of its group."""
 
+import re
 from collections import Counter
-from collections.abc import Set
+from collections.abc import Iterator, Set
 
 from fabroll.inventory.ansible.inventory import Inventory
 from fabroll.model.errors import UsageError
 
 VARIABLES = 50_000_000
 CHARACTERS = 32_000_000
+WORDS = 4_000_000  # Each may become a name or an argument, which costs far more than its characters.
 LONGEST_VALUE = 128 * 2**10  # Linux would take no more as an argument of a command.
+
+_SEPARATOR = re.compile(r"[\s,]+")
 
 
 def check_inheritance(inventory: Inventory, used: Set[str]) -> None:
@@ -17,27 +21,30 @@ def check_inheritance(inventory: Inventory, used: Set[str]) -> None:
     heirs = Counter(id(variables) for stack in inventory.hosts.values() for variables in stack)
     if sum(len(variables) * heirs[key] for key, variables in distinct.items()) > VARIABLES:
         raise UsageError(f"{inventory.source}: its hosts are given more than {VARIABLES:,} variables in all")
-    characters: Counter[str] = Counter()
+    characters: Counter[str] = Counter()  # By origin.
+    words: Counter[str] = Counter()
     for key, variables in distinct.items():
         for given in (given for name, given in variables.items() if name in used):
-            if (length := _length(given.value)) > LONGEST_VALUE:
+            texts = list(_texts(given.value))
+            if (length := sum(map(len, texts))) > LONGEST_VALUE:
                 raise UsageError(f"{given.origin} is longer than {LONGEST_VALUE:,} characters")
             characters[given.origin] += length * heirs[key]
-    if characters.total() > CHARACTERS:
-        raise UsageError(
-            f"{inventory.source}: counted for each host, its settings and logins come to more than "
-            f"{CHARACTERS:,} characters; the largest part is {characters.most_common(1)[0][0]}"
-        )
+            words[given.origin] += sum(1 + len(_SEPARATOR.findall(text)) for text in texts) * heirs[key]
+    for counted, limit, unit in ((characters, CHARACTERS, "characters"), (words, WORDS, "words")):
+        if counted.total() > limit:
+            raise UsageError(
+                f"{inventory.source}: counted for each host, its settings and logins come to more than "
+                f"{limit:,} {unit}; the largest part is {counted.most_common(1)[0][0]}"
+            )
 
 
-def _length(value: object) -> int:
-    """Roughly as it would be written. JSON can be nested too deeply for recursion."""
-    length, unmeasured = 0, [value]
+def _texts(value: object) -> Iterator[str]:
+    """All its text, and a character for anything else. JSON can be nested too deeply for recursion."""
+    unmeasured = [value]
     while unmeasured:
         item = unmeasured.pop()
         if isinstance(item, dict):
             unmeasured += (*item, *item.values())
         elif isinstance(item, list | tuple | set):
             unmeasured += item
-        length += len(item) if isinstance(item, str | bytes) else 1
-    return length
+        yield str(item) if isinstance(item, str | bytes) else "."
