@@ -71,7 +71,7 @@ class Settings:
     units: tuple[str, ...] = _setting((), values.units, "host",
         "The systemd units that services mode restarts, as a,b, in that order.")
     only_if_needed: bool = _setting(False, values.boolean, "run",
-        "In system mode, skip a host that its package manager says needs no reboot.")
+        "In system mode, skip a host unless it has a new kernel or its package manager asks for a reboot.")
 
     health_url: str | None = _setting(None, values.url, "host",
         "The host is ready when this URL, asked from the host, answers 2xx. {host} stands for its name.")
@@ -106,7 +106,7 @@ class Settings:
     drain_timeout: float = _setting(30.0, values.duration, "host",
         "How long a load balancer's open connections get to finish (default: 30s).", "changeable")
     while_drained_timeout: float = _setting(3600.0, values.time_limit, "host",
-        "How long the --while-drained command may run (default: 1h).", "changeable")
+        "How long the --while-drained or --prepare command may run (default: 1h).", "changeable")
 
     batch: str = _setting("1", values.share, "run",
         "How many hosts go down together, as a number or a percentage (default: 1).")

@@ -17,6 +17,7 @@ from fabroll.roll.topology import Topology
 from fabroll.steps import validate
 from fabroll.steps.looking import own_host_warning
 from fabroll.steps.reboot_need import needs_reboot
+from fabroll.steps.unhandled import check_unhandled
 from fabroll.steps.validate import SurveyCode
 
 
@@ -30,7 +31,10 @@ def run_preflight(topology: Topology) -> tuple[Planned, list[Candidate]]:
         *validate.check_uninhibited(survey),
     ]
     actions = dict(each(lambda host: (host, _action(topology, host, findings)), survey.targets))
-    candidates = topology.candidates([host for host, action in actions.items() if action])
+    with_a_turn = [host for host, action in actions.items() if action]
+    handled = {host: topology.handled_on(host) for host in with_a_turn}
+    findings += check_unhandled(survey, handled, takes_out=topology.restarts_nothing)
+    candidates = topology.candidates(with_a_turn)
     try:
         candidates = topology.look_at(candidates)
     except FabrollError as error:
@@ -71,7 +75,7 @@ def _action(topology: Topology, host: str, findings: list[Finding]) -> str | Non
         findings.append(SurveyCode.NOTHING_TO_RESTART.finding(host, "nothing is known to restart on it"))
     try:
         if topology.settings.reboots:
-            return _reboot_action(topology.survey.hosts[host], topology.settings.only_if_needed)
+            return _reboot_action(topology.survey.hosts[host], topology.settings.only_if_needed, findings)
         names = [service.name for service in topology.services_of(host) if service.runs_here]
         return f"restart {', '.join(names)}" if names else None
     except FabrollError as error:
@@ -79,8 +83,8 @@ def _action(topology: Topology, host: str, findings: list[Finding]) -> str | Non
         return "reboot" if topology.settings.reboots else "restart"
 
 
-def _reboot_action(host: Host, only_if_needed: bool) -> str | None:
-    needed = not only_if_needed or needs_reboot(host)
+def _reboot_action(host: Host, only_if_needed: bool, findings: list[Finding]) -> str | None:
+    needed = not only_if_needed or needs_reboot(host, findings.append)
     if only_if_needed and host.settings.while_drained:
         return "reboot if needed"
     return "reboot" if needed else None

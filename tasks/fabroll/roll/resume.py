@@ -18,7 +18,7 @@ from fabroll.model.findings import Code, Finding, Rule
 from fabroll.roll.journal import Journal, is_live, past_runs, read_journal
 from fabroll.roll.lock_record import LockCode
 from fabroll.roll.progress import OWN_CHANGES, Progress
-from fabroll.roll.request import Request, restored
+from fabroll.roll.request import Request, command_line, restored
 from fabroll.roll.run import Run
 from fabroll.roll.topology import Topology
 
@@ -60,6 +60,7 @@ def take_up(run: Run, roster: Roster) -> list[Finding]:
     progress = Progress(past)
     if progress.finished or not progress.started:
         raise UsageError(f"run {path.stem} has just been finished by another command")
+    resumed = events.RunResumed(command_line(run.request))  # As it was typed.
     run.request, ignored = restored(
         replace(run.request, task=progress.started.task), progress.started.options
     )
@@ -68,7 +69,7 @@ def take_up(run: Run, roster: Roster) -> list[Finding]:
         run.recorder.journal = None
     run.recorder.progress = progress
     run.request.recall(past)
-    run.recorder.emit(events.RunResumed())
+    run.recorder.emit(resumed)
     message = "{} is ignored: a resumed run keeps its settings"
     return [ResumeCode.FLAG_IGNORED.finding(None, message.format(flag)) for flag in ignored]
 

@@ -22,7 +22,7 @@ from fabroll.model.errors import FabrollError, Failed, Interrupted, Refused, Wai
 from fabroll.model.events import Phase
 from fabroll.roll.gate import Drain, DrainedTurn, Gate, GatedTurn, LeavingTurn, host_checks
 from fabroll.roll.local_hooks import run_local_hook
-from fabroll.roll.patching import patch_host
+from fabroll.roll.patching import catch_up_on_packages, patch_host, recording_packages
 from fabroll.roll.progress import HostProgress
 from fabroll.roll.turn import HostTurn
 from fabroll.steps.reboot import Reboot, why_not_steady
@@ -108,9 +108,10 @@ class HostSequence:
         """The same steps, with the caller's block as the patch and no restart."""
         with self._in_hand():
             self._take([Step("gate", self._gate.pass_), Step("drain", self._hand_over_and_drain)])
-            self._take([Step("patch", lambda: None)])
-            yield
-            self._turn.emit(events.Patched(self._name))
+            with recording_packages(self._turn, self._host):
+                self._take([Step("patch", lambda: None)])
+                yield
+                self._turn.emit(events.Patched(self._name))
             self._take(self._steps_back())
 
     # What is left to do
@@ -128,7 +129,8 @@ class HostSequence:
     @cached_property
     def _services(self) -> Sequence[Service]:
         """Those still to be restarted and proven. Asked after any patch, which may call for a reboot."""
-        if self._topology.settings.only_if_needed and not self._past.sent and not needs_reboot(self._host):
+        may_skip = self._topology.settings.only_if_needed and not self._past.sent
+        if may_skip and not needs_reboot(self._host, lambda it: self._turn.emit(events.Found(it))):
             return ()
         services = self._topology.services_of(self._name)
         for name in sorted(self._past.sent.keys() - self._past.proven - {it.name for it in services}):
@@ -198,6 +200,7 @@ class HostSequence:
     def _await_ready(self) -> None:
         if self._topology.restarts_nothing:  # The block may have set a reboot going.
             self._drained_turn.wait("it to be up, and to stay up", partial(why_not_steady, self._host))
+        catch_up_on_packages(self._turn, self._host)
         for cluster in reversed(self._clusters):
             cluster.await_ready(replace(self._drained_turn, cluster=cluster.name))
 

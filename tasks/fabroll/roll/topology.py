@@ -109,6 +109,10 @@ class Topology:
         """In the order in which they drain."""
         return self._clusters_of[host]
 
+    def handled_on(self, host: str) -> set[str]:
+        """The software, units and virtual IPs that one of its clusters looks after."""
+        return {it for cluster in self.clusters_of(host) for it in (*cluster.handles, *cluster.manages(host))}
+
     def services_of(self, host: str) -> Sequence[Service]:
         clusters = self.clusters_of(host)
         if self.restarts_nothing:

@@ -11,6 +11,7 @@ from fabroll.hosts.survey import Survey
 from fabroll.hosts.systemd import INHIBITORS_PROBE, SYSTEM_PROBE, parse_inhibitors, parse_system
 from fabroll.inventory.settings import Settings
 from fabroll.model.findings import Code, Finding, Rule
+from fabroll.steps import unhandled
 from fabroll.steps.reboot import RebootCode, check_inhibitors
 
 # Invoke 3 breaks `fab -H`, and Fabric before 3.2.3 lets pip install it.
@@ -30,7 +31,7 @@ class SurveyCode(Code):
 
 def probes_for(settings: Settings) -> dict[str, str]:
     inhibitors = {"inhibitors": INHIBITORS_PROBE} if settings.reboots else {}
-    return {"system": SYSTEM_PROBE, "lock": LOCK_PROBE, **inhibitors}
+    return {"system": SYSTEM_PROBE, "lock": LOCK_PROBE, **unhandled.PROBES, **inhibitors}
 
 
 def check_survey(survey: Survey) -> Iterator[Finding]:
@@ -84,7 +85,7 @@ def _check_target(survey: Survey, host: str) -> Iterator[Finding]:
     facts = survey.facts[host]
     if not facts.systemd:
         yield SurveyCode.NO_SYSTEMD.finding(host, "it does not run systemd")
-    elif survey.hosts[host].settings.while_drained:
+    elif survey.hosts[host].settings.while_drained or survey.hosts[host].settings.prepare:
         yield from check_job_tools(host, facts)
     if survey.settings.reboots and facts.boot is None:
         yield RebootCode.NO_BOOT_ID.finding(host, "its boot id cannot be read")

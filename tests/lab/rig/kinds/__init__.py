@@ -4,12 +4,23 @@ from dataclasses import fields
 
 from ..machine import LabError
 from .balanced import Native, Web
+from .databases import Databases
+from .logins import Logins
 from .pacemaker import Pacemaker
 from .paf import Paf
 from .single import Single
 from .twins import Twins
 
-KINDS = {"single": Single, "native": Native, "web": Web, "pacemaker": Pacemaker, "paf": Paf, "twins": Twins}
+KINDS = {
+    "single": Single,
+    "native": Native,
+    "web": Web,
+    "pacemaker": Pacemaker,
+    "paf": Paf,
+    "twins": Twins,
+    "logins": Logins,
+    "databases": Databases,
+}
 
 
 def describe(name, suite, options):

@@ -55,6 +55,7 @@ class Web(Balanced):
     """nginx, with nothing of OpenShift."""
 
     servers: int = 3  # Up to twenty.
+    extra_packages: tuple = ()
 
     service = nginx.SERVICE
 
