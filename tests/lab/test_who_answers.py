@@ -109,6 +109,7 @@ class TestHealthChecks:
 
         assert is_refused("--health-url", "http://localhost:8000/")
         assert is_refused("--health-port", "8000")
+        assert codes(validate(lab, "--health-port", "8000", hosts=[W1], status=2)) & ELSEWHERE
         assert not is_refused("--health-url", "http://localhost:8000/own")
         assert validate(lab, "--health-url", "http://localhost/")["findings"] == []
 
@@ -153,9 +154,8 @@ class TestOldProcesses:
     def start(self, lab, arrange):
         def start(path, text):
             lab.write(W1, path, text, 0o755)
-            undo = (
-                f"pkill -f 'http[.]server'; systemctl stop app; systemctl reset-failed; rm {path} /run/stops"
-            )
+            undo = "pkill -f 'http[.]server|sleep 60[0]'; systemctl stop app; systemctl reset-failed"
+            undo += f"; rm {path} /run/stops"
             arrange([W1], "systemctl daemon-reload; systemctl start app", f"{undo}; systemctl daemon-reload")
             return lab.eventually(lambda: self.listener(lab))
 
@@ -218,7 +218,7 @@ class TestOldProcesses:
 
         assert (answer(self.restart(lab, unit="app,ssh"))["done"], self.listener(lab)) == ([W1], job)
 
-    @pytest.mark.parametrize("unit", ["systemd-sysctl", "paths.target"])
+    @pytest.mark.parametrize("unit", ["systemd-journal-flush", "paths.target"])
     def test_a_unit_without_a_process_is_proven(self, lab, unit):
         started = f"systemctl show --property=ActiveEnterTimestampMonotonic {unit}"
         before = lab.on(W1, started)

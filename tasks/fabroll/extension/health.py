@@ -151,7 +151,8 @@ def _url(host: Host, facts: Facts, judge: JudgeAnswerer | None) -> str | None:
     request = http.Request(url, facts.addresses[0] if is_alias else None, ca, traced=True)
     response = http.fetch(host, facts, request)
     stranger = _stranger(host, facts, response)
-    if stranger and is_own_name and facts.addresses and not is_alias:  # Its own name resolves elsewhere.
+    is_meant = is_own_name or urlsplit(url).hostname in (host.name.lower(), host.entry.login.address.lower())
+    if stranger and is_meant and facts.addresses and not is_alias:  # By a wrong record, or by way of NAT.
         response = http.fetch(host, facts, replace(request, address=facts.addresses[0]))
         stranger = _stranger(host, facts, response)
     objection = judge(host, url, stranger) if judge else None

@@ -55,6 +55,7 @@ _MOST_NAMED = 3
 class _Process:
     pid: int
     name: str
+    parent: int
     group: int
     started: str
     in_unit: bool
@@ -88,7 +89,8 @@ def processes_to_end(host: Host, unit: Unit) -> set[str]:
             return shares_a_socket or (bool(process.sockets) and process.group == main.group)
         if not process.in_unit or unit.active_state == "inactive":  # What outlasted a stop was meant to.
             return False
-        return bool(process.sockets) or (unit.active and not has_listener)  # A script's daemon.
+        is_daemon = unit.active and all(it.pid != process.parent for it in processes)
+        return bool(process.sockets) or (is_daemon and not has_listener)
 
     return {process.identity for process in processes if is_the_service(process)}
 
@@ -119,7 +121,8 @@ def _read(host: Host, cgroup: str, pids: Collection[int], *, sessions: bool = Fa
     for kind, pid, name, rest in re.findall(r"^(member|other) (\d+) \((.*)\) (.*)$", listed, re.MULTILINE):
         stat = rest.split()  # From the third field of proc_pid_stat(5).
         if len(stat) > 19 and stat[0] != "Z":
-            process = _Process(int(pid), name, int(stat[2]), stat[19], kind == "member", sockets[pid])
+            parent, group = int(stat[1]), int(stat[2])
+            process = _Process(int(pid), name, parent, group, stat[19], kind == "member", sockets[pid])
             processes.setdefault(pid, process)
     return list(processes.values())
 

@@ -1,9 +1,12 @@
 """Health checks and leader commands that do not tell one host from another."""
 
+from dataclasses import replace
+
 import pytest
 
 from fabroll.clusters.generic import Generic
 from fabroll.clusters.generic.nginx import NGINX_PROBE, passed_on_to
+from fabroll.extension import why_unhealthy
 from fabroll.model.commands import Output
 from tests.unit.host_tree import Tree
 from tests.unit.stand_ins import Machine, survey_of
@@ -113,3 +116,15 @@ def test_where_nginx_passes_a_request(tmp_path, port, path, places):
     probed = tree.probe(NGINX_PROBE.replace("/run/nginx.pid", str(tree.write("pid", "7"))))
 
     assert ([it for it in passed_on_to(probed, port, path) if it], "hunter2" in probed) == (places, False)
+
+
+def test_a_login_address_behind_nat_is_asked_at_the_hosts_own():
+    def answer(command):
+        is_own = "public:80:192.0.2.1" in command
+        return Output(0, "\n192.0.2.1 192.0.2.1 503" if is_own else f"\n192.0.2.1 {FAR} 200")
+
+    survey = survey_of([Machine("w1", ("192.0.2.1",), answer)], health_url="http://public/")
+    host = survey.hosts["w1"]
+    host.entry = replace(host.entry, login=replace(host.entry.login, address="public"))
+
+    assert why_unhealthy(host, survey.facts["w1"]) == "http://public/ answers 503"

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from urllib.parse import urlsplit
 
+from fabroll.clusters.haproxy.gate import LOOPBACK
 from fabroll.clusters.haproxy.servers import Config, Frontend, parse_configs
 from fabroll.extension import Finding, PeerCode, Survey, hosts_by_place, places_of
 
@@ -46,7 +47,9 @@ def _forwarded_to(config: Config, frontend: Frontend, owners: dict[str, str], ho
     others: set[str] = set()
     for backend in (frontend.backend, *frontend.other_backends):
         places = {it.host for path, it in config.servers.items() if path.partition("/")[0] == backend}
-        members = {owners[place] for place in places if place in owners} - {host}
+        servers = {host if place in LOOPBACK else owners.get(place, place) for place in places} - {""}
+        # A pool that has this host counts whole, whether or not the run knows its other servers.
+        members = servers - {host} if host in servers else {owners[it] for it in places if it in owners}
         if places and not members:
             return set()
         others |= members

@@ -14,7 +14,7 @@ ALIAS_PROBE = (
     r"""ip -o addr show scope global | awk '/ secondary |\/(32|128) / { sub(/\/.*/, "", $4); print $4 }'"""
 )
 
-_LOOPBACK = frozenset({"127.0.0.1", "::1", "localhost"})
+LOOPBACK = frozenset({"127.0.0.1", "::1", "localhost"})
 _SAMPLE = 3
 _SECONDS_TO_GROW_OLD = 1.0
 _REASONS_SHOWN = 3
@@ -29,13 +29,13 @@ class Owners:
         self._places = {host: {it for it in own if it in self._hosts} for host, own in places.items()}
 
     def host_of(self, balancer: Balancer, server: Server) -> str | None:
-        if server.endpoint.host in _LOOPBACK:
+        if server.endpoint.host in LOOPBACK:
             return balancer.host.name
         configured = balancer.config.servers.get(server.path, server.endpoint)
         return self._hosts.get(server.endpoint.host) or self._hosts.get(configured.host)
 
     def places_of(self, balancer: Balancer, host: str) -> set[str]:
-        return self._places[host] | (_LOOPBACK if host == balancer.host.name else set())
+        return self._places[host] | (LOOPBACK if host == balancer.host.name else set())
 
     def servers_of(self, balancer: Balancer, host: str) -> list[Server]:
         """As they are now."""
@@ -57,7 +57,7 @@ def find_owners(survey: Survey, table: Table) -> Owners:
     """
     places, doubtful = {}, set[str]()
     for name, machine in survey.hosts.items():
-        declared, shared = _declared(survey, name), machine.settings.addresses("shared") | _LOOPBACK
+        declared, shared = _declared(survey, name), machine.settings.addresses("shared") | LOOPBACK
         places[name] = (places_of(survey, name) | declared) - shared
         if name in survey.facts:
             doubtful |= set(survey.probed(name, "haproxy-aliases").split()) - declared
