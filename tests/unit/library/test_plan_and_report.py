@@ -76,7 +76,7 @@ def test_the_plan_masks_evident_credentials_and_never_code(command, shown):
 def test_neither_report_has_a_command_of_the_operators(world, tmp_path):
     world[M2].faults.never_returns = True
     world.programs["env"] = lambda sent: Output(0)
-    commands = dict.fromkeys(COMMANDS.keys() - {"leader_command", "prepare"}, "true hunter2")
+    commands = dict.fromkeys(COMMANDS.keys() - {"leader_command"}, "true hunter2")
 
     result = world.reboot(**commands, report=tmp_path / "during.html")
     with world.connected():
