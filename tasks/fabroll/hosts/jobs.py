@@ -14,13 +14,13 @@ _OUTPUT_KEPT = 256 * 1024
 
 # The command goes through a file because systemd would expand any $ in an argument.
 # KillMode spares the daemons that an upgrade starts. They keep the unit's name in use, so it is unique.
-# Unlike the shell, tee names a full disk. The exit status has its room before the output can take it all.
+# Unlike the shell, cat names a full disk. The exit status has its room before the output can take it all.
 _START = """\
 cd /run || exit
 mkdir -m 700 "$1" || { [ -d "$1" ]; exit; }
 unit=$1-$(date +%s)-$$
-printf '%s\\n' "$2" | tee "$1/job" >/dev/null && echo "$unit" | tee "$1/unit" >/dev/null &&
-echo | tee "$1/ending" >/dev/null &&
+printf '%s\\n' "$2" | cat >"$1/job" && echo "$unit" | cat >"$1/unit" &&
+echo | cat >"$1/ending" &&
 systemd-run --unit="$unit" --property=KillMode=process \\
   /bin/sh -c "[ ! -e /run/$1/job ] || . /run/$1/job" || { rm -r "$1"; exit 1; }"""
 
