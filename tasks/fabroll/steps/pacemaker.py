@@ -124,10 +124,8 @@ class ResourceMove:
 
     def plan(self) -> Move:
         move = pacemaker.plan_move(self._client, self.resource, [self._destinations(self._client.status())])
-        if move.returns:
-            message = f"{move.name} would not stay on {move.destination} without a constraint"
-            remedy = "Remove the location preference that pulls it away, or raise its stickiness."
-            raise Refused.over([PacemakerCode.CANNOT_MOVE.finding(None, message, remedy)])
+        if findings := list(move.check_stays()):
+            raise Refused.over(findings)
         return move
 
     def carry_out(self, turn: Turn, move: Move) -> str:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from ipaddress import ip_address
 from xml.etree.ElementTree import Element
 
 from fabroll.clusters.pacemaker.reading.normalise import find_xml, role_name
@@ -12,9 +13,17 @@ from fabroll.clusters.pacemaker.status import Resource, Status
 EXPECTED_STOPS = "fabroll-expected-stops"
 
 _DEFAULT_TIMEOUT = 20.0
-_PARAMETERS_KEPT = ("ip", "rep_mode")
+_PARAMETERS_KEPT = ("ip", "ipv6addr", "directory", "rpcpipefs_dir", "rep_mode", "adjust_master_score")
+_UNIT_STANDARDS = ("systemd", "service", "lsb")
+# The daemons of other OCF agents are Pacemaker's own children.
+_UNITS_OF_AGENT = {
+    "nfsserver": ("nfs*", "rpc*", "fsidd", "gssproxy"),
+    "controld": ("dlm",),
+    "lvmlockd": ("lvmlockd",),
+}
 _INFINITY = 1_000_000
 _SECONDS = {"ms": 1e-3, "us": 1e-6, "h": 3600, "m": 60, "s": 1, "": 1}
+_STREAMING = ("HS:sync", "HS:async", "HS:potential")
 _TRUE = ("true", "on", "yes", "y", "1")
 
 
@@ -27,12 +36,45 @@ class Primitive:
     restart_timeout: float  # The longest that the cluster lets a stop and a start of it take.
     score_interval: float  # How often the promoted instance is monitored, which is when scores are renewed.
     target_role: str
+    promoted_max: int = 1  # Of the clone or bundle around it.
+
+    @property
+    def kind(self) -> str:
+        return self.agent.rpartition(":")[2]
+
+    @property
+    def unit(self) -> str | None:
+        standard, _, unit = self.agent.partition(":")
+        return unit.removesuffix(".service") if standard in _UNIT_STANDARDS else None
+
+    @property
+    def addresses(self) -> list[str]:
+        return [_as_ip_prints(self.parameters[it]) for it in ("ip", "ipv6addr") if it in self.parameters]
+
+    @property
+    def managed(self) -> list[str]:
+        """The units, mount points and addresses that come and go with it."""
+        folders = (self.parameters.get(it, "").rstrip("/") for it in ("directory", "rpcpipefs_dir"))
+        return list(filter(None, (self.unit, *_UNITS_OF_AGENT.get(self.kind, ()), *folders, *self.addresses)))
 
 
 @dataclass(frozen=True)
 class Score:
     id: str  # Of the attribute that holds it.
     value: int
+
+
+@dataclass(frozen=True)
+class LastingStandby:
+    """A node's standby attribute in the configuration, or the place where pcs would look for one."""
+
+    set_id: str | None = None  # None where it has no attributes, or has some that depend on rules.
+    id: str | None = None
+    value: str = ""
+
+    @property
+    def is_on(self) -> bool:
+        return self.value.lower() in _TRUE
 
 
 @dataclass(frozen=True)
@@ -47,6 +89,8 @@ class Cib:
     maintenance_mode: bool = False
     expected_stops: frozenset[str] = frozenset()  # What our standby was foreseen to stop or demote.
     constraint_ids: tuple[str, ...] = ()
+    standby: Mapping[str, LastingStandby] = field(default_factory=dict)  # By node.
+    streaming: frozenset[tuple[str, str]] = frozenset()  # The replicas that the pgsql agent sees in order.
 
     def within(self, name: str) -> list[Primitive]:
         return [it for it in self.primitives.values() if name == it.id or name in it.parents]
@@ -67,8 +111,10 @@ def parse_cib(text: str) -> Cib | None:
         return None
     transient = _node_attributes(root, "status/node_state", "transient_attributes/")
     attributes = [*_node_attributes(root, "configuration/nodes/node"), *transient]
-    stops = (value for _, name, value, _ in attributes if name == EXPECTED_STOPS)
-    nodes = root.iterfind("configuration/nodes/node")
+    nodes = root.findall("configuration/nodes/node")
+    # Whoever lifts our standby by hand leaves the list behind.
+    lasting = (_pairs(node, "instance_attributes") for node in nodes)
+    stops = (it.get(EXPECTED_STOPS, "") for it in lasting if it.get("standby", "").lower() in _TRUE)
     properties = _pairs(root, "configuration/crm_config/*")
     schema = tuple(map(int, re.findall(r"\d+", root.get("validate-with", ""))))
     return Cib(
@@ -88,6 +134,10 @@ def parse_cib(text: str) -> Cib | None:
         maintenance_mode=properties.get("maintenance-mode", "").lower() in _TRUE,
         expected_stops=frozenset(" ".join(stops).split()),
         constraint_ids=tuple(it.get("id", "") for it in root.iterfind("configuration/constraints/*")),
+        streaming=frozenset(
+            (name.removesuffix("-status"), node) for node, name, value, _ in transient if value in _STREAMING
+        ),
+        standby={node.get("uname", ""): _lasting_standby(node) for node in nodes},
     )
 
 
@@ -101,20 +151,22 @@ def _primitives(root: Element) -> Iterator[Primitive]:
     templates = {it.get("id"): it for it in root.iterfind("configuration/resources/template")}
     default = seconds(_pairs(root, "configuration/op_defaults/*").get("timeout", "")) or _DEFAULT_TIMEOUT
 
-    def walk(elements: Iterable[Element], parents: tuple[str, ...], inherited: str) -> Iterator[Primitive]:
-        for child in elements:
-            role = _pairs(child, "meta_attributes").get("target-role", inherited)
+    def walk(holder: Element, parents: tuple[str, ...], inherited: Mapping[str, str]) -> Iterator[Primitive]:
+        for child in holder:
+            meta = {**inherited, **_pairs(child, "meta_attributes")}
             if child.tag == "primitive":
-                yield _primitive(child, templates.get(child.get("template"), child), parents, role, default)
+                yield _primitive(child, templates.get(child.get("template"), child), parents, meta, default)
             elif child.tag in ("group", "clone", "master", "bundle"):
-                yield from walk(child, (*parents, child.get("id", "")), role)
+                container = child.find("*[@image]")  # A bundle has its counts there.
+                counts = {} if container is None else container.attrib
+                yield from walk(child, (*parents, child.get("id", "")), meta | counts)
 
-    default_role = _pairs(root, "configuration/rsc_defaults/*").get("target-role", "")
-    return walk(root.iterfind("configuration/resources/*"), (), default_role)
+    for resources in root.iterfind("configuration/resources"):
+        yield from walk(resources, (), _pairs(root, "configuration/rsc_defaults/*"))
 
 
 def _primitive(
-    element: Element, template: Element, parents: tuple[str, ...], role: str, default: float
+    element: Element, template: Element, parents: tuple[str, ...], meta: Mapping[str, str], default: float
 ) -> Primitive:
     ops = [*template.iterfind("operations/op"), *element.iterfind("operations/op")]
     timeouts = {op.get("name"): seconds(op.get("timeout", "")) or default for op in ops}
@@ -130,13 +182,35 @@ def _primitive(
         restart_timeout=sum(timeouts.get(name, default) for name in ("stop", "start"))
         + sum(timeouts.get(name, 0) for name in slow_steps),
         score_interval=of_promoted or max(monitors.values(), default=0),
-        target_role=role_name(role),
+        target_role=role_name(meta.get("target-role", "")),
+        promoted_max=_number(meta.get("promoted-max") or meta.get("master-max") or meta.get("masters", "1")),
     )
 
 
-def _pairs(element: Element, path: str) -> dict[str, str]:
+def _as_ip_prints(address: str) -> str:
+    try:
+        return str(ip_address(address))
+    except ValueError:
+        return address
+
+
+def _lasting_standby(node: Element) -> LastingStandby:
+    sets = node.findall("instance_attributes")
+    if not sets or any(it.get("id-ref") or it.find("rule") is not None for it in sets):
+        return LastingStandby()
+    for it in _strongest_first(sets):
+        if (pair := it.find("nvpair[@name='standby']")) is not None:
+            return LastingStandby(it.get("id"), pair.get("id"), pair.get("value", ""))
+    return LastingStandby(sets[0].get("id"))
+
+
+def _strongest_first(sets: Iterable[Element]) -> list[Element]:
     """Of several sets, the one with the highest score wins, and among equals the first."""
-    sets = sorted(element.iterfind(path), key=lambda it: -_number(it.get("score", "")))
+    return sorted(sets, key=lambda it: -_number(it.get("score", "")))
+
+
+def _pairs(element: Element, path: str) -> dict[str, str]:
+    sets = _strongest_first(element.iterfind(path))
     return {
         pair.get("name", ""): pair.get("value", "") for it in reversed(sets) for pair in it.iterfind("nvpair")
     }

@@ -39,7 +39,7 @@ cibadmin --query || exit
 
 # What `crm_resource --wait` asks every two seconds, asked once. A CIB can hold passwords.
 _TRANSITION = f"""\
-folder=$(mktemp -d) || exit
+folder=$(mktemp -d /run/fabroll-transition.XXXXXX) || exit
 trap 'rm -rf "$folder"' EXIT
 cibadmin --query >"$folder/cib.xml" || exit
 export CIB_shadow_dir="$folder" CIB_file="$folder/cib.xml"
@@ -195,7 +195,7 @@ def parsed(host: Host, text: str, parse: Callable[[str], T | None]) -> T:
 @once_per_look
 def status_on(host: Host) -> Status:
     text = host.read(script("crm_mon", CRM_MON))
-    status = parsed(host, text, read_status)
+    status = _whole(parsed(host, text, read_status))
     if status.nodes and _omits_settings(text):
         return parsed(host, host.read(("cibadmin", "--query")), parse_cib).complete(status)
     return status
@@ -216,6 +216,11 @@ def _transition_from(host: Host) -> Transition:
     return Transition(status, parsed(host, transition, read_actions))
 
 
+def _whole(status: Status) -> Status:
+    """We asked for everything, so where the counts differ, that is how this version counts."""
+    return replace(status, left_out=(), stopped_hidden=False)
+
+
 def _omits_settings(status_xml: str) -> bool:
     """Before 1.1.16, crm_mon's XML has neither this flag nor any target role."""
     return "maintenance-mode=" not in status_xml
@@ -224,7 +229,7 @@ def _omits_settings(status_xml: str) -> bool:
 def _with_nodes(host: Host, status: Status) -> Status:
     if not status.nodes:
         raise HostError(host.name, f"crm_mon lists no nodes: {status.complaint or 'Pacemaker is starting'}")
-    return status
+    return _whole(status)
 
 
 def _unreadable(host: Host, text: str) -> HostError:

@@ -5,18 +5,18 @@ from __future__ import annotations
 import hashlib
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
-from fabroll.clusters.pacemaker import drain, edits
+from fabroll.clusters.pacemaker import drain, edits, stack
 from fabroll.clusters.pacemaker.cib import Cib, parse_cib
 from fabroll.clusters.pacemaker.client import Client, Snapshot
 from fabroll.clusters.pacemaker.codes import HealthCode, PacemakerCode
 from fabroll.clusters.pacemaker.health import check_health, health_by_member, unhealthy_nodes
 from fabroll.clusters.pacemaker.prediction import Simulator
-from fabroll.clusters.pacemaker.replicas import ScoreHistory, check_agents, unfit_replicas
+from fabroll.clusters.pacemaker.replicas import ScoreHistory, check_agents, idle_instances, unfit_replicas
 from fabroll.clusters.pacemaker.resources import ResourceRestart
 from fabroll.clusters.pacemaker.status import Node, Status
 from fabroll.extension import (
@@ -60,6 +60,13 @@ RESOURCE = Setting[str | None](
     scope="run",
     tasks=("rolling-restart", "restart-services", "validate", "pcs-move", "detect-active"),
 )
+KEEP_RUNNING = Setting[bool](
+    "keep_pacemaker_running",
+    values.boolean,
+    "Do not stop Pacemaker and Corosync for --while-drained, because it upgrades nothing that they use.",
+    default=False,
+    tasks=("rolling-restart", "reboot", "restart-services", "validate"),
+)
 
 _PROMOTED_WEIGHT = 1000  # A failover of a database costs more than any number of plain moves.
 
@@ -82,7 +89,7 @@ class Pacemaker(ClusterType):
     """Its own checks go by node name, and their findings are given the hosts' names on the way out."""
 
     probes = _PROBES
-    own_settings, own_codes = (RESOURCE,), (PacemakerCode, HealthCode)
+    own_settings, own_codes = (RESOURCE, KEEP_RUNNING), (PacemakerCode, HealthCode)
     layer = MEMBERSHIP
     judges_readiness = True
 
@@ -91,6 +98,12 @@ class Pacemaker(ClusterType):
         self.members = sorted(hosts, key=lambda host: not survey.probed(host, "pacemaker.node"))
         self.name, self.client, self._survey = name, client_for(survey, self.members), survey
         self.cib_at_survey = _surveyed_cib(survey.facts[self.members[0]])
+        primitives = self.cib_at_survey.primitives.values()
+        # What an OCF agent starts runs in Pacemaker's own unit.
+        self.handles = {
+            "pacemaker.service",
+            *(name for it in primitives for name in (it.kind, *it.addresses)),
+        }
         self.quorum_members = _hosts_of(survey, self.client, self.cib_at_survey.members)
         self._scores = ScoreHistory(self.cib_at_survey)
         has_device = re.search(r"\bdevice\s*\{", _corosync_conf(survey.facts[self.members[0]]))
@@ -98,11 +111,15 @@ class Pacemaker(ClusterType):
         named = (unit for host in hosts for unit in survey.hosts[host].settings.units)
         self._units = {unit.removesuffix(".service") for unit in named}
         # Nodes are drained where they leave the cluster. Where they stay, a resource may be restarted.
-        restarts_stack = not self._units.isdisjoint(self._stack)
-        self._drains = self.stops_services = survey.settings.reboots or restarts_stack
+        restarts_stack = survey.settings.reboots or not self._units.isdisjoint(self._stack)
         has_default = self.cib_at_survey.within(DEFAULT_RESOURCE)
         implied = DEFAULT_RESOURCE if has_default and not self._units else None
-        self._resource = None if self._drains else survey.settings[RESOURCE] or implied
+        self._resource = None if restarts_stack else survey.settings[RESOURCE] or implied
+        patches_stack = not self._resource and any(map(self._may_patch_stack, hosts))
+        self._drains = self.stops_services = restarts_stack or patches_stack
+        self._stopped: set[str] = (
+            set()
+        )  # Hosts whose stack is down for a patch, and so of no use to the lock.
         self._before_turn: dict[str, Snapshot] = {}  # By host, since each host of a batch has its own thread.
 
     @classmethod
@@ -121,6 +138,7 @@ class Pacemaker(ClusterType):
         status, names = snapshot.status, [client.nodes_of(batch) for batch in batches]
         findings = list(_check_health_in_turn(status, names))
         findings += self._check_request(snapshot, [host for batch in batches for host in batch])
+        findings += self._check_patches(batches)
         clone = self._restarted_clone(status)
         nodes = [self._to_empty(status, batch) for batch in names]
         if not (self._drains or clone) or not all(nodes):
@@ -152,27 +170,46 @@ class Pacemaker(ClusterType):
         own = (partial(check, client, names) for check in (self._check_without, self._check_drain))
         return gather_fresh(*peers, *own)
 
+    def manages(self, host: str) -> Collection[str]:
+        """With the stack, which `await_ready` starts if the boot does not."""
+        primitives = self.cib_at_survey.primitives.values()
+        return {*self._stack, "sbd", *(name for it in primitives for name in it.managed)}
+
     def drain(self, turn: Turn) -> None:
         client = self.client.without(turn.leaving)
         snapshot = client.snapshot()
         self._before_turn.setdefault(turn.host, snapshot)
         if self._drains:
             drain.empty_node(turn, client, snapshot)
+        stack.allow_start(turn, client.hosts[turn.host])  # A run may have died just after its patch.
 
     def hold(self, turn: Turn) -> None:
         if not self._drains:
             return
         status = self.client.without(turn.leaving).status()
         node = status.require_node(self.client.nodes[turn.host])
-        if not node.standby or status.active_on([node.name]):
-            raise Failed("it is no longer in standby and empty; someone else is changing the cluster")
+        drain.require_standby(node)
+        if active := status.active_on([node.name]):
+            raise Failed(f"{', '.join(active)} runs on it again; someone else is changing the cluster")
+
+    def before_patch(self, turn: Turn) -> None:
+        if self._drains and self._may_patch_stack(turn.host) and self._has_witness(turn.leaving):
+            self._stopped.add(turn.host)
+            stack.stop_stack(turn, self.client.without(turn.leaving), self._stack)
+
+    def after_patch(self, turn: Turn) -> None:
+        """The stack is left for the restart or `await_ready` to start, unless the gate can only ask here."""
+        stack.allow_start(turn, self.client.hosts[turn.host])
+        if not self._has_witness(turn.leaving):
+            self.await_ready(turn)
 
     def services(self, host: str) -> Sequence[Service]:
         return [ResourceRestart(self.client, host, self._resource)] if self._resource else []
 
     def await_ready(self, turn: Turn) -> None:
         if self._drains:
-            drain.await_membership(turn, self.client.without(turn.leaving), self._stack)
+            stack.await_membership(turn, self.client.without(turn.leaving), self._stack)
+            self._stopped.discard(turn.host)
 
     def settle(self, turn: Turn) -> None:
         client = self.client.without(turn.leaving)
@@ -194,7 +231,8 @@ class Pacemaker(ClusterType):
     def locks(self) -> Sequence[LockStore]:
         """Through a lone host, the CIB is out of reach until its stack is started, which needs the lock."""
         lone = self.client.hosts.values() if len(self.members) == 1 else ()
-        return [edits.CibLock(self.name, self.client), *(LockFile(host, (host.name,)) for host in lone)]
+        in_cib = edits.CibLock(self.name, self.client.without(self._stopped))
+        return [in_cib, *(LockFile(host, (host.name,)) for host in lone)]
 
     def check_move(self, resource: str, source: str) -> list[Finding]:
         """Whether the cluster is fit for the resource to leave that node now."""
@@ -205,6 +243,20 @@ class Pacemaker(ClusterType):
             findings += check_agents(snapshot, resource)
             findings += self._scores.check_freshness(snapshot, [source], resource)
         return self.client.by_host(findings)
+
+    def _may_patch_stack(self, host: str) -> bool:
+        settings = self._survey.hosts[host].settings
+        return bool(settings.while_drained) and not settings[KEEP_RUNNING]
+
+    def _has_witness(self, leaving: Sequence[str]) -> bool:
+        """Whether the gate and the lock can reach the cluster while these hosts are out of it."""
+        return any(host not in leaving for host in self.members)
+
+    def _check_patches(self, batches: Sequence[Sequence[str]]) -> Iterator[Finding]:
+        message = "no other node can be asked about the cluster, so its stack keeps running during the patch"
+        for host in (host for batch in batches if not self._has_witness(batch) for host in batch):
+            if self._drains and self._may_patch_stack(host):
+                yield PacemakerCode.STACK_STAYS_UP.finding(host, message)
 
     def _restarted_clone(self, status: Status) -> str | None:
         return status.clone_around(self._resource) if self._resource else None
@@ -219,6 +271,10 @@ class Pacemaker(ClusterType):
         findings = errors_in(check_health(replace(status, resources=tuple(excused)), names))
         if nodes := self._to_empty(status, names):
             findings += [*snapshot.check_quorum(nodes), *self._scores.check_freshness(snapshot, names, clone)]
+            idle = idle_instances(snapshot.cib, status, clone).items()
+            findings += [
+                PacemakerCode.NO_FIT_REPLICA.finding(node, why) for node, why in idle if node not in names
+            ]
         return client.by_host(findings)
 
     def _check_drain(self, client: Client, names: Sequence[str]) -> Iterator[Finding]:
@@ -237,13 +293,12 @@ class Pacemaker(ClusterType):
     def _check_request(self, snapshot: Snapshot, hosts: Sequence[str]) -> Iterator[Finding]:
         """Whether what the settings ask for can be done on this cluster, and without an outage."""
         status, resource = snapshot.status, self._resource
-        if self._drains:
-            if len(members := status.members) == 1:
-                yield PeerCode.OUTAGE.finding(members[0].name, "it is the only node, so this is an outage")
+        if self._drains and len(members := status.members) == 1:
+            yield PeerCode.OUTAGE.finding(members[0].name, "it is the only node, so this is an outage")
+        if self._survey.settings.reboots:
             return
         for primitive in snapshot.cib.primitives.values():
-            standard, _, unit = primitive.agent.partition(":")
-            if standard in ("systemd", "service", "lsb") and unit.removesuffix(".service") in self._units:
+            if (unit := primitive.unit) in self._units:
                 yield PacemakerCode.UNIT_MANAGED.finding(None, f"{unit} is the resource {primitive.id}")
         if resource and any(self._survey.hosts[host].settings.while_drained for host in hosts):
             yield PacemakerCode.CANNOT_PATCH.finding(None, "restarting a resource drains no host to patch")

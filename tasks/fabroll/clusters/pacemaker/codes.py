@@ -10,6 +10,7 @@ class PacemakerCode(Code):
     NOT_RUNNING_ONCE = Rule("Mend the resource first; `crm_mon -1 -r` shows its state.", waivable=False)
     UNIT_MANAGED = Rule("Restart it through the cluster, with --resource.")
     CANNOT_PATCH = Rule("Use --mode system, which drains the whole node.", waivable=False)
+    STACK_STAYS_UP = Rule("Name another node with --peers, or give --keep-pacemaker-running.", "warning")
     SAP_HANA = Rule("Follow SAP's and your vendor's takeover procedure; standby is not a supported one.")
     PGSQL_REPLICATION = Rule("Fail over by hand: the agent's lock file keeps the old primary from starting.")
     QUORUM_AT_RISK = Rule(
@@ -36,6 +37,7 @@ class HealthCode(Code):
     MAINTENANCE_MODE = Rule("Finish the maintenance, then set the property maintenance-mode to false.")
     FENCING_OFF = Rule("Configure fencing, so that the cluster can recover from a hung node.", "warning")
     FENCING_FAILED = Rule("Test the fence device, then clear the history with `stonith_admin`.", "warning")
+    STATUS_INCOMPLETE = Rule("Give the whole output of `crm_mon -1 -r`, with no filter and nothing cut.")
     NOT_UNDERSTOOD = Rule("Give the status as XML, from `crm_mon -1 -r --as-xml`.")
     NOT_A_MEMBER = Rule("Name the host exactly as `crm_node --list` does.")
 

@@ -4,37 +4,39 @@ from collections.abc import Callable, Collection
 from dataclasses import replace
 
 from fabroll.clusters.pacemaker import edits
-from fabroll.clusters.pacemaker.client import Client, Snapshot, status_on
+from fabroll.clusters.pacemaker.client import Client, Snapshot
 from fabroll.clusters.pacemaker.codes import HealthCode
 from fabroll.clusters.pacemaker.health import unhealthy_nodes
 from fabroll.clusters.pacemaker.prediction import Simulator
-from fabroll.clusters.pacemaker.replicas import ScoreHistory
-from fabroll.clusters.pacemaker.status import Resource, Status
-from fabroll.extension import Change, Failed, HostError, Refused, Settings, Turn, rank_successors, read_units
+from fabroll.clusters.pacemaker.replicas import ScoreHistory, idle_instances, why_too_few_promoted
+from fabroll.clusters.pacemaker.status import Node, Resource, Status
+from fabroll.extension import Change, Failed, HostError, Refused, Settings, Turn, rank_successors
 
 Goal = Callable[[Status], str | None]  # None once it is reached, otherwise what is missing.
-
-# A node that is soon back can meet its own old request to shut down, and obey. A second start cures that.
-_MOST_STARTS = 2
 
 
 def empty_node(turn: Turn, client: Client, before: Snapshot, clone: str | None = None) -> None:
     """Of everything, or of one clone."""
     node = before.status.require_node(client.nodes[turn.host])
     steering, stops = _plan_drain(turn, client, before, clone)
-    all_there = nothing_lost(before.status, stops)
+    all_there = nothing_lost(before.status, stops, moving=True)
 
     def goal(now: Status) -> str | None:
+        if clone is None:
+            require_standby(now.require_node(node.name))
         left = now.active_on([node.name], clone)
         return f"{', '.join(left)} is still on it" if left else all_there(now)
 
     try:
         if steering:
             turn.apply(steering)
-        turn.apply(edits.take_off(node, client.via, clone, stops))
+        take_off = edits.take_off(before.cib, node, client.via, clone, stops)
+        is_made = node.standby and any(it.summary == take_off.summary for it in turn.made())
+        if clone or stops or not is_made:  # A resumed run would list one standby twice.
+            turn.apply(take_off)
         if clone is None and before.cib.standby_until_reboot.get(node.name):
             turn.apply(edits.keep_standby_until_reboot(node, client.via))
-        await_rest(turn, client, before, "its resources to move", goal)
+        note_moves(turn, before.status, await_rest(turn, client, before, "its resources to move", goal))
     finally:
         # Left in place, these bans would also hinder a real failover. A dead run may have left some too.
         for change in turn.made():
@@ -42,27 +44,14 @@ def empty_node(turn: Turn, client: Client, before: Snapshot, clone: str | None =
                 turn.undo(change)
 
 
-def await_membership(turn: Turn, client: Client, stack: tuple[str, ...]) -> None:
-    """Many clusters leave the stack out of the boot on purpose, so start whatever the boot did not."""
-    host, node = client.hosts[turn.host], client.nodes[turn.host]
-    starts = 0
+def note_moves(turn: Turn, before: Status, after: Status) -> None:
+    for name, (source, destination) in after.moves_since(before).items():
+        turn.note(f"{name} moved from {source} to {destination}")
 
-    def start_what_is_idle() -> None:
-        nonlocal starts
-        if idle := [unit for unit in read_units(host, stack) if unit.at_rest and not unit.active]:
-            if starts == _MOST_STARTS:
-                raise Failed(f"its cluster stack does not stay up: {'; '.join(map(str, idle))}")
-            names = [unit.name for unit in idle]
-            start = ("systemctl", "start", "--no-block", "--", *names)
-            turn.apply(Change(f"start {', '.join(names)}", (turn.host,), start))
-            starts += 1
 
-    def look() -> str | None:
-        start_what_is_idle()
-        # A peer's word first: a node that is cut off sees itself online too.
-        return _why_absent(client.status(), node) or _why_absent(status_on(host), node)
-
-    turn.wait("it to rejoin the cluster", look)
+def require_standby(node: Node) -> None:
+    if not node.standby:
+        raise Failed("it is no longer in standby; someone else has lifted that")
 
 
 def await_resources(turn: Turn, client: Client, before: Snapshot) -> None:
@@ -74,7 +63,13 @@ def await_resources(turn: Turn, client: Client, before: Snapshot) -> None:
 
     def goal(status: Status) -> str | None:
         its_trouble = unhealthy_nodes(status).get(node) or _why_not_started(before.status, status, node)
-        return its_trouble or all_there(status)
+        idle = idle_instances(before.cib, status).get(node)
+        return (
+            its_trouble
+            or all_there(status)
+            or idle
+            or why_too_few_promoted(before.cib, before.status, status)
+        )
 
     await_rest(turn, client, before, "the cluster to settle", goal)
 
@@ -113,19 +108,20 @@ def with_all_running(before: Status, node: str, settings: Settings) -> Status:
 
 def return_to_standby(turn: Turn, client: Client, before: Snapshot) -> None:
     """Put a node that did not settle back in standby, unless the cluster has come to need it."""
-    status, node = client.status(), client.nodes[turn.host]
+    snapshot, node = client.snapshot(), client.nodes[turn.host]
+    status = snapshot.status
     leads = any(node in nodes for nodes in status.primaries.values())
     others = replace(status, resources=tuple(it for it in status.resources if node not in it.nodes))
     if not leads and not others.stopped_since(before.status):
-        turn.apply(edits.standby(status.require_node(node), client.via))
+        turn.apply(edits.standby(snapshot.cib, status.require_node(node), client.via))
 
 
-def await_rest(turn: Turn, client: Client, before: Snapshot, what: str, goal: Goal) -> None:
+def await_rest(turn: Turn, client: Client, before: Snapshot, what: str, goal: Goal) -> Status:
     """Until the goal is reached and the scheduler has nothing left to do. Idle alone is not healthy."""
-    has_missed = False
+    has_missed, at_rest = False, before.status
 
     def look() -> str | None:
-        nonlocal has_missed
+        nonlocal has_missed, at_rest
         if has_missed:  # A status costs much less than the scheduler's word, and is enough to tell "not yet".
             status = client.status()
             has_failed = _new_failures(before.status, status)
@@ -136,17 +132,22 @@ def await_rest(turn: Turn, client: Client, before: Snapshot, what: str, goal: Go
         busy = _why_unsteady(transition.status) or transition.why_busy
         if missing and failures and not busy:
             raise Failed(f"{missing}: {'; '.join(failures)}")
-        has_missed = bool(missing or busy)
+        has_missed, at_rest = bool(missing or busy), transition.status
         return busy or missing
 
     turn.wait(what, look, at_least=before.longest_restart)
+    return at_rest
 
 
-def nothing_lost(before: Status, excused: Collection[str] = ()) -> Goal:
+def nothing_lost(before: Status, excused: Collection[str] = (), *, moving: bool = False) -> Goal:
+    """A move that fails is taken back, so what is said of it must still be true after that."""
+
     def goal(status: Status) -> str | None:
         if lost := [name for name in status.stopped_since(before) if name not in excused]:
-            return f"{', '.join(lost)} runs nowhere"
+            return f"{', '.join(lost)} {'has not started on another node' if moving else 'runs nowhere'}"
         if lost := [name for name in status.unpromoted_since(before) if name not in excused]:
+            if moving:
+                return f"no other instance of {', '.join(lost)} has been promoted"
             return f"{', '.join(lost)} has no promoted instance"
         return None
 
@@ -176,13 +177,6 @@ def _plan_drain(
         raise Refused.over(new)
     was, will_be = before.status, predicted.after.status
     return predicted.steering, will_be.stopped_since(was) + will_be.unpromoted_since(was)
-
-
-def _why_absent(status: Status, name: str) -> str | None:
-    node = status.node(name)
-    if node is None or node.state not in ("online", "standby"):
-        return f"{name} is {node.state if node else 'not listed'}"
-    return None if status.dc and status.quorum else "the cluster has no designated controller or no quorum"
 
 
 def _why_not_started(before: Status, status: Status, node: str) -> str | None:

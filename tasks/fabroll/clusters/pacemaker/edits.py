@@ -1,6 +1,7 @@
 """What fabroll writes in the CIB. Each edit has its own ids, so that undoing it touches nobody else's."""
 
 import re
+import shlex
 import string
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -9,7 +10,7 @@ from xml.etree.ElementTree import Element, SubElement, tostring
 
 from defusedxml import ElementTree
 
-from fabroll.clusters.pacemaker.cib import EXPECTED_STOPS, Cib
+from fabroll.clusters.pacemaker.cib import EXPECTED_STOPS, Cib, LastingStandby
 from fabroll.clusters.pacemaker.client import Client
 from fabroll.clusters.pacemaker.status import Node
 from fabroll.extension import Change, Command, Host, HostError, Output, script
@@ -20,6 +21,17 @@ _LOCK_ID = "fabroll-lock"
 _LOCK_PATH = f"/cib/configuration/resources/template[@id='{_LOCK_ID}']"
 # Pacemaker 2.1.5 cuts a value short at some characters beyond ASCII, so those are percent-encoded.
 _KEPT_AS_IS = string.punctuation.replace("%", " ")
+
+# The tools write "on", so an operator who asks for a standby while ours is in force makes it theirs.
+_OUR_ON = "yes"
+
+# With a section that is always there, so that no match is not a failure like any other.
+_RESET_STANDBY = """\
+found=$(cibadmin --query --xpath "$1 | /cib/configuration/constraints") || exit
+case $found in *'name="standby"'*) cibadmin --modify --xml-text "$2" || exit ;; esac
+shift 2
+"$@"
+"""
 
 # The attribute daemon writes to the CIB in its own time.
 _STANDBY_UNTIL_REBOOT = """\
@@ -38,26 +50,46 @@ class Ban:
     role: str | None = None  # None keeps it off the node altogether.
 
 
-def standby(node: Node, via: Sequence[str], stops: Sequence[str] = ()) -> Change:
-    """In a set of its own that outranks the others, so an operator's own setting is there afterwards."""
-    set_id = f"fabroll-standby-{_label(node.id or node.name)}"
+def standby(cib: Cib, node: Node, via: Sequence[str], stops: Sequence[str] = ()) -> Change:
+    """As the node's only standby attribute, in its first set, where pcs, crmsh and crm_standby lift it."""
+    found, own = (
+        cib.standby.get(node.name, LastingStandby()),
+        f"fabroll-standby-{_label(node.id or node.name)}",
+    )
     nodes = Element("nodes")
     entry = SubElement(nodes, "node", id=node.id or node.name, uname=node.name)
-    attributes = SubElement(entry, "instance_attributes", id=set_id, score="INFINITY")
-    SubElement(attributes, "nvpair", id=f"{set_id}-on", name="standby", value="on")
+    attributes = SubElement(entry, "instance_attributes", id=found.set_id or own)
+    if attributes.get("id") == own:
+        attributes.set("score", "INFINITY")
+    if not found.is_on or found.value == _OUR_ON:  # Otherwise it is the operator's standby.
+        SubElement(attributes, "nvpair", id=found.id or f"{own}-value", name="standby", value=_OUR_ON)
     if stops:
-        SubElement(attributes, "nvpair", id=f"{set_id}-stops", name=EXPECTED_STOPS, value=" ".join(stops))
-    # pcs and crm_attribute add a node's new attributes to its first set, which may be ours. Then it stays.
-    our_set = f"//nodes/node/instance_attributes[@id='{set_id}']"
-    ours = f"@name='standby' or @name='{EXPECTED_STOPS}'"
-    shared = f"nvpair[not({ours})]"
-    undo = _delete_all(f"{our_set}[not({shared})] | {our_set}[{shared}]/nvpair[{ours}]")
-    return Change(f"{node.name} is in standby", tuple(via), _merge(nodes, "nodes"), undo)
+        SubElement(attributes, "nvpair", id=f"{own}-stops", name=EXPECTED_STOPS, value=" ".join(stops))
+    summary, command, undo = f"{node.name} is in standby", _merge(nodes, "nodes"), _delete_standby(own)
+    if found.id is None or found.id.startswith(own) or found.is_on:
+        return Change(summary, tuple(via), command, undo)
+    # `crm node online` leaves standby=off behind, and that is put back.
+    if_ours = f"//nodes//nvpair[@id='{found.id}'][@value='{_OUR_ON}']"
+    undo = script("standby-end", _RESET_STANDBY, if_ours, _set_value(found.id, found.value)[-1], *undo)
+    by_hand = shlex.join(("crm_standby", "--node", node.name, "--update", found.value))
+    return Change(summary, tuple(via), command, undo, by_hand)
 
 
-def take_off(node: Node, via: Sequence[str], clone: str | None, stops: Sequence[str] = ()) -> Change:
+def _delete_standby(own: str) -> Command:
+    """Our set stays if pcs or crm_attribute has added an attribute to it. Older runs named ours `-on`."""
+    ours = (
+        f"@id='{own}-value' and (@value='{_OUR_ON}' or @value='off') or @id='{own}-on' or @id='{own}-stops'"
+    )
+    only_ours = f"@id='{own}' and not(nvpair[not({ours})])"
+    sets = "//nodes/node/instance_attributes"
+    return _delete_all(f"{sets}[{only_ours}] | {sets}[not({only_ours})]/nvpair[{ours}]")
+
+
+def take_off(
+    cib: Cib, node: Node, via: Sequence[str], clone: str | None, stops: Sequence[str] = ()
+) -> Change:
     """Take one clone off the node, by a ban, or else everything, by standby."""
-    return bans("restart", node, [Ban(clone, node.name)], via) if clone else standby(node, via, stops)
+    return bans("restart", node, [Ban(clone, node.name)], via) if clone else standby(cib, node, via, stops)
 
 
 def is_clone_taken_off(cib: Cib, node: Node) -> bool:
@@ -99,7 +131,11 @@ def stop(name: str, primitives: Sequence[str]) -> Command:
 
 
 def set_score(score_id: str, value: int) -> Command:
-    xml = tostring(Element("nvpair", id=score_id, value=str(value)), encoding="unicode")
+    return _set_value(score_id, str(value))
+
+
+def _set_value(pair_id: str, value: str) -> Command:
+    xml = tostring(Element("nvpair", id=pair_id, value=value), encoding="unicode")
     return ("cibadmin", "--modify", "--xml-text", xml)
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from itertools import chain
 
 from fabroll.clusters.pacemaker.codes import HealthCode
+from fabroll.clusters.pacemaker.constraints import with_bans
 from fabroll.clusters.pacemaker.status import Failure, Node, Resource, Status
 from fabroll.extension import Finding, errors_in
 
@@ -18,6 +19,13 @@ _HINDERS_DRAIN = {
     str(HealthCode.RESOURCE_BLOCKED),
     str(HealthCode.ACTION_PENDING),
 }
+_SAYS_TOO_LITTLE = {
+    str(HealthCode.NO_NODES),
+    str(HealthCode.NOT_UNDERSTOOD),
+    str(HealthCode.QUORUM_UNKNOWN),
+    str(HealthCode.STATUS_INCOMPLETE),
+    str(HealthCode.STOPPED_UNKNOWN),
+}
 
 
 @dataclass(frozen=True)
@@ -29,10 +37,16 @@ class Verdict:
     def healthy(self) -> bool:
         return not errors_in(self.findings)
 
+    @property
+    def complete(self) -> bool:
+        """Whether the status said all that health is judged by."""
+        return not any(finding.code in _SAYS_TOO_LITTLE for finding in self.findings)
+
     def to_json(self) -> dict[str, object]:
         status = self.status
         return {
             "healthy": self.healthy,
+            "complete": self.complete,
             "quorum": status.quorum,
             "dc": status.dc,
             "maintenance_mode": status.maintenance_mode,
@@ -93,10 +107,13 @@ def _cluster_findings(status: Status) -> Iterator[Finding]:
         yield HealthCode.NO_NODES.finding(None, f"the status lists no nodes{why}")
     elif not status.dc_printed:
         yield HealthCode.QUORUM_UNKNOWN.finding(None, "the status says nothing of a DC or of quorum")
+    for what in status.left_out:
+        message = f"the status does not show {what} that it counts, so their health is unknown"
+        yield HealthCode.STATUS_INCOMPLETE.finding(None, message)
     if status.enabled_count and not status.resources:
         yield HealthCode.RESOURCE_STOPPED.finding(None, "resources are configured, but none is shown to run")
-    elif status.stopped_hidden:
-        yield HealthCode.STOPPED_UNKNOWN.finding(None, "the status does not show stopped resources")
+    elif status.stopped_hidden and not status.left_out:
+        yield HealthCode.STOPPED_UNKNOWN.finding(None, "the status may leave out resources that are stopped")
     if status.dc_printed and status.dc is None:
         yield HealthCode.NO_DC.finding(None, "the cluster has no designated controller")
     if status.quorum is False:
@@ -171,7 +188,7 @@ def _outage_findings(status: Status) -> Iterator[Finding]:
         # Pacemaker can fence with a device that is not started, unless the device is broken.
         harmless = instances[0].is_fence_device and (not failures or status.fencing is False)
         code = HealthCode.FENCE_DEVICE_STOPPED if harmless else HealthCode.RESOURCE_STOPPED
-        yield code.finding(None, f"{name} runs nowhere{causes}")
+        yield with_bans(code.finding(None, f"{name} runs nowhere{causes}"), status, [name])
     for failure in chain.from_iterable(unexplained.values()):
         message = f"a failed {failure.action} of {failure.resource} is on record ({failure.reason})"
         yield HealthCode.OLD_FAILURE.finding(failure.node, message)
@@ -204,4 +221,6 @@ def _promotion_findings(status: Status) -> Iterator[Finding]:
         if it.role in ("Promoted", "Promoting") or it.kept_unpromoted or it.disabled
     }
     for name in dict.fromkeys(it.outermost for it in active if it.outermost not in in_order):
-        yield HealthCode.NONE_PROMOTED.finding(None, f"{name} has no promoted instance")
+        yield with_bans(
+            HealthCode.NONE_PROMOTED.finding(None, f"{name} has no promoted instance"), status, [name]
+        )

@@ -13,9 +13,10 @@ from fabroll.clusters.pacemaker import edits
 from fabroll.clusters.pacemaker.cib import Cib
 from fabroll.clusters.pacemaker.client import CRM_MON, NEXT_PART, Client, parsed, read_parts
 from fabroll.clusters.pacemaker.codes import PacemakerCode
+from fabroll.clusters.pacemaker.constraints import with_bans, with_preferences
 from fabroll.clusters.pacemaker.reading import read_status
 from fabroll.clusters.pacemaker.reading.simulation import Action, read_actions, split_simulation
-from fabroll.clusters.pacemaker.replicas import check_successors, replicas
+from fabroll.clusters.pacemaker.replicas import check_successors, electing_clones, elections, replicas
 from fabroll.clusters.pacemaker.status import Node, Status
 from fabroll.extension import Change, Command, Finding, Forecast, Host, HostError, script
 
@@ -89,9 +90,10 @@ class Simulator:
     ) -> PredictedDrain:
         """Steer away from `pending` nodes, which would have to hand over again, where that costs nothing."""
         before, leave = start.status, [change.command for change in self._taking_off(nodes)]
-        plain = self.after(start, leave)
+        elected = list(elections(self._cib, before, [node.name for node in nodes], self._clone))
+        plain = self.after(start, [*leave, *elected])
         findings = self._judge(before, plain.status, nodes)
-        wanted = self._steering_bans(before, plain.status, nodes, pending)
+        wanted = [] if elected else self._steering_bans(before, plain.status, nodes, pending)
         while wanted:
             steering = edits.bans(edits.STEER, nodes[0], wanted, self._via)
             banned = self.after(start, [steering.command, *leave])
@@ -114,16 +116,20 @@ class Simulator:
         counts: Counter[str] = Counter()
 
         def record(batch: Sequence[Node], before: Status, after: Status, when: str = "") -> None:
-            leaving = [node.name for node in batch]
-            for name, (source, destination) in after.moves_since(before).items():
+            leaving, moved = [node.name for node in batch], after.moves_since(before)
+            elected = [moved[name] for name in electing_clones(self._cib, before) if name in moved]
+            for name, (source, destination) in moved.items():
                 counts[name] += 1
+                if (source, destination) in elected:
+                    destination = "the replica that is elected"  # Ours was only a stand-in.
                 again = f" (move {counts[name]})" if counts[name] > 1 else ""
                 if source in leaving:
                     moves[source].append(f"{name} to {destination}{again}")
                     continue
                 moves[leaving[0]].append(f"{name} from {source} to {destination}{when}{again}")
                 message = f"{name} will also move from {source} to {destination}{when}"
-                findings.append(PacemakerCode.MOVES_AGAIN.finding(leaving[0], message))
+                finding = PacemakerCode.MOVES_AGAIN.finding(leaving[0], message)
+                findings.append(with_preferences(finding, self._cib.constraint_ids, before, name))
 
         state = self.start
         for index, batch in enumerate(batches):
@@ -137,7 +143,7 @@ class Simulator:
         return Forecast(findings, moves)
 
     def _taking_off(self, nodes: Sequence[Node]) -> list[Change]:
-        return [edits.take_off(node, self._via, self._clone) for node in nodes]
+        return [edits.take_off(self._cib, node, self._via, self._clone) for node in nodes]
 
     def _steering_bans(
         self, before: Status, unsteered: Status, leaving: Sequence[Node], pending: Collection[str]
@@ -159,13 +165,18 @@ class Simulator:
         findings = [finding for node in nodes for finding in self._check_emptied(after, node.name)]
         if len(before.members) == 1:  # An outage by nature, and reported as that.
             return findings
+        staying = {node.name for node in before.nodes} - {node.name for node in nodes}
         for clone in (unpromoted := after.unpromoted_since(before)):
             message = f"without it, {clone} would have no promoted instance"
-            findings.append(PacemakerCode.NO_FIT_REPLICA.finding(nodes[0].name, message))
+            if clone in electing_clones(self._cib, before):
+                message += ", since its agent elects one only while all the other instances run"
+            finding = PacemakerCode.NO_FIT_REPLICA.finding(nodes[0].name, message)
+            findings.append(with_bans(finding, before, [clone], staying))
         # What stops for want of a primary may yet run once the scores have caught up.
         if (lost := after.stopped_since(before)) and not unpromoted:
             message = f"without it, {', '.join(lost)} would run nowhere"
-            findings.append(PacemakerCode.WOULD_STOP.finding(nodes[0].name, message))
+            finding = PacemakerCode.WOULD_STOP.finding(nodes[0].name, message)
+            findings.append(with_bans(finding, before, lost, staying))
         return [*findings, *check_successors(self._cib, before, after)]
 
     def _check_emptied(self, after: Status, node: str) -> Iterator[Finding]:
@@ -182,7 +193,8 @@ def _copy_cib(host: Host) -> tuple[Host, str, SimulatedState]:
 
 def _score_swaps(cib: Cib, before: Status, after: Status) -> Iterator[Command]:
     """After a failover the agent gives the new primary the best score. The scheduler cannot know that."""
-    was, now = ({it.name: it.score for it in replicas(cib, status, "Promoted")} for status in (before, after))
+    led, leads = (set(replicas(cib, status, "Promoted")) for status in (before, after))
+    was, now = ({it.name: it.score for it in changed} for changed in (led - leads, leads - led))
     for name, old in was.items():
         if old and (new := now.get(name)) and old != new:
             yield edits.set_score(new.id, max(old.value, new.value))

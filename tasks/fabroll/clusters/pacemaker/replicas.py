@@ -1,16 +1,27 @@
-"""Whether a replica may lead, by its own agent's promotion score."""
+"""Whether a replica may lead, by its own agent's promotion score.
+
+Most agents keep a positive score on each replica that is fit: PAF, mysql, redis, db2 and Stateful among them.
+What the others do instead is in `_ELECTS`, `_SERVES_ONLY_PROMOTED`, `_least_fit_score` and `Cib.streaming`.
+"""
 
 import threading
+from collections import Counter
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
 from fabroll.clusters.pacemaker.cib import Cib, Score
 from fabroll.clusters.pacemaker.client import Snapshot
 from fabroll.clusters.pacemaker.codes import PacemakerCode
+from fabroll.clusters.pacemaker.constraints import with_preferences
 from fabroll.clusters.pacemaker.status import Status
-from fabroll.extension import Finding, now
+from fabroll.extension import Command, Finding, now
 
 _SECONDS_TO_PUBLISH = 1.0  # From the start of a monitor to its score being in the CIB.
+
+# Only the leader has a score. Once it is gone, the replicas compare their data and score the most advanced.
+_ELECTS = "mariadb"
+_SERVES_ONLY_PROMOTED = "galera"  # An unpromoted instance runs no server at all.
+_DRBD_SCORES = "0 10 1000 10000"
 
 
 @dataclass(frozen=True)
@@ -19,6 +30,8 @@ class Replica:
     node: str  # The cluster node, also for one that runs in a bundle.
     scored_as: tuple[str, str]  # A bundle's scores are kept either under its guests or under their hosts.
     score: Score | None
+    least_fit_score: int = 1
+    is_spare: bool = False  # It is in order, and its agent keeps a score for another replica only.
 
     @property
     def whose_score(self) -> str:
@@ -26,12 +39,14 @@ class Replica:
 
     @property
     def must_not_lead(self) -> bool:
-        return self.score is not None and self.score.value < 0
+        return self.score is not None and self.score.value < 0 and not self.is_spare
 
     @property
     def why_unfit(self) -> str | None:
-        if self.score and self.score.value > 0:
+        if self.score and self.score.value >= self.least_fit_score:
             return None
+        if self.score and self.score.value > 0:
+            return f"{self.whose_score} is {self.score.value}, so its own data is not up to date"
         return f"{self.whose_score} is {self.score.value if self.score else 'not set'}"
 
 
@@ -41,7 +56,69 @@ def replicas(cib: Cib, status: Status, role: str, within: str | None = None) -> 
         for place in resource.nodes if resource.role == role else ():
             node = guests.get(place, place)
             key = (resource.name, place if (resource.name, place) in cib.scores else node)
-            yield Replica(resource.name, node, key, cib.scores.get(key))
+            is_spare = _kind(cib, resource.name) == _ELECTS or key in cib.streaming
+            yield Replica(
+                resource.name, node, key, cib.scores.get(key), _least_fit_score(cib, key[0]), is_spare
+            )
+
+
+def _kind(cib: Cib, name: str) -> str:
+    return cib.primitives[name].kind if name in cib.primitives else ""
+
+
+def _least_fit_score(cib: Cib, name: str) -> int:
+    """DRBD gives its second score to a replica that is still being synchronised."""
+    if _kind(cib, name) != "drbd":
+        return 1
+    given = cib.primitives[name].parameters.get("adjust_master_score", _DRBD_SCORES).split()
+    if len(given) != len(_DRBD_SCORES.split()) or not all(map(str.isdecimal, given)):
+        return 1
+    return max(min(int(given[1]) + 1, int(given[2])), 1)
+
+
+def electing_clones(cib: Cib, status: Status) -> set[str]:
+    """Those whose agent chooses the next leader itself. A ban could shut out the one that it chooses."""
+    return {it.outermost for it in status.resources if _kind(cib, it.name) == _ELECTS}
+
+
+def elections(cib: Cib, status: Status, leaving: Collection[str], within: str | None) -> Iterator[Command]:
+    """For a copy of the CIB only: what such an agent does once its leader leaves, with any one as the winner.
+
+    It elects nobody until it has heard from all instances but one.
+    """
+    for old in replicas(cib, status, "Promoted", within):
+        if _kind(cib, old.name) == _ELECTS and old.node in leaving:
+            yield _set_score(old, "--delete")
+            voters = [it for it in replicas(cib, status, "Unpromoted", old.name) if it.node not in leaving]
+            if voters and len(voters) >= len(status.instances_of(old.name)) - 1:
+                yield _set_score(voters[0], "--update=100")
+
+
+def _set_score(replica: Replica, action: str) -> Command:
+    name, node = replica.scored_as
+    return ("crm_attribute", "--node", node, "--name", f"master-{name}", "--lifetime", "reboot", action)
+
+
+def idle_instances(cib: Cib, status: Status, within: str | None = None) -> dict[str, str]:
+    """By node, what is wrong with an instance that Pacemaker shows as running although it serves nobody."""
+    promoted = Counter(it.name for it in replicas(cib, status, "Promoted"))
+    return {
+        it.node: f"{it.name} is not promoted on {it.node}, so it has not joined the others"
+        for it in replicas(cib, status, "Unpromoted", within)
+        if _kind(cib, it.name) == _SERVES_ONLY_PROMOTED
+        and promoted[it.name] < cib.primitives[it.name].promoted_max
+    }
+
+
+def why_too_few_promoted(cib: Cib, before: Status, status: Status) -> str | None:
+    """Where several lead at once, one that is back must be promoted again, though the rest carry on."""
+    had, has = (Counter(it.name for it in replicas(cib, each, "Promoted")) for each in (before, status))
+    for name, count in had.items():
+        running = sum(bool(it.nodes) for it in status.instances_of(name))
+        most = cib.primitives[name].promoted_max if name in cib.primitives else 1
+        if most > 1 and has[name] < (wanted := min(count, most, running)):
+            return f"{name} is promoted on {has[name]} of {wanted} nodes"
+    return None
 
 
 class ScoreHistory:
@@ -63,7 +140,8 @@ class ScoreHistory:
         """It must be fit to lead, unless its agent has never had an opinion of it."""
         self._observe(snapshot.cib)
         here = (it for it in replicas(snapshot.cib, snapshot.status, "Unpromoted") if it.node == node)
-        judged = (it for it in here if it.scored_as in self._ever_positive or it.must_not_lead)
+        scored = (it for it in here if it.scored_as in self._ever_positive or it.must_not_lead)
+        judged = (it for it in scored if not it.is_spare)
         return next(filter(None, (it.why_unfit or self._why_stale(snapshot.cib, it) for it in judged)), None)
 
     def check_freshness(
@@ -79,10 +157,10 @@ class ScoreHistory:
                 yield PacemakerCode.SCORE_NOT_FRESH.finding(it.node, why)
 
     def _observe(self, cib: Cib) -> None:
-        positive = [key for key, score in cib.scores.items() if score.value > 0]
+        positive = [key for key, score in cib.scores.items() if score.value >= _least_fit_score(cib, key[0])]
         with self._mutex:
             self._positive_since = {key: self._positive_since.get(key, now()) for key in positive}
-            self._ever_positive.update(positive)
+            self._ever_positive.update(key for key, score in cib.scores.items() if score.value > 0)
 
     def _why_stale(self, cib: Cib, replica: Replica) -> str | None:
         interval = cib.primitives[replica.name].score_interval if replica.name in cib.primitives else 0
@@ -92,7 +170,7 @@ class ScoreHistory:
 
 
 def unfit_replicas(snapshot: Snapshot) -> dict[str, str]:
-    return {
+    return idle_instances(snapshot.cib, snapshot.status) | {
         it.node: f"the promotion score of {it.name} is {it.score.value}"
         for it in replicas(snapshot.cib, snapshot.status, "Unpromoted")
         if it.score and it.must_not_lead
@@ -103,17 +181,19 @@ def check_successors(cib: Cib, before: Status, after: Status) -> Iterator[Findin
     """Someone's location preference can promote a replica that its agent knows to be behind."""
     leading, scored = set(replicas(cib, before, "Promoted")), {name for name, _ in cib.scores}
     for it in replicas(cib, after, "Promoted"):
-        if it not in leading and it.name in scored and it.why_unfit:
-            yield PacemakerCode.NO_FIT_REPLICA.finding(it.node, f"it would be promoted, but {it.why_unfit}")
+        if it not in leading and it.name in scored and it.why_unfit and _kind(cib, it.name) != _ELECTS:
+            finding = PacemakerCode.NO_FIT_REPLICA.finding(
+                it.node, f"it would be promoted, but {it.why_unfit}"
+            )
+            yield with_preferences(finding, cib.constraint_ids, before, it.name)
 
 
 def check_agents(snapshot: Snapshot, within: str | None) -> Iterator[Finding]:
     """Those that standby or a ban cannot hand over."""
     enabled = {it.name for it in snapshot.status.instances_of(within) if it.cloned and not it.disabled}
     for primitive in (it for it in snapshot.cib.primitives.values() if it.id in enabled):
-        kind = primitive.agent.rpartition(":")[2]
-        if kind in ("SAPHana", "SAPHanaController"):
+        if primitive.kind in ("SAPHana", "SAPHanaController"):
             yield PacemakerCode.SAP_HANA.finding(None, f"{primitive.id} is SAP HANA system replication")
-        elif kind == "pgsql" and primitive.parameters.get("rep_mode", "none") != "none":
+        elif primitive.kind == "pgsql" and primitive.parameters.get("rep_mode", "none") != "none":
             message = f"{primitive.id} is {primitive.agent} with replication"
             yield PacemakerCode.PGSQL_REPLICATION.finding(None, message)

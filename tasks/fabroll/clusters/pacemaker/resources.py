@@ -1,7 +1,7 @@
 """Restarting or moving one resource."""
 
 import shlex
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -10,9 +10,10 @@ import msgspec
 from fabroll.clusters.pacemaker import edits
 from fabroll.clusters.pacemaker.client import Client, Snapshot
 from fabroll.clusters.pacemaker.codes import PacemakerCode
-from fabroll.clusters.pacemaker.drain import await_rest, empty_node, nothing_lost
+from fabroll.clusters.pacemaker.constraints import with_bans, with_preferences
+from fabroll.clusters.pacemaker.drain import await_rest, empty_node, note_moves, nothing_lost
 from fabroll.clusters.pacemaker.prediction import Simulator
-from fabroll.clusters.pacemaker.replicas import check_successors
+from fabroll.clusters.pacemaker.replicas import check_successors, electing_clones
 from fabroll.clusters.pacemaker.status import Status
 from fabroll.extension import (
     SECONDS_TO_DIE,
@@ -25,6 +26,7 @@ from fabroll.extension import (
     Refused,
     Turn,
     WaitExpired,
+    glance,
     read_unit,
     script,
 )
@@ -189,10 +191,20 @@ class Move:
     bans: Change
     returns: bool  # Whether the cluster would move it on again once the bans are lifted.
 
+    def check_stays(self) -> Iterator[Finding]:
+        if self.returns:
+            message = f"{self.name} would not stay on {self.destination} without a constraint"
+            remedy = "Remove the location preference that pulls it away, or raise its stickiness."
+            snapshot, finding = (
+                self.client.snapshot(),
+                PacemakerCode.CANNOT_MOVE.finding(None, message, remedy),
+            )
+            yield with_preferences(finding, snapshot.cib.constraint_ids, snapshot.status, self.name)
+
     def carry_out(self, turn: Turn, why_silent: Callable[[str], str | None]) -> None:
         """On success the bans stay, for the caller to lift. On failure the resource is brought back."""
         before = self.client.snapshot()
-        all_there = nothing_lost(before.status)
+        all_there = nothing_lost(before.status, moving=True)
 
         def goal(status: Status) -> str | None:
             is_there = self.source in self._places(status)
@@ -200,16 +212,35 @@ class Move:
 
         def look() -> str | None:
             places = self._places(self.client.status()) - {self.source}
-            return why_silent(min(places)) if places else f"{self.name} runs nowhere"
+            return why_silent(min(places)) if places else f"{self.name} has not stayed on another node"
 
         try:
             turn.apply(self.bans)
-            await_rest(turn, self.client, before, f"{self.name} to move", goal)
+            note_moves(
+                turn, before.status, await_rest(turn, self.client, before, f"{self.name} to move", goal)
+            )
             turn.wait(f"{self.name} to answer on {self.destination}", look)
-        except (Failed, WaitExpired):
+        except (Failed, WaitExpired) as error:
             with suppress(FabrollError):  # The first error is the one to report.
                 self._fall_back(turn, before.status, why_silent)
-            raise
+            raise type(error)(f"{error}; {self._whereabouts(before.status, why_silent)}") from None
+
+    def _whereabouts(self, before: Status, why_silent: Callable[[str], str | None]) -> str:
+        try:
+            status = self.client.status()
+            if lost := nothing_lost(before)(status):
+                return f"now {lost}"
+            if not (places := sorted(self._places(status))):
+                return f"now {self.name} runs nowhere"
+            where = (
+                f"is back on {self.source}"
+                if places == [self.source]
+                else f"is now on {' and '.join(places)}"
+            )
+            silent = glance(lambda: why_silent(places[0]))
+        except HostError as error:
+            return f"where {self.name} is now cannot be told: {error}"
+        return f"{self.name} {where}, but {silent}" if silent else f"{self.name} {where}"
 
     def _fall_back(self, turn: Turn, before: Status, why_silent: Callable[[str], str | None]) -> None:
         """Straight back to its source, if that is online. Which replica leads is left to the cluster."""
@@ -245,6 +276,10 @@ def plan_move(client: Client, name: str, choices: Sequence[Collection[str]]) -> 
     with Simulator(client, cib) as simulator:
         before = simulator.start.status
         source, whole = before.active_node(name), before.instances_of(name)[0].outermost
+        if whole in electing_clones(cib, before):
+            message = f"the agent of {name} elects the replica that leads, and cannot be given one"
+            remedy = "Restart the node that leads; the most advanced replica then takes over."
+            raise Refused.over([PacemakerCode.CANNOT_MOVE.finding(None, message, remedy)])
         role = cib.promoted_role if before.is_promotable(name) else None
         for allowed in (set(nodes) - {source} for nodes in choices):
             elsewhere = _bans(before, whole, allowed, role)
@@ -257,7 +292,9 @@ def plan_move(client: Client, name: str, choices: Sequence[Collection[str]]) -> 
                 returns = whole in lifted.status.moves_since(moved.status)
                 return Move(client, whole, source, destination, bans, returns)
             message = f"the cluster would not run {name} on {', '.join(sorted(allowed)) or 'another node'}"
-            findings.append(PacemakerCode.CANNOT_MOVE.finding(None, message))
+            findings.append(
+                with_bans(PacemakerCode.CANNOT_MOVE.finding(None, message), before, [name], allowed)
+            )
     raise Refused.over(findings)
 
 

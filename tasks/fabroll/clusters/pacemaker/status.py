@@ -130,6 +130,16 @@ class Failure:
 
 
 @dataclass(frozen=True)
+class Ban:
+    """A negative location constraint that is in force."""
+
+    id: str
+    resource: str
+    node: str
+    promoted_only: bool = False
+
+
+@dataclass(frozen=True)
 class FenceAction:
     """An attempt to fence a node that has not succeeded."""
 
@@ -154,7 +164,9 @@ class Status:
     fence_actions: tuple[FenceAction, ...] = ()
     complaint: str | None = None  # What crm_mon said in place of a status.
     enabled_count: int | None = None  # The resource instances configured, less the disabled ones.
-    stopped_hidden: bool = False  # Text printed without -r leaves stopped resources out.
+    stopped_hidden: bool = False  # Stopped resources may be left out, as they are without -r.
+    left_out: tuple[str, ...] = ()  # What its summary counts, and it certainly does not show.
+    bans: tuple[Ban, ...] = ()
 
     @property
     def members(self) -> list[Node]:

@@ -14,7 +14,7 @@ from tests.lab.rig.software.cib import clone, group, operation, primitive
 from tests.unit.stand_ins import Machine, Turn, survey_of
 
 TOOLS = ("cibadmin", "crm_attribute", "crm_mon", "crm_resource", "crm_simulate")
-_UTILITIES = "cat cp env find grep mkdir mktemp mv rm seq sh sleep tail timeout true"
+_UTILITIES = "cat cp date env find grep mkdir mktemp mv rm seq sh sleep tail tee timeout true"
 
 # A transition that meets a failure ends there, and the next one recovers from it.
 _REACT = """\

@@ -4,7 +4,7 @@ import pytest
 
 from fabroll.model.commands import Output
 from fabroll.model.errors import Failed, Refused, Unreachable, WaitExpired
-from tests.lab.rig.software.cib import clone
+from tests.lab.rig.software.cib import clone, primitive
 from tests.unit.pacemaker.acting.file_cluster import codes, database, dummy, location, quorumtool, site
 from tests.unit.stand_ins import bring_back
 
@@ -26,9 +26,21 @@ def test_a_turn_steers_the_service_and_leaves_nothing_behind(cluster_of):
     pacemaker.hold(turn)
     assert (cluster.leaders(), cluster.status().node("a").standby) == ({"site": "c"}, True)
     assert [change.summary for change in turn.made()] == ["a is in standby"]
+    assert turn.notes == ["site moved from a to c"]
     bring_back(pacemaker, turn)
 
     assert (cluster.configuration(), cluster.leaders(), cluster.leftovers()) == (before, {"site": "c"}, [])
+
+
+def test_what_the_cluster_starts_is_declared_as_its_own(cluster_of):
+    cluster = cluster_of(
+        primitive("data", "ocf:heartbeat:Filesystem", directory="/srv/data/"),
+        primitive("six", "ocf:heartbeat:IPv6addr", ipv6addr="2001:DB8:0::7"),
+        primitive("web", "systemd:nginx.service"),
+    )
+    pacemaker = cluster.discover()
+    assert pacemaker.manages("A") == {"corosync", "pacemaker", "sbd", "/srv/data", "2001:db8::7", "nginx"}
+    assert {"pacemaker.service", "nginx.service", "2001:db8::7"} <= pacemaker.handles
 
 
 def test_every_change_can_be_repeated_and_undone_unmade(cluster_of):
@@ -112,7 +124,7 @@ def test_only_what_was_foreseen_to_stop_is_excused_also_in_a_resumed_run(cluster
     assert resumed.may_leave(["A"]) == []
     cluster.add_constraint(location("other", "b", "-INFINITY"))
     cluster.add_constraint(location("other", "c", "-INFINITY"))
-    assert [finding.message for finding in resumed.may_leave(["A"])] == ["other runs nowhere"]
+    assert [it.message.partition(";")[0] for it in resumed.may_leave(["A"])] == ["other runs nowhere"]
     cluster.sh("""cibadmin --delete-all --force --xpath "//rsc_location[@rsc='other']" """)
     bring_back(resumed, turn)
 
@@ -168,7 +180,9 @@ def test_a_start_that_fails_on_the_only_other_node_ends_the_drain(cluster_of):
     cluster = cluster_of(site(), nodes="ab")
     cluster.fail("site-web", "start", "b")
 
-    with pytest.raises(Failed, match="site-web runs nowhere: the start of site-web failed on b"):
+    with pytest.raises(
+        Failed, match="site-web has not started on another node: the start of site-web failed on b"
+    ):
         drained(cluster, "A")
 
 

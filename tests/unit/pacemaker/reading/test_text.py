@@ -266,7 +266,10 @@ def test_a_list_of_active_resources_may_hide_stopped_ones():
     header = (
         "Current DC: a - partition with quorum\n1 resource configured\nOnline: [ a ]\nActive resources:\n"
     )
-    assert codes(read_status(header + " r (lsb:r): Started a")) == {"stopped-unknown"}
+    assert codes(read_status(header + " r (lsb:r): Started a")) == set()
+    assert codes(read_status(header.replace("1 resource configured", "") + " r (lsb:r): Started a")) == {
+        "stopped-unknown"
+    }
     assert codes(read_status(header + " No active resources")) == {"resource-stopped"}
 
 

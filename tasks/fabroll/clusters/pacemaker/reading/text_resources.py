@@ -24,7 +24,9 @@ _STATE = re.compile(
     r"(?:\((?P<target>target-role:\w+)\) )?(?P<words>[^()\[\]]+)"
     rf"{_NOTES}? ?(?:\[(?P<nodes>[^\[\]]*)\])?"
 )
-_TALLY = re.compile(r"(?P<active>\d+)(?:/\d+)? \((?P<agent>[^\s()]+)\): Active(?: (?P<node>\S+))?")
+_TALLY = re.compile(
+    r"(?P<active>\d{1,9})(?:/(?P<total>\d{1,9}))? \((?P<agent>[^\s()]+)\): Active(?: (?P<node>\S+))?"
+)
 _NO_CONTENT = re.compile(r"Replica\[\d+\]|Resources:|(?i:No (?:active |inactive )?resources(?: configured)?)")
 
 _NOTE = re.compile(r"\(([^()]*)\)")
@@ -49,6 +51,7 @@ class ResourceOutline:
     def __init__(self) -> None:
         self.listed: list[Resource] = []
         self.under_nodes: list[Resource] = []
+        self.tallied = 0  # The instances that --brief counts, beyond the one that stands for each line.
         self._outer: _Collective | None = None
         self._outer_indent = 0
         self._outer_start = 0  # Where in `listed` its members begin.
@@ -60,6 +63,8 @@ class ResourceOutline:
         if collective := _read_collective(line.text):
             self._open(collective, line.indent)
         elif resource := _read_primitive(line.text, self._parents_of(line), under_node):
+            if tally := _TALLY.fullmatch(line.text):
+                self.tallied += max((int(tally["active"]) or int(tally["total"] or 0)) - 1, 0)
             if not resource.parents:
                 self.close()
             (self.under_nodes if under_node and not resource.parents else self.listed).append(resource)

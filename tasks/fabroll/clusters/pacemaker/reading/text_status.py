@@ -10,13 +10,14 @@ from dataclasses import replace
 from typing import Literal
 
 from fabroll.clusters.pacemaker.reading import normalise
+from fabroll.clusters.pacemaker.reading.counts import with_text_counts
 from fabroll.clusters.pacemaker.reading.normalise import Line
 from fabroll.clusters.pacemaker.reading.text_resources import ResourceOutline
-from fabroll.clusters.pacemaker.status import Failure, FenceAction, Node, NodeKind, Status
+from fabroll.clusters.pacemaker.status import Ban, Failure, FenceAction, Node, NodeKind, Status
 from fabroll.extension import UsageError
 
 # "outside" is the summary, pcs's warnings, and whatever surrounds the paste. "body" has nodes and resources.
-_Section = Literal["outside", "body", "failures", "fencing", "skipped"]
+_Section = Literal["outside", "body", "failures", "fencing", "bans", "skipped"]
 
 _COMPLETE_LISTS = ("full list of resources", "inactive resources")
 _HEADINGS: dict[str, _Section] = {
@@ -25,7 +26,8 @@ _HEADINGS: dict[str, _Section] = {
     **dict.fromkeys(("failed actions", "failed resource actions"), "failures"),
     **dict.fromkeys(("failed fencing actions", "pending fencing actions", "fencing history"), "fencing"),
     **dict.fromkeys(("node attributes", "migration summary", "operations", "tickets"), "skipped"),
-    **dict.fromkeys(("negative location constraints", "daemon status"), "skipped"),
+    "negative location constraints": "bans",
+    "daemon status": "skipped",
     "pcsd status": "skipped",  # Whether pcs's own daemon answers, which says nothing of membership.
 }
 
@@ -34,7 +36,10 @@ _LOOKS_VITAL = re.compile(r"Current DC:|\w*Node [^\s:]+(?: \(\S+\))?: |\w+: \[ |
 
 
 _DC = re.compile(r"Current DC: (?:NONE|(?P<name>\S+) (?:.* )?partition (?P<quorum>with|WITHOUT) quorum)")
-_COUNT = re.compile(r"(?:\d+ nodes? and )?(?P<count>\d{1,9}) [Rr]esources?(?: instances?)? configured\b")
+_COUNT = re.compile(
+    r"(?:(?P<nodes>\d{1,9}) nodes? and )?(?P<count>\d{1,9}) [Rr]esources?(?: instances?)? configured\b"
+)
+_NODE_COUNT = re.compile(r"(\d{1,9}) [Nn]odes? configured\b")
 _DISABLED_COUNT = re.compile(r"[( ](\d{1,9}) (?:resources? )?DISABLED")
 
 # Both follow the banner "Resource management is DISABLED"; only the first means maintenance mode.
@@ -83,6 +88,8 @@ _PLAIN = re.compile(
 )
 _DETAIL = re.compile(r" \((.*)\)| because '(.*)'")
 
+_BAN = re.compile(r"(?P<id>\S+) prevents (?P<resource>\S+) from running (?P<role>as \w+ )?on (?P<node>\S+)")
+
 _FENCING = re.compile(r"(?P<action>\S+(?: off| on)?) of (?P<node>\S+) (?:[^:]* )?(?P<state>failed|pending)\b")
 _FENCING_ACTIONS = {"turning off": "off", "turning on": "on", "unfencing": "on"}
 
@@ -101,9 +108,13 @@ class _Reader:
         self._outline = ResourceOutline()
         self._failures: list[Failure] = []
         self._fence_actions: list[FenceAction] = []
+        self._bans: list[Ban] = []
         self._not_understood: list[str] = []
         self._section: _Section = "outside"
         self._under_node: str | None = None  # With --group-by-node, resources follow their node's line.
+        self._node_count: int | None = None
+        self._instance_count: int | None = None
+        self._counts_disabled = False
         self._is_status = False
         self._first_stray: Line | None = None
 
@@ -125,19 +136,23 @@ class _Reader:
         if not self._is_status:
             raise UsageError(self._why_no_status())
         self._outline.close()
-        return replace(
+        status = replace(
             self._summary,
             nodes=normalise.assemble_nodes(self._nodes),
             resources=normalise.assemble_resources(self._outline.listed, self._outline.under_nodes),
             failures=tuple(self._failures),
             fence_actions=tuple(self._fence_actions),
+            bans=tuple(self._bans),
             not_understood=tuple(self._not_understood),
         )
+        counts, tallied = (self._node_count, self._instance_count), self._outline.tallied
+        return with_text_counts(status, *counts, tallied=tallied, counts_disabled=self._counts_disabled)
 
     def _enter(self, heading: str) -> None:
         self._section = _HEADINGS[heading]
         self._under_node = None
         self._is_status |= self._section == "body"
+        self._counts_disabled |= heading == "active resources"  # The oldest versions print neither.
         if heading in _COMPLETE_LISTS:
             self._summary = replace(self._summary, stopped_hidden=False)
 
@@ -151,6 +166,10 @@ class _Reader:
             disabled = _DISABLED_COUNT.search(text)
             enabled = int(match["count"]) - int(disabled[1] if disabled else 0)
             self._summary = replace(self._summary, enabled_count=enabled)
+            self._instance_count = int(match["count"])
+            self._node_count = int(match["nodes"]) if match["nodes"] else self._node_count
+        elif match := _NODE_COUNT.match(text):
+            self._node_count = int(match[1])
         elif text in (_MAINTENANCE, _ALL_STOPPED) or "Resource management is DISABLED" in text:
             self._summary = replace(self._summary, maintenance_mode=text != _ALL_STOPPED)
         else:
@@ -162,6 +181,8 @@ class _Reader:
             self._failures.append(failure)
         elif self._section == "fencing" and (fence_action := _read_fence_action(line.text)):
             self._fence_actions.append(fence_action)
+        elif self._section == "bans" and (ban := _BAN.match(line.text)):
+            self._bans.append(Ban(ban["id"], ban["resource"], ban["node"], bool(ban["role"])))
         elif self._section in ("outside", "body") and self._read_body(line):
             self._section = "body"
         else:

@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from xml.etree.ElementTree import Element
 
 from fabroll.clusters.pacemaker.reading import normalise
-from fabroll.clusters.pacemaker.status import Failure, FenceAction, Node, Parent, Resource, Status
+from fabroll.clusters.pacemaker.reading.counts import with_xml_counts
+from fabroll.clusters.pacemaker.status import Ban, Failure, FenceAction, Node, Parent, Resource, Status
 from fabroll.extension import UsageError
 
 # The collective resources that each element may hold, besides primitives.
@@ -25,7 +26,8 @@ def status_within(element: Element) -> Status:
     listed = [entry for section in element.findall("resources") for entry in _walk(section, ())]
     dc = element.find("summary/current_dc")
     options = element.find("summary/cluster_options")
-    return Status(
+    instances, disabled = (_count(element, "resources_configured", it) for it in ("number", "disabled"))
+    status = Status(
         nodes=normalise.assemble_nodes(map(_node, element.findall("nodes/node"))),
         resources=normalise.assemble_resources(
             (entry for entry in listed if isinstance(entry, Resource)),
@@ -39,9 +41,12 @@ def status_within(element: Element) -> Status:
         failures=tuple(map(_failure, element.findall("failures/failure"))),
         not_understood=tuple(entry for entry in listed if isinstance(entry, str)),
         fence_actions=tuple(_fence_actions(element)),
+        bans=tuple(map(_ban, element.findall("bans/ban"))),
         complaint=_complaint(element),
-        enabled_count=_enabled_count(element),
+        enabled_count=None if instances is None else instances - (disabled or 0),
     )
+    nodes_shown = len(element.findall("nodes/node"))
+    return with_xml_counts(status, _count(element, "nodes_configured", "number"), nodes_shown, instances)
 
 
 def _flag(element: Element | None, *spellings: str) -> bool | None:
@@ -119,6 +124,11 @@ def _failure(element: Element) -> Failure:
     return Failure(resource, element.get("task", action), required(element, "node"), reason)
 
 
+def _ban(element: Element) -> Ban:
+    id_, resource, node = (required(element, it) for it in ("id", "resource", "node"))
+    return Ban(id_, resource, node, bool(_flag(element, "promoted-only", "master_only")))
+
+
 def _fence_actions(element: Element) -> Iterator[FenceAction]:
     for event in element.findall("fence_history/fence_event"):
         state = event.get("status") or event.get("state")
@@ -127,14 +137,14 @@ def _fence_actions(element: Element) -> Iterator[FenceAction]:
             yield FenceAction(action, node, "failed" if state == "failed" else "pending")
 
 
-def _enabled_count(element: Element) -> int | None:
-    counts = element.find("summary/resources_configured")
+def _count(element: Element, tag: str, attribute: str) -> int | None:
+    counts = element.find(f"summary/{tag}")
     if counts is None:
         return None
     try:
-        return int(counts.get("number", "")) - int(counts.get("disabled", "0"))
+        return int(counts.get(attribute, "" if attribute == "number" else "0"))
     except ValueError as error:
-        raise UsageError("the XML's <resources_configured> holds no count, so it is not crm_mon's") from error
+        raise UsageError(f"the XML's <{tag}> holds no count, so it is not crm_mon's") from error
 
 
 def _complaint(element: Element) -> str | None:

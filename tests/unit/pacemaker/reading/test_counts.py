@@ -1,0 +1,73 @@
+"""A status that counts more than it shows."""
+
+import re
+
+import pytest
+
+from fabroll.clusters.pacemaker.health import judge_status
+from fabroll.clusters.pacemaker.reading import read_status
+from tests.unit.pacemaker.reading.outputs import codes, output
+
+ONE = "  * ip (ocf:heartbeat:IPaddr2): Started a\n"
+EVERYWHERE = "  * Clone Set: c-clone [c]:\n    * Started: [ a b c ]\n"
+ONLINE = "  * Online: [ a b c ]\n"
+FULL, ACTIVE = "Full List of Resources", "Active Resources"
+INCOMPLETE, UNKNOWN = {"status-incomplete"}, {"stopped-unknown"}
+
+
+def text(instances, heading, resources, nodes=ONLINE, disabled=""):
+    return (
+        "Cluster Summary:\n  * Current DC: a (version 2.1.5) - partition with quorum\n"
+        f"  * 3 nodes configured\n  * {instances} resource instances configured{disabled}\n\n"
+        f"Node List:\n{nodes}\n{heading}:\n{resources}"
+    )
+
+
+@pytest.mark.parametrize(
+    ("status", "expected"),
+    [
+        (text(1, FULL, ONE), set()),
+        (text(3, FULL, ONE), INCOMPLETE),
+        (text(3, ACTIVE, ONE), INCOMPLETE),
+        (text(1, ACTIVE, ONE), set()),
+        (text(3, ACTIVE, ONE, disabled=" (2 DISABLED)"), set()),
+        (text(3, ACTIVE, ONE, disabled=" (1 DISABLED)"), INCOMPLETE),
+        (text(3, FULL, ONE, disabled=" (2 DISABLED)"), set()),
+        (text(4, ACTIVE, ONE + EVERYWHERE), set()),
+        (text(3, ACTIVE, EVERYWHERE.replace("a b c", "a")), UNKNOWN),
+        (text(3, FULL, EVERYWHERE.replace("a b c", "a")), UNKNOWN),
+        (text(7, FULL, ONE + EVERYWHERE), set()),  # It may be a group of two that is cloned.
+        (text(6, FULL, ONE + EVERYWHERE), UNKNOWN),
+        (text(2, ACTIVE, ONE, "  * Node c: standby\n  * Online: [ a b ]\n"), UNKNOWN | {"node-standby"}),
+        (text(1, FULL, ONE, "  * Online: [ a ]\n"), INCOMPLETE),
+        (text(2, FULL, ONE, "  * Online: [ a b ]\n  * GuestOnline: [ guest ]\n"), set()),
+        (text(3, FULL, "  * 3/3 (ocf:heartbeat:IPaddr2): Active a\n"), set()),
+        (text(3, FULL, "  * 1/3 (ocf:heartbeat:IPaddr2): Active a\n"), INCOMPLETE),
+    ],
+)
+def test_text(status, expected):
+    verdict = judge_status(read_status(status))
+    assert {finding.code for finding in verdict.findings} == expected
+    assert (verdict.healthy, verdict.complete) == (expected != INCOMPLETE, not expected)
+
+
+def test_the_finding_says_how_much_is_missing():
+    findings = judge_status(read_status(text(3, FULL, ONE, "  * Online: [ a b ]\n"))).findings
+    assert [finding.message.partition(" that ")[0] for finding in findings] == [
+        "the status does not show 1 of the 3 nodes",
+        "the status does not show 2 of the enabled resource instances",
+    ]
+
+
+def test_a_version_that_does_not_count_disabled_resources_may_have_hidden_only_those():
+    old = "Current DC: a (1) - partition with quorum\n3 Resources configured\nOnline: [ a ]\n"
+    assert codes(read_status(old + ONE)) == UNKNOWN
+
+
+@pytest.mark.parametrize("view", ["xml", "legacy.xml"])
+@pytest.mark.parametrize(
+    "cut", [r'<node name="cedar" id="\w+" online[^>]*/>', r"<clone .*</bundle>|<bundle .*</clone>"]
+)
+def test_filtered_xml(view, cut):
+    filtered, count = re.subn(cut, "", output(f"healthy.{view}"), flags=re.DOTALL)
+    assert (count, codes(read_status(filtered)) >= INCOMPLETE) == (1, True)
