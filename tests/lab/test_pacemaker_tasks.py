@@ -196,6 +196,33 @@ def test_a_failed_pcs_move_brings_the_service_straight_back(lab, fault, reason):
 
     assert (seen.answered_by, seen.ready_at_end) == ([active], True)
     assert reason in answer["reason"]
+    assert answer["reason"].endswith(f"masters is back on {active}")
+    assert "runs nowhere" not in answer["reason"]
+
+
+@slow
+def test_the_bans_that_pcs_has_left_are_named_as_the_reason(lab):
+    _, passive = roles(lab)
+    lab.on(M1, "; ".join(f"pcs resource ban masters {host}" for host in passive))
+
+    _, answer = observed(lab, *REBOOT_ALL, exits=2)
+
+    lab.on(M1, "pcs resource clear masters")
+    (finding,) = (it for it in answer["findings"] if it["code"] == "would-stop")
+    assert [f"cli-ban-masters-on-{host}" in finding["message"] for host in passive] == [True, True]
+
+
+@slow
+@pytest.mark.parametrize("view", ["--inactive", "--output-as=xml"])
+def test_a_filtered_status_is_not_healthy_and_the_whole_one_is(lab, view):
+    def judged(flags):
+        status = lab.on(M1, f"crm_mon -1 {flags}")
+        return lab.run(["fab", "validate-pcs", "--file", "-"], input=status)
+
+    whole, filtered = judged(view.replace("--inactive", "")), judged(f"{view} --resource master")
+
+    assert (whole.returncode, "The cluster is healthy." in whole.stdout) == (0, True)
+    assert (filtered.returncode, "status-incomplete" in filtered.stdout) == (2, True)
 
 
 @pytest.mark.parametrize(
