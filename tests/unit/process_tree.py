@@ -8,6 +8,7 @@ from fabroll.steps.unhandled.probe import PROBE
 
 HERE, ELSEWHERE = "192.0.2.1", "192.0.2.2"
 _ESTABLISHED, _LISTENING = "01", "0A"
+_FIRST_INODE = 4_000_000_000  # As on a host that has been up for long.
 
 
 class ProcessTree:
@@ -59,12 +60,12 @@ def _add_sockets(process, listens=(), serves=(), dials=(), peer=ELSEWHERE, unix=
     rows += [(40001, peer, port, _ESTABLISHED) for port in dials]
     rows.append((40002, peer, 6379, _ESTABLISHED))  # Another process's.
     lines = (
-        f" {n:3}: {_hex(own)}:{near:04X} {_hex(far)}:{port:04X} {state} 0:0 00:0 0 0 0 {9000 + n} 1 0 20\n"
+        f" {n:3}: {_hex(own)}:{near:04X} {_hex(far)}:{port:04X} {state} 0:0 00:0 0 0 0 {_FIRST_INODE + n} 1 0 20\n"
         for n, (near, far, port, state) in enumerate(rows)
     )
     _write(process / ("net/tcp6" if ":" in peer else "net/tcp"), "  sl  local_address\n" + "".join(lines))
     _write(process / "net/unix", f"0000000000000000: 00000002 00000000 00010000 0001 01 8000 {unix or ''}\n")
-    return [f"socket:[{inode}]" for inode in (8000, *range(9000, 9000 + len(rows) - 1))]
+    return [f"socket:[{inode}]" for inode in (8000, *range(_FIRST_INODE, _FIRST_INODE + len(rows) - 1))]
 
 
 def _hex(address):

@@ -66,6 +66,14 @@ def test_the_error_says_what_was_seen_and_which_flags_help(tree):
     )
 
 
+def test_a_kubelet_with_the_operators_own_drain_goes_ahead(tree):
+    tree.add("kubelet", "/usr/bin/kubelet", "--kubeconfig=/etc/kubernetes/kubelet.conf")
+
+    (finding,) = findings(tree.look(), drain_command="kubectl drain a", restore_command="kubectl uncordon a")
+
+    assert (finding.code, finding.severity) == (OWN_CHECKS, "warning")
+
+
 def test_patroni_stands_for_its_postgresql(tree):
     tree.add("patroni")
     tree.add("postgres", **STANDBY)

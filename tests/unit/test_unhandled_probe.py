@@ -1,6 +1,7 @@
 """The real shell probe, against a stand-in for /proc."""
 
 import os
+import shutil
 
 import pytest
 
@@ -10,7 +11,7 @@ from tests.unit.places import CHECKOUT
 from tests.unit.process_tree import ELSEWHERE, ProcessTree
 
 ZOOKEEPER = "java -cp x org.apache.zookeeper.server.quorum.QuorumPeerMain /etc/zoo.cfg"
-KAFKA = "java -Xmx1G kafka.Kafka config/server.properties"
+KAFKA = "java -Xmx1G kafka.Kafka config/server.properties --override node.id=1"
 RABBITMQ = "beam.smp -- -root /usr/lib/erlang -s rabbit boot"
 ELASTICSEARCH = "java -m org.elasticsearch.server/org.elasticsearch.bootstrap.Elasticsearch"
 OPENSEARCH = "java -Dopensearch.path.conf=/opt/os org.opensearch.bootstrap.OpenSearch"
@@ -162,6 +163,17 @@ def test_a_primary_is_known_by_its_own_children(tree, title, verdict):
     tree.add("postgres", title, parent=primary)
 
     assert verdicts(tree, "postgresql") == [verdict, "alone"]
+
+
+@pytest.mark.parametrize("awk", ["mawk", "gawk"])
+def test_only_its_own_connections_count_with_either_awk(tree, awk):
+    if not shutil.which(awk):
+        pytest.skip(f"{awk} is not installed")
+    tree.client("awk", f'exec {awk} "$@"')
+    start(tree, REDIS, listens=[6379])
+    start(tree, REDIS, dials=[6379])
+
+    assert verdicts(tree, "redis") == ["alone", "clustered"]
 
 
 def test_a_title_may_be_one_argument(tree):

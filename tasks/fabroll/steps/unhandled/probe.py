@@ -43,8 +43,8 @@ speaks_vrrp() { grep -q '^ *[0-9]*: [0-9A-F]*:0070 ' "$process/net/raw" "$proces
 
 own_sockets() {
   { ls -l "$process/fd"; cat "$@"; } | awk '
-    /-> / { if (sub(/.*socket:./, "")) own[$0 + 0]; if (!seen++) print "readable"; next }
-    $1 ~ /^[0-9A-Fa-f]+:$/ && ((NF > 9 ? $10 : $7) + 0) in own'
+    /-> / { if (sub(/.*socket:./, "")) own[$0]; if (!seen++) print "readable"; next }
+    $1 ~ /^[0-9A-Fa-f]+:$/ && ((NF > 9 ? $10 : $7) "]") in own'
 }
 read_tcp() {
   [ "$tcp" ] || tcp=" $(own_sockets "$process/net/tcp" "$process/net/tcp6" | awk '

@@ -5,7 +5,7 @@ from fabroll.steps.unhandled.software import Software, alone, clustered, unknown
 _PSQL = "runuser -u postgres -- psql -XAtc"
 _REDIS_FILES = "'/etc/redis/*.conf' /etc/redis.conf '/etc/valkey/*.conf'"
 _KEEPALIVED_FILES = "$(option '-f|--use-file') /etc/keepalived"
-_LAST_ARGUMENT = "$(arguments | tail -n 1)"
+_JAVA_FILE = "$(arguments | grep -Ex '[^-].*[.](cfg|properties)' | tail -n 1)"
 _MONGO_FILE = "$(option '-f|--config')"
 _SEARCH_FILES = "$(option '-D(es|opensearch).path.conf') /etc/elasticsearch /etc/opensearch"
 _CONSUL_FILES = "$(option '--?config-(dir|file)')"
@@ -143,11 +143,11 @@ TABLE = (
         "java",
         [
             clustered(
-                rf"[ $(lines 'server\.[0-9]+ *=' {_LAST_ARGUMENT} | wc -l) -gt 1 ]",
+                rf"[ $(lines 'server\.[0-9]+ *=' {_JAVA_FILE} | wc -l) -gt 1 ]",
                 "its configuration lists several servers",
             ),
-            clustered(f"has_line dynamicConfigFile {_LAST_ARGUMENT}", "it is a member of an ensemble"),
-            alone(f"has_line . {_LAST_ARGUMENT}"),
+            clustered(f"has_line dynamicConfigFile {_JAVA_FILE}", "it is a member of an ensemble"),
+            alone(f"has_line . {_JAVA_FILE}"),
         ],
         "Pass --leader-command \"zkServer.sh status | grep -q 'Mode: leader'\" and --health-command "
         "'zkServer.sh status'.",
@@ -160,7 +160,7 @@ TABLE = (
         [
             clustered(
                 rf"has_line '(controller\.quorum\.(voters|bootstrap\.servers)|zookeeper\.connect) *=.*,' "
-                f"{_LAST_ARGUMENT}",
+                f"{_JAVA_FILE}",
                 "its configuration lists several controllers or ZooKeeper servers",
             ),
             clustered("dials 9092 9093", "it is connected to another broker or a controller"),
