@@ -82,7 +82,7 @@ def test_the_suggested_flags_turn_the_error_into_a_warning_and_find_the_leader(h
 def test_services_mode_minds_only_what_it_restarts(hosts):
     replicate_redis(hosts)
 
-    seen = hosts.observe(roll(MASTERS, "--units", "redis", "--allow", f"{ERROR}:{M2}"))
+    seen = hosts.observe(roll(MASTERS, "--units", "redis-server", "--allow", f"{ERROR}:{M2}"))
     assert (codes(answer(seen, 2)), seen.replaced) == ({(ERROR, M1), (ERROR, M3)}, {})
 
     seen = hosts.observe(roll(MASTERS, "--units", "nginx"))

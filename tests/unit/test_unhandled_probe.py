@@ -196,8 +196,13 @@ def test_zombies_and_pods_are_passed_over(tree):
 
 
 def test_a_container_and_a_unit_are_told_under_either_kind_of_cgroup(tree):
-    start(tree, "ceph-mon", cgroup="4:cpu,cpuacct:/\n1:name=systemd:/system.slice/ceph-mon@a.service\n")
-    start(tree, "ceph-mon", cgroup="0::/system.slice/guest.service/payload/ceph.service\n", own_network=True)
+    start(tree, "ceph-mon", cgroup="4:cpu,cpuacct:/\n1:name=systemd:/system.slice/ceph-mon@a.service\n0::/\n")
+    start(
+        tree,
+        "ceph-mon",
+        cgroup="1:name=systemd:/\n0::/guest.service/payload/ceph.service\n",
+        own_network=True,
+    )
 
     seen = [(it.unit, it.has_own_network) for it in parse_sightings(tree.look())]
 

@@ -103,7 +103,7 @@ manages() {
 }
 describe() {
   cgroup=; while read -r line; do
-    case $line in *:name=systemd:*) cgroup=${line#*:*:}; break ;; 0::*) cgroup=${line#0::} ;; esac
+    case $line in *:name=systemd:/?* | 0::/?*) cgroup=${line#*:*:} ;; esac
   done <"$process/cgroup"
   case $cgroup in *kubepods*) return 1 ;; esac
   network=host; [ -e "$process/ns/net" ] && ! [ "$process/ns/net" -ef /proc/self/ns/net ] && network=own

@@ -38,9 +38,11 @@ def added_addresses(probed: str, own: Collection[str], managed: Collection[str])
     """Each with its interface. `own` and `managed` may hold words that are not addresses."""
     known = _addresses([*own, *probed.splitlines()])
     accounted_for = _addresses(managed)
-    groups = defaultdict(list)
+    groups, with_no_network = defaultdict(list), set()
     for device, family, text, flags in _ADDRESS.findall(probed):
         address = ip_address(text)
+        if flags.startswith(f"/{address.max_prefixlen} "):
+            with_no_network.add(address)
         if _AUTOMATIC.search(flags):
             if address.version == 6 or "secondary" in flags:  # It is beside the one that was set by hand.
                 continue
@@ -48,8 +50,10 @@ def added_addresses(probed: str, own: Collection[str], managed: Collection[str])
         if not (_NOT_A_SHARED_LINK.fullmatch(device) or address.is_link_local or address in accounted_for):
             groups[device, family].append(address)
     for (device, family), addresses in groups.items():
-        if known.isdisjoint(addresses):  # The oldest is the host's own. IPv6 lists the newest first.
-            addresses.pop(0 if family == "inet" else -1)
+        oldest = addresses[0 if family == "inet" else -1]  # IPv6 lists the newest first.
+        # It is the host's own, unless it is a bare /32 that outlasted a renewal of the real one.
+        if oldest not in with_no_network or known.isdisjoint(addresses):
+            known.add(oldest)
         yield from ((str(address), device) for address in addresses if address not in known)
 
 
