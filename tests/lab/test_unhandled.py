@@ -79,6 +79,16 @@ def test_the_suggested_flags_turn_the_error_into_a_warning_and_find_the_leader(h
         assert ({code for code, _, _ in found(checked)}, leaders(checked)) == ({OWN_CHECKS}, [M1])
 
 
+def test_with_checks_of_its_own_the_holder_of_the_virtual_ip_is_rebooted_last(hosts):
+    replication.start_keepalived(hosts)
+    holds = f"ip -o addr | grep -qwF {VIRTUAL_IPS[0]}"
+
+    seen = hosts.observe(roll([M1, M2], *REBOOT, "--leader-command", holds, "--health-port", "80"))
+
+    assert found(answer(seen)) == [(OWN_CHECKS, host, "keepalived") for host in (M1, M2)]
+    assert seen.booted == [M2, M1]
+
+
 def test_services_mode_minds_only_what_it_restarts(hosts):
     replicate_redis(hosts)
 

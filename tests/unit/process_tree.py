@@ -60,8 +60,8 @@ def _add_sockets(process, listens=(), serves=(), dials=(), peer=ELSEWHERE, unix=
     rows += [(40001, peer, port, _ESTABLISHED) for port in dials]
     rows.append((40002, peer, 6379, _ESTABLISHED))  # Another process's.
     lines = (
-        f" {n:3}: {_hex(own)}:{near:04X} {_hex(far)}:{port:04X} {state} 0:0 00:0 0 0 0 {_FIRST_INODE + n} 1 0 20\n"
-        for n, (near, far, port, state) in enumerate(rows)
+        f"  0: {_hex(own)}:{near:04X} {_hex(far)}:{port:04X} {state} 0:0 00:0 0 0 0 {inode} 1 0 20\n"
+        for inode, (near, far, port, state) in enumerate(rows, _FIRST_INODE)
     )
     _write(process / ("net/tcp6" if ":" in peer else "net/tcp"), "  sl  local_address\n" + "".join(lines))
     _write(process / "net/unix", f"0000000000000000: 00000002 00000000 00010000 0001 01 8000 {unix or ''}\n")

@@ -33,16 +33,17 @@ def redis(lab, host, command, password=None):
 
 
 def start_keepalived(lab):
-    """The first host gets the virtual IP."""
+    """The first host gets the virtual IP, and does not take it back once it has lost it."""
     for rank, host in enumerate(lab.masters):
         lab.write(
             host,
             "/etc/keepalived/keepalived.conf",
             f"vrrp_instance web {{\n  interface eth0\n  virtual_router_id 77\n  priority {150 - 10 * rank}\n"
-            f"  advert_int 0.2\n  version 3\n  virtual_ipaddress {{\n    {VIRTUAL_IPS[0]}/24\n  }}\n}}\n",
+            f"  advert_int 0.2\n  version 3\n  nopreempt\n"
+            f"  virtual_ipaddress {{\n    {VIRTUAL_IPS[0]}/24\n  }}\n}}\n",
         )
         lab.on(host, "systemctl enable --now keepalived")
-    lab.eventually(lambda: VIRTUAL_IPS[0] in lab.on(lab.masters[0], "ip addr"), "the virtual IP")
+        lab.eventually(lambda: VIRTUAL_IPS[0] in lab.on(lab.masters[0], "ip addr"), "the virtual IP")
 
 
 def start_postgresql(lab, host, *, standby_of=None):
