@@ -25,7 +25,10 @@ def show_verdict(terminal: Terminal, verdict: Verdict) -> None:
         terminal.table(("Resource", "Role", "On"), ((*key, " ".join(nodes)) for key, nodes in places.items()))
         terminal.line("")
     terminal.findings(verdict.findings)
-    terminal.line("The cluster is healthy." if verdict.healthy else "The cluster is not healthy.")
+    if verdict.healthy and not verdict.complete:
+        terminal.line("No fault is shown, but the status leaves too much out to call the cluster healthy.")
+    else:
+        terminal.line("The cluster is healthy." if verdict.healthy else "The cluster is not healthy.")
 
 
 def show_prediction(terminal: Terminal, prediction: Prediction) -> None:

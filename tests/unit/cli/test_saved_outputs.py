@@ -82,3 +82,18 @@ def test_a_saved_simulation_is_told_in_words_and_in_json(command):
     (action,) = document["actions"]
     assert (action["action"], action["resource"], action["from"], action["to"]) == ("Move", "web", "a", "b")
     assert [document[side]["resources"][0]["nodes"] for side in ("before", "after")] == [["a"], ["b"]]
+
+
+def test_a_status_that_shows_one_instance_of_three_is_not_called_healthy(command):
+    status = """\
+Current DC: a (version 2.1.5) - partition with quorum
+3 nodes configured
+3 resource instances configured
+Online: [ a b c ]
+Active Resources:
+  * Clone Set: c-clone [c]:
+    * Started: [ a ]
+"""
+    done = command("fabroll", "validate-pcs", "--file", "-", stdin=status)
+    assert done.returncode == 0
+    assert done.stdout.endswith("the status leaves too much out to call the cluster healthy.\n")
