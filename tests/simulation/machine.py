@@ -14,6 +14,8 @@ class Unit:
     state: str = "active"
     invocation: int = 1
     has_job: bool = False
+    enabled: bool = True
+    crashes: int = 0
 
 
 @dataclass
@@ -29,6 +31,7 @@ class Faults:
     never_returns: bool = False
     returns_sick: bool = False
     fails_at_boot: tuple = ()  # Units.
+    loses_mounts: tuple = ()
     no_boot_id: bool = False
     patch_status: int = 0
     need_probe: Output | None = None
@@ -45,6 +48,7 @@ class Machine:
     seconds_to_start: float = 0.5
     seconds_to_warm_up: float = 1.0
     seconds_to_patch: float = 2.0
+    seconds_to_synchronise: float = 0.0
     state: str = "running"  # Or "stopping", "off" or "starting".
     boot_number: int = 1
     container: bool = False  # Then its boot id is the kernel's, and never changes.
@@ -57,6 +61,8 @@ class Machine:
     inhibitor: str | None = None
     sick_since: float | None = None
     warm_at: float = 0.0
+    synchronised_at: float = 0.0
+    has_initramfs: bool = True
     self_drained: bool = False  # By the operator's --drain-command.
     leads: bool = False  # As the operator's --leader-command says.
     units: dict = field(default_factory=lambda: {"app": Unit(), "sidecar": Unit()})
@@ -72,6 +78,12 @@ class Machine:
     @property
     def boot_id(self):
         return str(uuid.uuid5(uuid.NAMESPACE_DNS, f"{self.name} {0 if self.container else self.boot_number}"))
+
+    @property
+    def mounts(self):
+        return [
+            path for path in ("/", "/data") if self.boot_number == 1 or path not in self.faults.loses_mounts
+        ]
 
     @property
     def answers(self):
@@ -141,9 +153,10 @@ class Machine:
         self.clock.after(self.seconds_to_start, self._finish_booting)
 
     def _finish_booting(self):
-        self.state = "running"
+        self.state, self.synchronised_at = "running", self.clock.now + self.seconds_to_synchronise
         for name, unit in self.units.items():
-            unit.state = "failed" if name in self.faults.fails_at_boot else "active"
+            started = "active" if unit.enabled else "inactive"
+            unit.state = "failed" if name in self.faults.fails_at_boot else started
             unit.invocation += 1
         self._begin_to_serve()
 

@@ -11,6 +11,7 @@ from .machine import Job
 _SECONDS_PER_COMMAND = 0.005
 _SECONDS_TO_FAIL = 0.25
 _SECONDS_ON_THE_TIMER = 5
+_ASK_ALL = ("facts", "inspect", "next-boot")
 _CHANGES = {
     *("lock-create", "lock-replace", "lock-remove", "job-start", "job-discard", "shutdown", "reboot-soon"),
     *("systemctl restart", "env drain", "env restore", "pool drain", "pool enable", "quorum hand-over"),
@@ -28,7 +29,7 @@ def _parse(command):
     """A command's name, with its verb if it has one, and its arguments."""
     name = command_name(command)
     if command[0] == "sh":
-        return name, (command[2],) if name == "facts" else command[4:]
+        return name, (command[2],) if name in _ASK_ALL else command[4:]
     if name == "env":  # One of the operator's commands.
         return f"env {command[-1]}", ()
     if name in ("systemctl", "pool", "quorum"):
@@ -95,10 +96,27 @@ class Shell:
             "system": self._system(),
             "inhibitors": self._inhibitors(),
             "lock": "present" if machine.files else "",
+            "state.units": self._state_of_units(),
+            "state.mounts": "".join(f"1 1 0:1 / {path} rw - ext4 /dev/sda rw\n" for path in machine.mounts),
+            "boot.kernels": "" if machine.has_initramfs else "kernel=6.1.0-99",
             **self._world.memberships(machine.name),
         }
         keys = re.findall(r"==fabroll== ([^\\]+)", script)
         return "".join(f"\n==fabroll== {key}\n{known.get(key, '')}" for key in keys)
+
+    _inspect = _next_boot = _facts
+
+    def _state_of_units(self):
+        machine = self._machine
+        shown = (
+            f"Id={name}.service\nLoadState=loaded\nActiveState={unit.state}\nNRestarts={unit.crashes}\n"
+            f"SubState={unit.state.replace('active', 'running')}\nMainPID={100 + unit.invocation}\n"
+            f"WantedBy={'multi-user.target' if unit.enabled else ''}\n\n"
+            for name, unit in machine.units.items()
+            if unit.state in ("active", "failed")
+        )
+        clock = "yes" if machine.clock.now >= machine.synchronised_at else "no"
+        return f"{''.join(shown)}System clock synchronized: {clock}\nsystem={machine.state}"
 
     def _boot(self):
         faults = self._machine.faults

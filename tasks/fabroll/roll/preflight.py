@@ -17,6 +17,7 @@ from fabroll.roll.topology import Topology
 from fabroll.steps import validate
 from fabroll.steps.looking import own_host_warning
 from fabroll.steps.reboot_need import needs_reboot
+from fabroll.steps.survival import Names, check_survival
 from fabroll.steps.unhandled import check_unhandled
 from fabroll.steps.validate import SurveyCode
 
@@ -34,6 +35,7 @@ def run_preflight(topology: Topology) -> tuple[Planned, list[Candidate]]:
     with_a_turn = [host for host, action in actions.items() if action]
     handled = {host: topology.handled_on(host) for host in with_a_turn}
     findings += check_unhandled(survey, handled, takes_out=topology.restarts_nothing)
+    findings += _check_survival(topology, with_a_turn)
     candidates = topology.candidates(with_a_turn)
     try:
         candidates = topology.look_at(candidates)
@@ -59,6 +61,11 @@ def run_preflight(topology: Topology) -> tuple[Planned, list[Candidate]]:
 def check_access(topology: Topology) -> list[Finding]:
     """What a resumed run has to check again. The gate covers the rest."""
     return [*validate.check_survey(topology.survey), *topology.discovery_findings]
+
+
+def _check_survival(topology: Topology, hosts: Sequence[str]) -> Iterator[Finding]:
+    for host in hosts if topology.settings.reboots and not topology.restarts_nothing else ():
+        yield from check_survival(host, topology.survey.facts[host], Names(topology.exempt_on(host)))
 
 
 def _first_gate(topology: Topology, hosts: Sequence[str]) -> list[Finding]:

@@ -15,18 +15,23 @@ from itertools import dropwhile
 from typing import Literal, get_args
 
 from fabroll.hosts.facts import read_boot
-from fabroll.hosts.parallel import Check
+from fabroll.hosts.inspection import inspect
+from fabroll.hosts.next_boot import read_next_boot
+from fabroll.hosts.parallel import Check, each
 from fabroll.model import events
 from fabroll.model.cluster import Service
 from fabroll.model.errors import FabrollError, Failed, Interrupted, Refused, WaitExpired
 from fabroll.model.events import Phase
+from fabroll.model.findings import errors_in
 from fabroll.roll.gate import Drain, DrainedTurn, Gate, GatedTurn, LeavingTurn, host_checks
 from fabroll.roll.local_hooks import run_local_hook
 from fabroll.roll.patching import catch_up_on_packages, patch_host, recording_packages
 from fabroll.roll.progress import HostProgress
 from fabroll.roll.turn import HostTurn
+from fabroll.steps.compare import Comparison, expected_of
 from fabroll.steps.reboot import Reboot, why_not_steady
 from fabroll.steps.reboot_need import needs_reboot
+from fabroll.steps.survival import Names, allowed_to_go, check_next_boot
 
 _PHASES: tuple[Phase, ...] = get_args(Phase)
 _SECONDS_TO_RECOVER = 10.0  # A failed host that was mended just now may still be warming up.
@@ -81,8 +86,9 @@ class HostSequence:
         if not self._past.committed:  # At the most it was drained, so there is nothing to wait for.
             return [Step("restore", self._restore)]
         ready = Step("ready", self._await_ready)
-        restore = Step("restore", self._restore, relies_on=ready)
-        return [ready, restore, Step("settle", self._settle, relies_on=restore)]
+        compare = Step("compare", self._compare, relies_on=ready)
+        restore = Step("restore", self._restore, relies_on=compare)
+        return [ready, compare, restore, Step("settle", self._settle, relies_on=restore)]
 
     def _phase_to_enter(self) -> Phase:
         if self._topology.restarts_nothing:  # An out_of_service block is gone with its process.
@@ -98,7 +104,7 @@ class HostSequence:
             if step.phase == "patch":  # The operator's own code changes the host without `apply`.
                 self._turn.changes.confirm_lock(self._name)
             if step.phase in ("patch", "restart"):
-                self._gate.pass_(self._drain.checks())
+                self._inspect_and_pass_gate()
             self._turn.emit(events.StepStarted(self._name, step.phase))
             step.act()
             self._taken.append(step.phase)
@@ -171,6 +177,23 @@ class HostSequence:
                 self._gate.pass_()
                 act(LeavingTurn(**vars(replace(self._turn, cluster=cluster.name)), gate=self._gate))
 
+    def _inspect_and_pass_gate(self) -> None:
+        """The host is inspected after its drain, so that what has moved away is not expected back."""
+        pass_gate = partial(self._gate.pass_, self._drain.checks())
+        if not self._past.committed:
+            acts: list[Callable[[], None]] = [self._inspect, pass_gate]
+            each(lambda act: act(), acts)
+        pass_gate()  # It asks again only if the inspection was slow.
+
+    def _inspect(self) -> None:
+        state = expected_of(inspect(self._host, owners=True), Names(self._exempt))
+        self._turn.emit(events.Inspected(self._name, state))
+
+    @cached_property
+    def _exempt(self) -> list[str]:
+        facts = self._topology.survey.facts[self._name]
+        return [*self._topology.exempt_on(self._name), *allowed_to_go(self._name, facts, self._host.settings)]
+
     def _patch(self) -> None:
         for cluster in self._clusters:
             cluster.before_patch(replace(self._gated_turn, cluster=cluster.name))
@@ -180,10 +203,19 @@ class HostSequence:
         self._gate.expire()
 
     def _restart(self, service: Service) -> None:
+        if isinstance(service, Reboot) and self._past.patched:
+            self._check_next_boot()
         if self._name == self._topology.own_host and self._progress.started:
             self._turn.note(f"when this machine is back, run: {self._progress.started.resume_command}")
         self._turn.emit(events.Restarting(self._name, service.name, service.instance()))
         service.restart(self._gated_turn)
+
+    def _check_next_boot(self) -> None:
+        is_container = self._topology.survey.facts[self._name].container
+        found = check_next_boot(self._name, read_next_boot(self._host), is_container=is_container)
+        if errors := errors_in(self._topology.waive(found)):
+            reasons = "; ".join(error.message for error in errors)
+            raise Failed(f"it was patched, but is not safe to reboot: {reasons}", findings=errors)
 
     def _prove(self, service: Service) -> None:
         before, away = self._past.sent[service.name], self._turn.changes.away
@@ -203,6 +235,14 @@ class HostSequence:
         catch_up_on_packages(self._turn, self._host)
         for cluster in reversed(self._clusters):
             cluster.await_ready(replace(self._drained_turn, cluster=cluster.name))
+
+    def _compare(self) -> None:
+        if (before := self._past.state_before) is None:
+            self._turn.note("its turn began under an older fabroll, so it cannot be compared with how it was")
+            return
+        survey, patched = self._topology.survey, self._past.patched
+        counts = Comparison(self._drained_turn, survey, before, self._exempt, patched=patched).await_same()
+        self._turn.emit(events.Compared(self._name, counts))
 
     def _restore(self) -> None:
         self._turn.undo_all()

@@ -122,6 +122,12 @@ class Topology:
         is_plain = not any(cluster.judges_readiness for cluster in clusters)
         return [Reboot(self.survey.hosts[host], is_plain, is_own_host=host == self.own_host)]
 
+    def exempt_on(self, host: str) -> list[str]:
+        """The names of what need not come back by itself."""
+        settings = self.survey.hosts[host].settings
+        managed = (name for cluster in self.clusters_of(host) for name in cluster.manages(host))
+        return [*settings.ignore, *settings.addresses("shared"), *managed]
+
     def members_by_cluster(self, hosts: Iterable[str]) -> dict[Cluster, list[str]]:
         concerned: dict[Cluster, list[str]] = defaultdict(list)
         for host in hosts:

@@ -34,7 +34,7 @@ class RebootCode(Code):
 @dataclass(frozen=True)
 class _Before:
     boot: Boot
-    failed_units: list[str]
+    failed_units: list[str] | None = None  # Only in journals that have nothing else to compare with.
 
 
 @dataclass
@@ -47,8 +47,7 @@ class Reboot:
     _complaint: str = field(default="", init=False)
 
     def instance(self) -> str:
-        failed = failed_units(self.host) if self.await_whole_boot else []
-        return msgspec.json.encode(_Before(read_boot(self.host), failed)).decode()
+        return msgspec.json.encode(_Before(read_boot(self.host))).decode()
 
     def restart(self, turn: Turn) -> None:
         command = script("reboot-soon", _SCHEDULE, *_SHUTDOWN) if self.is_own_host else _SHUTDOWN
@@ -74,7 +73,9 @@ class Reboot:
         turn.wait("a new boot id", lambda: self._why_not_rebooted(old.boot))
         if self.await_whole_boot:
             turn.wait("the boot to finish", lambda: read_system(self.host).why_not_booted)
-            if failed := [unit for unit in failed_units(self.host) if unit not in old.failed_units]:
+        if self.await_whole_boot and old.failed_units is not None:
+            failed = [unit for unit in failed_units(self.host) if unit not in old.failed_units]
+            if failed:
                 raise Failed(f"it booted, but these units have newly failed: {', '.join(failed)}")
 
     def _is_staying(self) -> bool:

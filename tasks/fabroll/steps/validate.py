@@ -11,7 +11,7 @@ from fabroll.hosts.survey import Survey
 from fabroll.hosts.systemd import INHIBITORS_PROBE, SYSTEM_PROBE, parse_inhibitors, parse_system
 from fabroll.inventory.settings import Settings
 from fabroll.model.findings import Code, Finding, Rule
-from fabroll.steps import unhandled
+from fabroll.steps import survival, unhandled
 from fabroll.steps.reboot import RebootCode, check_inhibitors
 
 # Invoke 3 breaks `fab -H`, and Fabric before 3.2.3 lets pip install it.
@@ -30,8 +30,8 @@ class SurveyCode(Code):
 
 
 def probes_for(settings: Settings) -> dict[str, str]:
-    inhibitors = {"inhibitors": INHIBITORS_PROBE} if settings.reboots else {}
-    return {"system": SYSTEM_PROBE, "lock": LOCK_PROBE, **unhandled.PROBES, **inhibitors}
+    for_a_reboot = {"inhibitors": INHIBITORS_PROBE, **survival.PROBES} if settings.reboots else {}
+    return {"system": SYSTEM_PROBE, "lock": LOCK_PROBE, **unhandled.PROBES, **for_a_reboot}
 
 
 def check_survey(survey: Survey) -> Iterator[Finding]:

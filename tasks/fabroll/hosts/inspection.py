@@ -1,0 +1,225 @@
+"""Reading what a host runs, in one round trip, and what started each part of it."""
+
+import re
+from collections.abc import Iterator, Mapping
+from ipaddress import ip_address
+
+from fabroll.hosts.facts import answers, ask_all
+from fabroll.hosts.host import Host
+from fabroll.model.errors import HostError
+from fabroll.model.host_state import Address, FailedUnit, HostState, Mount, Origin, Port, RunningService
+
+_Properties = Mapping[str, str]
+
+_WANTED_BY = ("WantedBy", "RequiredBy", "BoundBy", "UpheldBy")
+_SHOWN = ",".join(
+    (
+        *("Id", "LoadState", "ActiveState", "SubState", "UnitFileState", "FragmentPath", "SourcePath"),
+        *("MainPID", "NRestarts", "TriggeredBy", "BusName", "Where", *_WANTED_BY),
+    )
+)
+_UNIT_TYPES = "*.service *.socket *.mount *.automount *.swap *.timer *.path"
+_SHOW = f"systemctl show --state=running,failed --property={_SHOWN} -- {_UNIT_TYPES}"
+
+# A port's owner is described by name, so that it is known even if it has ended since.
+# timedatectl starts a daemon, so a host that keeps no time is spared it.
+_UNITS = """\
+echo /usr/share/dbus-1/system-services/*
+set -f
+ports=$(ss {ss_options})
+files=$(echo "$ports" | sed -n 's|.*(".*",\\(pid=\\)*\\([0-9][0-9]*\\),.*|/proc/\\2/cgroup|p')
+groups=$([ -z "$files" ] || grep -sHE '^0::|:name=systemd:' $files)
+units=$({show} $([ -z "$groups" ] || echo "$groups" | grep -o '[^/]*\\.service' | sort -u)) || exit
+echo "$ports"; echo "$groups"; echo; echo "$units"; echo
+read -r range </proc/sys/net/ipv4/ip_local_port_range; echo "range=$range"
+case $units in *Id=chrony*|*Id=*ntp*|*Id=systemd-timesyncd*) LC_ALL=C timeout 5 timedatectl ;; esac
+echo "system=$(systemctl is-system-running)"\
+"""
+
+_OF_CONTAINERS = "docker|containerd|containers|kubelet|rancher|origin|machines|lxc|lxcfs|lxd|incus"
+_MOUNTED_BY_PROGRAMS = (
+    f"(/proc|/sys|/dev|/run|/snap)[/ ]|(/var/lib/({_OF_CONTAINERS}|nfs|schroot)|/var/snap)/"
+)
+MOUNTS_PROBE = f"grep -Ev '^([^ ]+ ){{4}}({_MOUNTED_BY_PROGRAMS})' /proc/1/mountinfo"
+
+_ADDRESSES = """\
+ip -o addr show scope global
+[ ! -d /etc/keepalived ] || grep -rhoE '^[[:space:]]*[0-9a-fA-F]+[.:][0-9a-fA-F.:]+' /etc/keepalived"""
+
+
+def probes(*, owners: bool) -> dict[str, str]:
+    """To find the owners of ports is slow on a host with very many open files."""
+    units = _UNITS.format(ss_options="-lntup" if owners else "-lntu", show=_SHOW)
+    return {"state.units": units, "state.mounts": MOUNTS_PROBE, "state.addresses": _ADDRESSES}
+
+
+def inspect(host: Host, *, owners: bool) -> HostState:
+    state = parse_state(answers(host.read(ask_all("inspect", probes(owners=owners)))))
+    if state is None:
+        raise HostError(host.name, "systemd did not say what runs on it")
+    return state
+
+
+def parse_state(found: Mapping[str, str]) -> HostState | None:
+    text = found.get("state.units", "")
+    if not (system := re.search(r"^system=(\w+)$", text, re.MULTILINE)):
+        return None
+    units = _Units(text)
+    return HostState(
+        services=tuple(units.running()),
+        failed=tuple(units.failed()),
+        ports=tuple(dict.fromkeys(_ports(text, units))),
+        mounts=parse_mounts(found.get("state.mounts", "")),
+        addresses=tuple(_addresses(found.get("state.addresses", ""))),
+        is_synchronised="synchronized: yes" in text,
+        has_booted=system[1] in ("running", "degraded"),
+    )
+
+
+def parse_properties(text: str) -> list[_Properties]:
+    """What `systemctl show` says of each unit."""
+    blocks = (dict(re.findall(r"^(\w+)=(.*)$", block, re.MULTILINE)) for block in text.split("\n\n"))
+    return [block for block in blocks if "Id" in block]
+
+
+# Services
+
+_PASSING = re.compile(r"(user|user-runtime-dir|[\w-]*getty|autovt|systemd-coredump)@|run-|fabroll-")
+
+
+class _Units:
+    def __init__(self, text: str) -> None:
+        self.by_id = {unit["Id"]: unit for unit in parse_properties(text)}
+        self._on_the_bus = set(re.findall(r"/system-services/(\S+)\.service", text))
+
+    def running(self) -> Iterator[RunningService]:
+        for name, unit in self.by_id.items():
+            if name.endswith(".service") and unit.get("SubState") in ("running", "reload"):
+                file = unit.get("SourcePath") or unit.get("FragmentPath", "")
+                pid, restarts = (int(unit.get(key) or 0) for key in ("MainPID", "NRestarts"))
+                lasting_file = "" if file.startswith("/run/") else file
+                yield RunningService(_short(name), self.origin(name), lasting_file, pid, restarts)
+
+    def failed(self) -> Iterator[FailedUnit]:
+        for name, unit in self.by_id.items():
+            if unit.get("ActiveState") == "failed":
+                yield FailedUnit(name, self.origin(name), unit.get("Where", ""))
+
+    def origin(self, name: str, dependents: frozenset[str] = frozenset()) -> Origin:
+        """Only what is certain counts as started by hand. A unit that is not described may well boot."""
+        if not (unit := self.by_id.get(name)):
+            return "boot"
+        triggers = unit.get("TriggeredBy", "").split()
+        is_enabled = unit.get("UnitFileState") == "enabled"
+        if _PASSING.match(name) or (triggers and "@" in name and not is_enabled):  # One for each connection.
+            return "passing"
+        if unit.get("LoadState") != "loaded":
+            return "hand"
+        if any(it.endswith(".socket") for it in triggers) or unit.get("BusName") in self._on_the_bus:
+            return "demand"  # Even an enabled one may exit when it is idle.
+        is_packaged = unit.get("FragmentPath", "").startswith(("/lib/", "/usr/lib/"))
+        is_helper = is_packaged and unit.get("UnitFileState") in ("static", "indirect")
+        wanting = {it for key in _WANTED_BY for it in unit.get(key, "").split()} - dependents - {name}
+        if is_helper:  # Units that never run may want it too.
+            wanting = {it for it in wanting if it in self.by_id or it.endswith(".target")}
+        origins = {self.origin(it, dependents | {name}) for it in wanting}
+        if "boot" in origins:
+            return "boot"
+        if triggers:
+            return "passing"
+        return "demand" if is_enabled or is_helper or origins - {"hand"} else "hand"
+
+
+def _short(unit: str) -> str:
+    return unit.removesuffix(".service")
+
+
+# Ports
+
+_LISTENER = re.compile(
+    r'^(tcp|udp)\s+\S+\s+\d+\s+\d+\s+(\S+):(\d+)\s(?:.*\("(.*)",(?:pid=)?(\d+),)?', re.MULTILINE
+)
+_CGROUP = re.compile(r"^/proc/(\d+)/cgroup:.*?/([^/\n]+\.(?:service|scope))(?:/|$)", re.MULTILINE)
+_FORWARDS_PORTS = re.compile(r"sshd|mosh-server")
+_PICKS_UDP_PORTS = re.compile(r"rpc|yp|dhclient|dnsmasq|unbound|named|pdns_recursor|squid")
+_LOWEST_PICKED = 600  # By bindresvport(3).
+_HOLDS_LOGINS = re.compile(r"session-.*\.scope|user@.*|sshd?(@.*)?\.service")  # The last, without logind.
+
+
+def _ports(text: str, units: _Units) -> Iterator[Port]:
+    """Without those whose number is picked afresh at each start."""
+    unit_of = dict(_CGROUP.findall(text))
+    picked = re.search(r"^range=(\d+)\s+(\d+)", text, re.MULTILINE)
+    first, last = map(int, picked.groups()) if picked else (32768, 60999)
+    for protocol, address, number, program, pid in _LISTENER.findall(text):
+        is_picked = protocol == "udp" and int(number) >= _LOWEST_PICKED and _PICKS_UDP_PORTS.match(program)
+        # Some hosts widen the range over their services' own ports.
+        if not (is_picked or max(first, 32768 if protocol == "tcp" else 0) <= int(number) <= last):
+            unit = unit_of.get(pid, "")
+            origin = _origin_of_port(program, pid, unit, units)
+            service = "" if origin == "login" else _short(unit)
+            yield Port(f"{number}/{protocol}", not _is_loopback(address), origin, service, program)
+
+
+def _origin_of_port(program: str, pid: str, unit: str, units: _Units) -> Origin:
+    if pid in ("", "1"):  # The kernel's, or a socket unit's.
+        return "boot"
+    described = units.by_id.get(unit, {})
+    if _HOLDS_LOGINS.fullmatch(unit) and (unit.startswith("user@") or pid != described.get("MainPID")):
+        return "passing" if _FORWARDS_PORTS.match(program) else "login"
+    if unit.endswith(".scope"):  # A container's.
+        return "demand"
+    return units.origin(unit) if described.get("ActiveState") == "active" else "passing"
+
+
+def _is_loopback(listening_on: str) -> bool:
+    return bool(re.match(r"\[?((::ffff:)?127\.|::1\b)", listening_on))
+
+
+# Mounts
+
+_PASSING_TYPES = ("nsfs", "ecryptfs", "fuse.lxcfs", "rpc_pipefs")
+
+
+def parse_mounts(mountinfo: str) -> tuple[Mount, ...]:
+    """What an automounter mounts comes and goes, so its own mount point stands for all of that."""
+    rows = re.findall(r"^\d+ \d+ \S+ \S+ (\S+) (\S+) .*?- (\S+) \S* (\S+)$", mountinfo, re.MULTILINE)
+    automatic = [path for path, _, kind, _ in rows if kind == "autofs"]
+    mounts = {}
+    for path, options, kind, own_options in rows:
+        is_a_users = re.search(r"\buser_id=[1-9]", own_options) and "allow_other" not in own_options
+        if not (kind in _PASSING_TYPES or is_a_users or path.startswith(tuple(f"{it}/" for it in automatic))):
+            is_writable = path not in automatic and options.startswith("rw") and own_options.startswith("rw")
+            mounts[path] = Mount(unescape(path), is_writable)  # The last one is on top.
+    return tuple(mounts.values())
+
+
+def unescape(field: str) -> str:
+    """As the kernel and fstab write a space."""
+    return re.sub(r"\\([0-7]{3})", lambda escape: chr(int(escape[1], 8)), field)
+
+
+# Addresses
+
+_PASSING_INTERFACES = re.compile(
+    r"docker|br-[0-9a-f]{12}|veth|cni|podman|flannel|cali|cilium|kube-|lxc|tun|ppp"
+)
+
+
+def _addresses(text: str) -> Iterator[Address]:
+    """Without the virtual IPs in keepalived's configuration, and those that IPv6 makes up."""
+    virtual = {_normal(line.strip()) for line in text.splitlines() if " inet" not in line}
+    for interface, family, address, rest in re.findall(
+        r"^\d+: (\S+)\s+(inet6?) ([^/\s]+)(.*)", text, re.MULTILINE
+    ):
+        is_leased, is_unusable = " dynamic " in rest, re.search(r" (tentative|dadfailed) ", rest)
+        is_passing = _PASSING_INTERFACES.match(interface) or (is_leased and family == "inet6")
+        if not (is_passing or is_unusable or address in virtual):
+            yield Address(address, interface, is_leased)
+
+
+def _normal(address: str) -> str:
+    try:
+        return str(ip_address(address))
+    except ValueError:
+        return address
