@@ -5,6 +5,7 @@ from dataclasses import fields
 from ..machine import LabError
 from .balanced import Native, Web
 from .databases import Databases
+from .lived_in import LivedIn
 from .logins import Logins
 from .pacemaker import Pacemaker
 from .paf import Paf
@@ -18,6 +19,7 @@ KINDS = {
     "pacemaker": Pacemaker,
     "paf": Paf,
     "twins": Twins,
+    "lived-in": LivedIn,
     "logins": Logins,
     "databases": Databases,
 }
