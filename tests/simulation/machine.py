@@ -15,6 +15,7 @@ class Unit:
     invocation: int = 1
     has_job: bool = False
     enabled: bool = True
+    serves: bool = True  # Whether the host is down without it.
     crashes: int = 0
 
 
@@ -66,6 +67,7 @@ class Machine:
     self_drained: bool = False  # By the operator's --drain-command.
     leads: bool = False  # As the operator's --leader-command says.
     units: dict = field(default_factory=lambda: {"app": Unit(), "sidecar": Unit()})
+    further_addresses: list = field(default_factory=list)
     files: dict = field(default_factory=dict)
     jobs: dict = field(default_factory=dict)
     restarts: Counter = field(default_factory=Counter)  # By unit, with "system" for reboots.
@@ -92,7 +94,7 @@ class Machine:
     @property
     def is_up(self):
         """Whether its services have started, well or not."""
-        running = all(unit.state == "active" for unit in self.units.values())
+        running = all(unit.state == "active" for unit in self.units.values() if unit.serves)
         return self.state in ("running", "stopping") and running and self.clock.now >= self.warm_at
 
     @property

@@ -1,4 +1,4 @@
-"""Holds the roll to its five promises, from the true state of the hosts rather than from what it says."""
+"""Holds the roll to its six promises, from the true state of the hosts rather than from what it says."""
 
 from fabroll.model import events
 
@@ -8,6 +8,7 @@ _SECONDS_TO_NOTICE = 1.5  # No gate can know of a failure that comes just after 
 class Observer:
     def __init__(self, world):
         self.broken_promises = []
+        self.ignores_mounts = False
         self._world = world
         self._disturbed = set()  # Patched or restarted.
         self._verified = set()  # Seen healthy since then, and put back.
@@ -75,6 +76,8 @@ class Observer:
         for name in result.done:
             if not self._world[name].restarts:
                 self._broke(5, f"{name} is listed as done, and was never restarted")
+            if "/data" not in self._world[name].mounts and not self.ignores_mounts:
+                self._broke(6, f"{name} is listed as done, and has lost a mount")
         for name in self._disturbed.intersection(result.untouched).difference(result.rebooting):
             self._broke(5, f"{name} is listed as untouched, and was not")
         for name in result.skipped:

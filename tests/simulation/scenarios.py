@@ -149,6 +149,7 @@ FAULTS = {
     "returns sick": _on_one_host(returns_sick=True),
     "never returns": _on_one_host(never_returns=True),
     "a unit fails": _on_one_host(fails_at_boot=("app",)),
+    "a mount is lost": _on_one_host(loses_mounts=("/data",)),
     "refuses": _on_one_host(request="refused"),
     "ignores": _on_one_host(request="ignored"),
     "no exit status": _on_one_host(request="no-status"),

@@ -85,11 +85,14 @@ class Shell:
 
     def _facts(self, script):
         machine = self._machine
+        own_address = f"198.51.100.{list(self._world.machines).index(machine.name) % 250 + 1}"
+        addresses = "".join(f"2: eth0 inet {it}/24\n" for it in (own_address, *machine.further_addresses))
         known = {
             "uid": "0",
             "boot": boot_report(machine),
             "fqdn": machine.name,
-            "addresses": f"198.51.100.{list(self._world.machines).index(machine.name) % 250 + 1}",
+            "addresses": addresses,
+            "state.addresses": addresses,
             "systemd": "yes",
             "container": "lxc" if machine.container else "",
             "tools": "curl\nsystemd-run\ntimeout",

@@ -5,14 +5,18 @@ import pytest
 from fabroll.extension.units import UnitRestart
 from fabroll.hosts.facts import gather_facts, read_boot
 from fabroll.hosts.host import Host
+from fabroll.hosts.inspection import inspect
 from fabroll.hosts.jobs import Job
 from fabroll.hosts.lockfile import LockFile
+from fabroll.hosts.next_boot import read_next_boot
 from fabroll.hosts.systemd import failed_units, read_inhibitors, read_system, read_unit
 from fabroll.hosts.waiting import wait
 from fabroll.inventory.roster import Entry, Login
 from fabroll.inventory.settings import Settings
+from fabroll.model.host_state import Mount
 from fabroll.steps.reboot import Reboot
 from fabroll.steps.reboot_need import needs_reboot
+from fabroll.steps.survival import check_next_boot
 from tests.simulation import World
 from tests.simulation.shell import Shell
 
@@ -48,6 +52,18 @@ class Contract:
 
         assert (system.why_not_booted, system.why_not_staying) == (None, None)
         assert (read_inhibitors(host), failed_units(host), needs_reboot(host)) == ([], [], False)
+
+    def test_an_inspection(self, host):
+        state = inspect(host, owners=True)
+
+        assert {it.name: it.origin for it in state.services}[self.unit] == "boot"
+        assert (state.failed, state.has_booted, Mount("/", is_writable=True) in state.mounts) == (
+            (),
+            True,
+            True,
+        )
+        assert [it.name for it in state.addresses] == list(gather_facts(host, {}).addresses)
+        assert list(check_next_boot(host.name, read_next_boot(host), is_container=False)) == []
 
     def test_units(self, host):
         running, missing = read_unit(host, self.unit), read_unit(host, "no-such-unit")

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping
 from ipaddress import ip_address
+from pathlib import Path
 
 from fabroll.hosts.facts import answers, ask_all
 from fabroll.hosts.host import Host
@@ -58,6 +59,12 @@ def inspect(host: Host, *, owners: bool) -> HostState:
     if state is None:
         raise HostError(host.name, "systemd did not say what runs on it")
     return state
+
+
+def own_units() -> list[str]:
+    """The unit that fabroll itself runs in, unless that holds logins."""
+    units = re.findall(r"[^/\n]+\.service", Path("/proc/self/cgroup").read_text())
+    return [unit for unit in units if not _HOLDS_LOGINS.fullmatch(unit)]
 
 
 def parse_state(found: Mapping[str, str]) -> HostState | None:

@@ -8,6 +8,7 @@ from typing import TypeVar
 
 from fabroll.extension.cluster_type import ClusterType
 from fabroll.hosts.facts import FACT_PROBES
+from fabroll.hosts.inspection import own_units
 from fabroll.hosts.parallel import each, one_look
 from fabroll.hosts.survey import Survey, take_survey
 from fabroll.inventory.roster import Roster
@@ -126,7 +127,8 @@ class Topology:
         """The names of what need not come back by itself."""
         settings = self.survey.hosts[host].settings
         managed = (name for cluster in self.clusters_of(host) for name in cluster.manages(host))
-        return [*settings.ignore, *settings.addresses("shared"), *managed]
+        ours = own_units() if host == self.own_host else ()  # As when `systemd-run` has started fabroll.
+        return [*settings.ignore, *settings.addresses("shared"), *managed, *ours]
 
     def members_by_cluster(self, hosts: Iterable[str]) -> dict[Cluster, list[str]]:
         concerned: dict[Cluster, list[str]] = defaultdict(list)

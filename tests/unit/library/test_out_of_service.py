@@ -53,7 +53,7 @@ def test_the_block_runs_drained_and_locked_and_nothing_is_restarted(world, capsy
     assert_in_service(world)
     assert world.restarts() == NEVER
     assert [it.step for it in world.heard(events.StepStarted)] == [
-        *("gate", "drain", "patch", "ready", "restore", "settle")
+        *("gate", "drain", "patch", "ready", "compare", "restore", "settle")
     ]
     assert [(it.host, it.outcome) for it in world.heard(events.HostEnded)] == [(M1, "done")]
     assert capsys.readouterr() == ("", "")

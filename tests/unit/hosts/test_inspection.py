@@ -1,0 +1,182 @@
+"""What counts as lasting on a host, for the cases that the lab's containers cannot make."""
+
+import pytest
+
+from fabroll.hosts import next_boot
+from fabroll.hosts.inspection import parse_mounts, parse_state
+from fabroll.model.host_state import Address, Mount
+from fabroll.steps.survival import Names, check_next_boot
+
+PACKAGED = "/usr/lib/systemd/system/x.service"
+
+
+def service(name, **properties):
+    shown = {"Id": f"{name}.service", "LoadState": "loaded", "ActiveState": "active", "SubState": "running"}
+    return "".join(f"{key}={value}\n" for key, value in (shown | properties).items()) + "\n"
+
+
+def state_of(units="", addresses=""):
+    return parse_state({"state.units": f"{units}\n\nsystem=running", "state.addresses": addresses})
+
+
+@pytest.mark.parametrize(
+    ("name", "properties", "origin"),
+    [
+        ("app", {"UnitFileState": "enabled", "WantedBy": "multi-user.target"}, "boot"),
+        ("app", {"UnitFileState": "disabled"}, "hand"),
+        ("app", {"UnitFileState": "static", "FragmentPath": "/etc/systemd/system/app.service"}, "hand"),
+        ("app", {"UnitFileState": "transient"}, "hand"),
+        ("app", {"LoadState": "masked", "WantedBy": "multi-user.target"}, "hand"),
+        ("app", {"UnitFileState": "disabled", "RequiredBy": "by-hand.service"}, "hand"),
+        ("app", {"UnitFileState": "disabled", "RequiredBy": "enabled.service"}, "boot"),
+        (
+            "postgresql@15-main",
+            {"UnitFileState": "enabled-runtime", "WantedBy": "postgresql.service"},
+            "boot",
+        ),
+        ("sysv", {"UnitFileState": "bad", "WantedBy": "multi-user.target"}, "boot"),
+        ("libvirtd", {"WantedBy": "multi-user.target", "TriggeredBy": "libvirtd.socket"}, "demand"),
+        ("udisks2", {"WantedBy": "graphical.target", "BusName": "org.freedesktop.UDisks2"}, "demand"),
+        ("firewalld", {"UnitFileState": "disabled", "BusName": "org.fedoraproject.FirewallD1"}, "hand"),
+        (
+            "rpc-statd",
+            {"UnitFileState": "static", "FragmentPath": PACKAGED, "WantedBy": "nfs.service"},
+            "demand",
+        ),
+        ("backup", {"TriggeredBy": "backup.timer"}, "passing"),
+        ("sshd@3-10.0.0.1:22", {"TriggeredBy": "sshd.socket"}, "passing"),
+        ("getty@tty2", {}, "passing"),
+        ("user@1000", {}, "passing"),
+        ("run-r0a1b", {}, "passing"),
+    ],
+)
+def test_what_starts_a_service(name, properties, origin):
+    others = service("by-hand", WantedBy=f"{name}.service") + service("enabled", WantedBy="basic.target")
+    on_the_bus = "/usr/share/dbus-1/system-services/org.freedesktop.UDisks2.service\n\n"
+
+    assert state_of(on_the_bus + service(name, **properties) + others).services[0].origin == origin
+
+
+def test_ports_as_old_and_new_versions_of_ss_list_them():
+    listed = """\
+Netid State  Recv-Q Send-Q Local Address:Port Peer Address:Port
+tcp   LISTEN 0 128 *:80              *:*  users:(("nginx",11,6),("nginx",10,6))
+tcp   LISTEN 0 128 :::443            :::* users:(("nginx",pid=10,fd=7))
+tcp   LISTEN 0 128 ::1:25            :::* users:(("nginx",pid=10,fd=8))
+tcp   LISTEN 0 128 [::ffff:127.0.0.1]:9200 *:* users:(("nginx",pid=10,fd=9))
+udp   UNCONN 0 0   127.0.0.53%lo:53  0.0.0.0:*
+tcp   LISTEN 0 64  [::1a]:2049       [::]:*
+tcp   LISTEN 0 128 0.0.0.0:41234     0.0.0.0:* users:(("nginx",pid=10,fd=9))
+udp   UNCONN 0 0   0.0.0.0:871       0.0.0.0:* users:(("rpcbind",pid=10,fd=9))
+tcp   LISTEN 0 128 0.0.0.0:8080      0.0.0.0:* users:(("java",pid=20,fd=9))
+tcp   LISTEN 0 128 0.0.0.0:9000      0.0.0.0:* users:(("sshd-session",pid=20,fd=9))
+tcp   LISTEN 0 128 0.0.0.0:9100      0.0.0.0:* users:(("exporter",pid=30,fd=9))
+tcp   LISTEN 0 128 0.0.0.0:9101      0.0.0.0:* users:(("ended",pid=40,fd=9))
+/proc/10/cgroup:1:name=systemd:/system.slice/nginx.service
+/proc/20/cgroup:0::/user.slice/user-1000.slice/session-4.scope
+/proc/30/cgroup:0::/system.slice/docker-0a1b.scope
+
+"""
+    ports = state_of(listed + service("nginx", WantedBy="multi-user.target")).ports
+
+    assert [(it.name, it.is_public, it.origin) for it in ports] == [
+        ("80/tcp", True, "boot"),
+        ("443/tcp", True, "boot"),
+        ("25/tcp", False, "boot"),
+        ("9200/tcp", False, "boot"),
+        ("53/udp", False, "boot"),
+        ("2049/tcp", True, "boot"),
+        ("8080/tcp", True, "login"),
+        ("9000/tcp", True, "passing"),
+        ("9100/tcp", True, "demand"),
+        ("9101/tcp", True, "passing"),
+    ]
+
+
+def test_mounts_that_come_and_go_are_left_out():
+    mountinfo = """\
+20 1 8:1 / / rw,relatime shared:1 - ext4 /dev/sda1 ro,errors=remount-ro
+21 20 0:40 / /my\\040data rw - xfs /dev/sdb rw
+22 20 0:41 / /home rw shared:5 master:2 - autofs auto.home rw,fd=7
+23 22 0:42 / /home/deploy rw - nfs4 nas:/home/deploy rw
+24 20 0:43 / /efi rw - autofs systemd-1 rw,direct
+25 24 8:2 / /efi rw - vfat /dev/sda2 rw
+26 20 0:44 / /srv/remote rw - fuse.sshfs nas: rw,user_id=1000,group_id=1000"""
+
+    unwritable = [Mount(path, is_writable=False) for path in ("/", "/home", "/efi")]
+    assert set(parse_mounts(mountinfo)) == {Mount("/my data", is_writable=True), *unwritable}
+
+
+def test_addresses_that_come_and_go_are_left_out():
+    listed = """\
+2: eth0    inet 10.0.0.5/24 brd 10.0.0.255 scope global dynamic eth0\\  valid_lft 800sec
+2: eth0    inet 10.0.0.100/32 scope global eth0\\  valid_lft forever
+2: eth0    inet6 2001:db8::5/64 scope global \\  valid_lft forever
+2: eth0    inet6 2001:db8::64/64 scope global \\  valid_lft forever
+2: eth0    inet6 2001:db8::6/64 scope global dadfailed tentative \\  valid_lft forever
+2: eth0    inet6 2001:db8::a1b2/64 scope global temporary dynamic \\  valid_lft 600sec
+3: docker0    inet 172.17.0.1/16 scope global docker0\\  valid_lft forever
+    10.0.0.100
+    2001:DB8:0::64"""
+
+    kept = (Address("10.0.0.5", "eth0", is_leased=True), Address("2001:db8::5", "eth0"))
+    assert state_of(addresses=listed).addresses == kept
+
+
+@pytest.mark.parametrize(
+    ("listed", "bare"),
+    [
+        ("kernel=5 kernel=6 initramfs=initrd.img-5 running=5", "6"),
+        ("kernel=5 kernel=6 initramfs=initramfs-6.img running=6", None),
+        ("kernel=5 kernel=6 initramfs=initrd-6 running=6", None),
+        ("kernel=5 kernel=6 running=5", None),
+        ("kernel=5.1 kernel=6.1 initramfs=initramfs-5.1.img running=5.1 saved_entry=0a1b-5.1", None),
+        ("running=5", None),
+    ],
+)
+def test_the_default_kernel_needs_an_initramfs_if_the_running_one_has_one(listed, bare):
+    assert next_boot.kernel_without_initramfs({"boot.kernels": listed.replace(" ", "\n")}) == bare
+
+
+@pytest.mark.parametrize(
+    ("space", "mode", "is_full"),
+    [
+        ("/ 10 5000000 4096 900 1000", "rw", True),
+        ("/ 50000 5000000 4096 900 1000", "rw", False),
+        ("/ 50000 5000000 4096 0 1000", "rw", True),
+        ("/ 50000 5000000 4096 0 0", "rw", False),
+        ("/ 0 5000 4096 0 1000", "ro", False),
+    ],
+)
+def test_a_full_root(space, mode, is_full):
+    found = {"boot.space": space, "state.mounts": f"20 1 8:1 / / {mode} - ext4 /dev/sda1 {mode}"}
+
+    assert [it.code for it in check_next_boot("w1", found, is_container=False)] == [
+        "boot-disk-full"
+    ] * is_full
+
+
+def test_several_kernels_are_no_sign_of_an_interrupted_rpm():
+    found = {"boot.packages": "manager=yum\nTwice: kernel-core.x86_64\nTwice: bash.x86_64"}
+
+    assert next_boot.unfinished_packages(found) == {"yum": [], "rpm": ["bash.x86_64"]}
+
+
+@pytest.mark.parametrize(
+    ("pattern", "name", "matches"),
+    [
+        ("nginx.service", "nginx", True),
+        ("nginx", "nginx.service", True),
+        ("nginx", "nginx-exporter", False),
+        ("80", "80/tcp", True),
+        ("80/udp", "80/tcp", False),
+        ("80", "8080/tcp", False),
+        ("/data/", "/data", True),
+        ("/", "/data", False),
+        ("/mnt/*", "/mnt/a/b", True),
+        ("/srv/[old]", "/srv/[old]", True),
+        ("*", "", False),
+    ],
+)
+def test_names_to_ignore(pattern, name, matches):
+    assert Names([pattern]).has(name) is matches
