@@ -95,7 +95,8 @@ def test_all_that_is_missing_is_named_and_the_host_stays_out_until_it_is_ignored
     lab.write(W1, "/etc/fstab", "none /srv/gone tmpfs rw\nnone /srv/frozen tmpfs rw\n")
     lab.on(W1, "mkdir /srv/{gone,frozen}; mount -a; ip addr add 192.0.2.7/24 dev eth0")
     patch = """systemctl disable queue; echo 'none /srv/frozen tmpfs ro' >/etc/fstab
-        sed -i 's/0.0.0.0/127.0.0.1/; s/sleep 1d/sleep 1/' /etc/systemd/system/*.service"""
+        sed -i 's/0.0.0.0/127.0.0.1/' /etc/systemd/system/admin.service
+        sed -i 's/sleep 1d/sleep 1/' /etc/systemd/system/flapping.service"""
 
     seen = lab.observe(roll(WEB, *REBOOT, "--while-drained", patch, "--timeout", "20s"))
     stopped = answer(seen, 3)

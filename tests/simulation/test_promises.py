@@ -1,4 +1,4 @@
-"""The five promises hold for random clusters and faults, wherever the run is killed."""
+"""The six promises hold for random clusters and faults, wherever the run is killed."""
 
 import random
 from tempfile import TemporaryDirectory
@@ -8,6 +8,7 @@ import pytest
 from fabroll.model.events import Undone
 from fabroll.roll.gate import Gate
 from fabroll.roll.turn import Changes
+from fabroll.steps.compare import Comparison
 from fabroll.steps.reboot import Reboot
 from tests.simulation.scenarios import FAULTS, scenario
 
@@ -53,6 +54,14 @@ def test_killed_at_every_moment(seed):
         check(seed, kill_at)
 
 
+def test_the_property_notices_a_host_that_is_not_compared(monkeypatch):
+    monkeypatch.setattr(Comparison, "await_same", lambda comparison: {})
+    seeds = range(list(FAULTS).index("a mount is lost"), 5 * len(FAULTS), len(FAULTS))
+
+    with pytest.raises(AssertionError, match="promise 6,"):
+        list(map(check, seeds))
+
+
 def _undo_on_paper(changes, made):
     changes.recorder.emit(Undone(made))
 
@@ -69,7 +78,8 @@ def _undo_on_paper(changes, made):
 def test_the_property_notices_sabotage(monkeypatch, target, sabotage, promise):
     monkeypatch.setattr(*target, sabotage)
     failures = []
-    for seed in range(1, 40 * len(FAULTS), len(FAULTS)):  # Those in which a peer falls sick.
+    fault = list(FAULTS).index("none" if promise == 4 else "a peer falls sick")
+    for seed in range(fault, 80 * len(FAULTS), len(FAULTS)):
         try:
             for kill_at in [at for at, moment in enumerate(check(seed)) if "after shutdown" in moment][:1]:
                 check(seed, kill_at)

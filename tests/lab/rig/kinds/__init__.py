@@ -7,6 +7,7 @@ from .balanced import Native, Web
 from .databases import Databases
 from .lived_in import LivedIn
 from .logins import Logins
+from .mariadb import MariaDb
 from .pacemaker import Pacemaker
 from .paf import Paf
 from .single import Single
@@ -21,6 +22,7 @@ KINDS = {
     "twins": Twins,
     "lived-in": LivedIn,
     "logins": Logins,
+    "mariadb": MariaDb,
     "databases": Databases,
 }
 
