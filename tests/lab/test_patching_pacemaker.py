@@ -4,7 +4,7 @@ from shutil import copytree
 
 import pytest
 
-from tests.lab.common import M1, M2, MASTERS, answer, codes, fab, finished, read_until, roll, traces
+from tests.lab.common import M1, M2, MASTERS, answer, codes, finished, read_until, roll, traces
 from tests.lab.pacemaker_runs import REBOOT_ALL, observed
 from tests.lab.rig.addresses import short_name
 from tests.lab.rig.debs import ensure_debs
@@ -112,17 +112,20 @@ def test_the_stack_keeps_running_on_request_and_where_no_other_node_is_named(lab
 
 
 @OPENSHIFT
-def test_pcs_lifts_the_standby_and_the_run_then_sends_no_reboot(lab):
+@pytest.mark.parametrize("lift", ["pcs node unstandby", "crm node online", "crm_standby --delete --node"])
+def test_the_operator_lifts_the_standby_and_nothing_is_restarted_until_the_run_is_resumed(lab, lift):
     host, *peers = sorted(MASTERS, key=lambda it: it == lab.answering())
-    lab.on(M1, f"pcs node attribute {host} rack=7")
+    lab.on(M1, f"crm_attribute --node {host} --name rack --update 7")  # So that it has a set of its own.
     before = lab.kind.configuration(lab)
-    patch = ("--keep-pacemaker-running", "--while-drained", f"pcs node unstandby {host}")
+    flags = ("--peers", ",".join(peers), "--while-drained", f"{lift} {host}")
 
-    seen = lab.observe(fab([host], "reboot", "--peers", ",".join(peers), *patch))
+    seen = lab.observe(roll([host], *flags, "--units=pacemaker", "--keep-pacemaker-running"))
 
     assert "no longer in standby" in answer(seen, 3)["reason"]
-    answer(lab.run(fab(MASTERS, "unlock", "--yes")))
-    assert (seen.booted, lab.kind.in_standby(lab), lab.kind.configuration(lab)) == ([], [], before)
+    assert (seen.replaced, lab.kind.in_standby(lab)) == ({}, [])
+    resumed = lab.observe(roll([host], *flags, "--resume"))
+    assert (answer(resumed)["done"], resumed.replaced) == ([host], {host: {"pacemaker"}})
+    assert lab.kind.configuration(lab) == before
 
 
 @WITH_A_DEVICE

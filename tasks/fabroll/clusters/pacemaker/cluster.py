@@ -29,6 +29,7 @@ from fabroll.extension import (
     Failed,
     Finding,
     Forecast,
+    HostError,
     LockFile,
     LockStore,
     PeerCode,
@@ -138,7 +139,7 @@ class Pacemaker(ClusterType):
         status, names = snapshot.status, [client.nodes_of(batch) for batch in batches]
         findings = list(_check_health_in_turn(status, names))
         findings += self._check_request(snapshot, [host for batch in batches for host in batch])
-        findings += self._check_patches(batches)
+        findings += self._check_patches(status, batches)
         clone = self._restarted_clone(status)
         nodes = [self._to_empty(status, batch) for batch in names]
         if not (self._drains or clone) or not all(nodes):
@@ -200,8 +201,10 @@ class Pacemaker(ClusterType):
     def after_patch(self, turn: Turn) -> None:
         """The stack is left for the restart or `await_ready` to start, unless the gate can only ask here."""
         stack.allow_start(turn, self.client.hosts[turn.host])
-        if not self._has_witness(turn.leaving):
-            self.await_ready(turn)
+        with suppress(HostError):  # The patch may have stopped the only stack that can be asked.
+            if turn.host in self._stopped or self._has_witness(turn.leaving):
+                return
+        self.await_ready(turn)
 
     def services(self, host: str) -> Sequence[Service]:
         return [ResourceRestart(self.client, host, self._resource)] if self._resource else []
@@ -248,15 +251,20 @@ class Pacemaker(ClusterType):
         settings = self._survey.hosts[host].settings
         return bool(settings.while_drained) and not settings[KEEP_RUNNING]
 
-    def _has_witness(self, leaving: Sequence[str]) -> bool:
+    def _has_witness(self, leaving: Sequence[str], status: Status | None = None) -> bool:
         """Whether the gate and the lock can reach the cluster while these hosts are out of it."""
-        return any(host not in leaving for host in self.members)
+        staying = self.client.nodes_of(host for host in self.members if host not in leaving)
+        if not staying:
+            return False
+        status = status or self.client.without(leaving).status()
+        return any(node.online for node in status.nodes if node.name in staying)
 
-    def _check_patches(self, batches: Sequence[Sequence[str]]) -> Iterator[Finding]:
+    def _check_patches(self, status: Status, batches: Sequence[Sequence[str]]) -> Iterator[Finding]:
         message = "no other node can be asked about the cluster, so its stack keeps running during the patch"
-        for host in (host for batch in batches if not self._has_witness(batch) for host in batch):
-            if self._drains and self._may_patch_stack(host):
-                yield PacemakerCode.STACK_STAYS_UP.finding(host, message)
+        for batch in batches if self._drains else ():
+            patched = list(filter(self._may_patch_stack, batch))
+            if patched and not self._has_witness(batch, status):
+                yield from (PacemakerCode.STACK_STAYS_UP.finding(host, message) for host in patched)
 
     def _restarted_clone(self, status: Status) -> str | None:
         return status.clone_around(self._resource) if self._resource else None

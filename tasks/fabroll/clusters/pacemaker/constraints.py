@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from dataclasses import replace
 
-from fabroll.clusters.pacemaker.status import Ban, Status
+from fabroll.clusters.pacemaker.status import Status
 from fabroll.extension import Finding
 
 _LEFT_BY_A_MOVE = ("cli-ban-", "cli-prefer-", "cli-standby-")  # By crm_resource, pcs and crmsh.
@@ -13,16 +13,12 @@ _MOST_NAMED = 6
 def with_bans(
     finding: Finding, status: Status, names: Collection[str], nodes: Collection[str] | None = None
 ) -> Finding:
-    """Add the bans on these resources, or on what shares a group or a clone with them, at these nodes."""
-    wholes = {it.outermost for name in names for it in status.instances_of(name)}
-
-    def applies(ban: Ban) -> bool:
-        is_there = nodes is None or ban.node in nodes
-        return is_there and any(it.outermost in wholes for it in status.instances_of(ban.resource))
-
+    """Add the bans that keep these resources off these nodes."""
     causes = {
         ban.id: f"keeps {ban.resource} {'from leading on' if ban.promoted_only else 'off'} {ban.node}"
-        for ban in filter(applies, status.bans)
+        for name in names
+        for ban in status.bans_on(name)
+        if nodes is None or ban.node in nodes
     }
     return _with_causes(finding, causes)
 
@@ -38,7 +34,9 @@ def with_preferences(finding: Finding, constraint_ids: Collection[str], status: 
 def _with_causes(finding: Finding, causes: dict[str, str]) -> Finding:
     leftovers = [it for it in causes if it.startswith(_LEFT_BY_A_MOVE)]
     said = [f"the constraint {it}, left by an earlier move or ban, {causes[it]}" for it in leftovers]
-    said += [f"the constraint {it} {says}" for it, says in causes.items() if it not in leftovers]
+    said += [
+        f"the constraint {it} {says}" for it, says in causes.items() if not it.startswith(_LEFT_BY_A_MOVE)
+    ]
     if (more := len(said) - _MOST_NAMED) > 0:
         said[_MOST_NAMED:] = [f"and {more} more"]
     finding = replace(finding, message="; ".join([finding.message, *said]))

@@ -6,6 +6,7 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal
 
 from fabroll.clusters.pacemaker.codes import PacemakerCode
@@ -191,6 +192,22 @@ class Status:
     @property
     def promoted_clones(self) -> set[str]:
         return {resource.outermost for resource in self.resources if resource.role == "Promoted"}
+
+    def bans_on(self, name: str) -> list[Ban]:
+        """On that resource, or on anything that shares a group or a clone with it."""
+        return self._bans_by_name.get(name, [])
+
+    @cached_property
+    def _bans_by_name(self) -> dict[str, list[Ban]]:
+        outermost = {
+            name.partition(":")[0]: it.outermost
+            for it in (self.resources if self.bans else ())
+            for name in (it.id, *(parent.id for parent in it.parents))
+        }
+        by_whole = defaultdict[str, list[Ban]](list)
+        for ban in self.bans:
+            by_whole[outermost.get(ban.resource, ban.resource)].append(ban)
+        return {name: by_whole[whole] for name, whole in outermost.items()}
 
     def node(self, name: str) -> Node | None:
         return next((node for node in self.nodes if node.name == name), None)

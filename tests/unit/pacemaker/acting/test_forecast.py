@@ -208,3 +208,20 @@ def test_a_primary_in_a_bundle_is_guarded_like_any_other(cluster_of, clock):
     assert codes(pacemaker.may_leave(["A"])) == {("score-not-fresh", "B"), ("score-not-fresh", "C")}
     cluster.set("b", "master-db", -1000, "reboot")
     assert list(pacemaker.standing(["B"]).unhealthy) == ["B"]
+
+
+def test_the_stack_stays_up_for_a_patch_where_the_only_other_host_is_offline(cluster_of):
+    cluster = cluster_of(site(), nodes="abcde")
+    cluster.take_down("b")
+    pacemaker, turn = cluster.discover(hosts=["A", "B"], while_drained="true"), cluster.turn("A")
+
+    pacemaker.before_patch(turn)
+
+    assert turn.applied == []
+    assert ("stack-stays-up", "A") in codes(pacemaker.forecast([["A"]]).findings, "warning")
+
+
+def test_a_managed_unit_is_refused_also_where_a_patch_drains_the_node(cluster_of):
+    cluster = cluster_of(primitive("web", "systemd:nginx"))
+    findings = forecast(cluster, [["A"]], units=("nginx",), while_drained="true").findings
+    assert codes(findings) == {("unit-managed", None)}
