@@ -13,6 +13,7 @@ _AFTER_SUCCESS: dict[Phase, tuple[Phase, ...]] = {
     "gate": ("drain",),
     "drain": ("patch", "restart", "prove"),
     "ready": ("compare", "restore"),
+    "restore": ("settle",),
 }
 
 
@@ -44,8 +45,9 @@ class Account:
             self._latest_drain,
             ("Succeeded", list(dict.fromkeys(self._commands))),
             ("Restart proven by", proofs),
-            ("Found ready by", self._checks_passed("ready", "settle")),
+            ("Found ready by", self._checks_passed("ready", "restore")),
             ("As it was before", [self._compared] if self._compared else []),
+            ("Settled afterwards", self._checks_passed("settle")),
         ]
         return [(label, lines) for label, lines in facts if lines]
 
@@ -55,8 +57,7 @@ class Account:
         return "Hand-over and drain" if is_over else "Drain begun, not seen to finish", self._drain
 
     def _checks_passed(self, *phases: Phase) -> list[str]:
-        names = [it.name for it in self.checks if it.phase in self._passed.intersection(phases)]
-        return [", ".join(names)] if names else []
+        return [it.name for it in self.checks if it.phase in self._passed.intersection(phases)]
 
     def record(self, event: Event) -> None:
         match event:
@@ -73,7 +74,7 @@ class Account:
                 self._commands.append("--prepare" if isinstance(event, events.Prepared) else patch)
             case events.Restarting():  # What was seen of the instance that it replaces no longer holds.
                 self._proven.pop(event.service, None)
-                self._passed -= {"ready", "settle"}
+                self._passed -= {"ready", "restore", "settle"}
                 self._compared = ""
             case events.Restarted():
                 self._proven[event.service] = None
@@ -89,7 +90,7 @@ class Account:
         if self._phase == "drain":
             self._earlier_drains.append(self._latest_drain)
             self._drain = []
-        if self._phase in ("drain", "ready", "settle"):  # A resumed turn has to pass it anew.
+        if self._phase in ("drain", "ready", "restore", "settle"):  # A resumed turn has to pass it anew.
             self._passed.discard(self._phase)
 
 

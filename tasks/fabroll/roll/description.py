@@ -98,7 +98,7 @@ def _checks_of(topology: Topology, cluster: Cluster, host: str) -> Iterator[tupl
         is_late = any(other.stops_services for other in topology.clusters_of(host))
         for name in ("units", *_HEALTH_CHECKS):
             if getattr(settings, name):
-                yield "settle" if is_late else "ready", flag_for(name)
+                yield "restore" if is_late else "ready", flag_for(name)
         return
     kind = type(cluster)
     if kind.may_leave is not Cluster.may_leave:

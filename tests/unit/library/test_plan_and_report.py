@@ -100,9 +100,17 @@ def test_the_report_names_the_checks_that_each_host_passed(world):
     world.reboot(clusters=[Pool], health_command="check-health")
 
     first, second = Page(world.events)["seen"].split(f"{M2} Passed")
-    assert "Passed the gate of pool, its peers" in first
-    assert "Restart proven by a new boot id Found ready by pool, --health-command" in first
+    assert "Passed the gate of pool its peers" in first
+    assert "Restart proven by a new boot id Found ready by --health-command" in first
+    assert first.endswith("Settled afterwards pool ")
     assert second.endswith("Restart proven by a new boot id")
+
+
+def test_the_report_has_the_command_line_of_a_resume_too(world, tmp_path):
+    world.reboot(stop_after=1)
+    world.resume(timeout="90s", report=tmp_path / "page.html")
+    first, second = (tmp_path / "page.html").read_text().split("Resumed with")
+    assert ("--stop-after 1" in first, "--timeout 90s --resume" in second) == (True, True)
 
 
 def test_without_a_health_check_none_is_claimed(world):
