@@ -218,6 +218,18 @@ class TestOldProcesses:
 
         assert (answer(self.restart(lab, unit="app,ssh"))["done"], self.listener(lab)) == ([W1], job)
 
+    def test_a_login_that_listens_outlives_sshd_and_is_no_alarm(self, lab):
+        login = lab.popen(["ssh", "-N", "-R", "8080:localhost:1", f"root@{W1}"])
+        is_listening = "grep -c ':1F90 [0:]* 0A' /proc/net/tcp"
+        lab.eventually(lambda: lab.on(W1, is_listening))
+
+        seen = lab.observe(fab([W1], "restart-services", "--units", "ssh", "--timeout", "5s"))
+        still = lab.on(W1, is_listening, check=False)
+        login.terminate()
+        login.communicate()
+
+        assert (answer(seen)["done"], seen.replaced, still) == ([W1], {W1: {"ssh"}}, "1")
+
     @pytest.mark.parametrize("unit", ["systemd-journal-flush", "paths.target"])
     def test_a_unit_without_a_process_is_proven(self, lab, unit):
         started = f"systemctl show --property=ActiveEnterTimestampMonotonic {unit}"
