@@ -44,7 +44,7 @@ def test_each_galera_node_has_joined_again_before_its_turn_ends(lab):
     assert (writes.lost, len(writes.acknowledged) > 0) == ([], True)
 
     broken, *peers = sorted(MASTERS, key=lambda host: host == lab.answering())
-    patch = "echo 'wsrep_cluster_name = other' >>/etc/mysql/mariadb.conf.d/99-lab.cnf"
+    patch = "echo 'wsrep_provider = /missing.so' >>/etc/mysql/mariadb.conf.d/99-lab.cnf"
     run = lab.run(fab([broken], "reboot", "--peers", ",".join(peers), "--while-drained", patch))
     assert f"promote of db failed on {broken}" in answer(run, 3)["reason"]
     assert lab.kind.promoted(lab) == sorted(peers)

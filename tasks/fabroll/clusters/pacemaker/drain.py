@@ -64,12 +64,12 @@ def await_resources(turn: Turn, client: Client, before: Snapshot) -> None:
     def goal(status: Status) -> str | None:
         its_trouble = unhealthy_nodes(status).get(node) or _why_not_started(before.status, status, node)
         idle = idle_instances(before.cib, status).get(node)
-        return (
-            its_trouble
-            or all_there(status)
-            or idle
-            or why_too_few_promoted(before.cib, before.status, status)
-        )
+        unpromoted = idle or why_too_few_promoted(before.cib, before.status, status)
+        new = (it for it in status.failures if it not in before.status.failures)
+        if (unpromoted or its_trouble) and any((it.node, it.action) == (node, "promote") for it in new):
+            # Pacemaker would try again for ever, and so never come to rest.
+            raise Failed(f"{unpromoted or its_trouble}: {'; '.join(_new_failures(before.status, status))}")
+        return its_trouble or all_there(status) or unpromoted
 
     await_rest(turn, client, before, "the cluster to settle", goal)
 

@@ -27,7 +27,7 @@ class MariaDb(PacemakerStack):
         slow = (operation(name, timeout="120s") for name in ("start", "stop", "promote", "demote", "notify"))
         agent, parameters = self._agent()
         database = primitive("db", agent, *monitors_of_both_roles(cib), *slow, **parameters)
-        meta = {"promoted-max": str(self.nodes)} if self.galera else {"notify": "true"}
+        meta = {"promoted-max": str(self.nodes), "ordered": "true"} if self.galera else {"notify": "true"}
         cib.add(clone(database, promotable="true", **meta), virtual_ip())
         cib.colocate("virtual-ip", "db-clone", role=cib.promoted)
         cib.order_one_way("promote", "db-clone", "start", "virtual-ip")

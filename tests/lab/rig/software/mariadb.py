@@ -39,17 +39,21 @@ def install(disks, *, galera):
             "innodb_buffer_pool_size": "16M",
             "innodb_use_native_aio": 0,
         }
-        settings |= _galera_settings(disk.name) if galera else {"log_bin": "changes", "relay_log": "relayed"}
+        settings |= (
+            _galera_settings(disk.name, disks) if galera else {"log_bin": "changes", "relay_log": "relayed"}
+        )
         lines = "".join(f"{key} = {value}\n" for key, value in settings.items())
+        disk.path("/etc/systemd/system/sockets.target.wants/mariadb.socket").unlink(missing_ok=True)
         disk.shell("install --directory --owner=mysql /var/log/mysql")
         disk.write("/etc/mysql/mariadb.conf.d/99-lab.cnf", f"[mysqld]\n{lines}")
 
 
-def _galera_settings(name):
+def _galera_settings(name, disks):
     return {
         "wsrep_on": "ON",
         "wsrep_provider": "/usr/lib/galera/libgalera_smm.so",
         "wsrep_provider_options": "'gcache.size=8M'",
+        "wsrep_cluster_address": f"gcomm://{','.join(full_name(disk.name) for disk in disks)}",
         "wsrep_node_name": full_name(name),
         "wsrep_node_address": address_of(name),
         "wsrep_sync_wait": 1,

@@ -76,6 +76,9 @@ def test_one_of_several_promoted_instances_must_be_promoted_again(cluster_of, ag
 def test_a_promotion_that_fails_on_the_returned_node_fails_its_turn(cluster_of):
     cluster = several(cluster_of, "ocf:heartbeat:galera", 3, dict.fromkeys("abc", 100))
     pacemaker, turn = drained(cluster, "B")
+    cluster.set_meta(
+        "db-clone", "migration-threshold", "INFINITY"
+    )  # The default: it is tried again and again.
     cluster.fail("db", "promote", "b")
 
     with pytest.raises(Failed, match="the promote of db failed on b"):
