@@ -4,10 +4,13 @@ from ..addresses import VIRTUAL_IPS, address_of
 
 PASSWORD = "lab-only-secret"
 
+_ENABLE = "SYSTEMCTL_SKIP_SYSV=1 systemctl enable"  # The SysV scripts would cost seconds.
 _RESET = r"""
-systemctl disable --now redis-server redis-sentinel keepalived postgresql
-systemctl kill --signal=KILL mariadb; systemctl disable --now mariadb; systemctl reset-failed
-for cluster in /etc/postgresql/*/lab; do pg_dropcluster --stop $(echo $cluster | cut -d/ -f4) lab; done
+systemctl stop redis-server redis-sentinel keepalived postgresql mariadb; systemctl reset-failed
+rm -f /etc/systemd/system/multi-user.target.wants/{redis-*,keepalived,postgresql,mariadb}.service
+for cluster in $(ls -d /etc/postgresql/*/lab); do
+  pg_dropcluster --stop $(echo $cluster | cut -d/ -f4) lab
+done
 sed -i '/^# lab$/,$d' /etc/redis/redis.conf
 rm -f /etc/keepalived/keepalived.conf /etc/mysql/mariadb.conf.d/99-lab.cnf /var/lib/mysql/master.info
 """
@@ -23,7 +26,7 @@ def start_redis(lab, host, *, replica_of=None, password=None):
     lines += [f"requirepass {password}", f"masterauth {password}"] if password else []
     lines += [f"replicaof {address_of(replica_of)} 6379"] if replica_of else []
     text = "\n".join(lines)
-    lab.on(host, f"echo '{text}' >>/etc/redis/redis.conf; systemctl enable --now redis-server")
+    lab.on(host, f"echo '{text}' >>/etc/redis/redis.conf; {_ENABLE} --now redis-server")
     if replica_of:
         lab.eventually(lambda: "link_status:up" in redis(lab, host, "info", password), "Redis to replicate")
 
@@ -42,7 +45,7 @@ def start_keepalived(lab):
             f"  advert_int 0.2\n  version 3\n  nopreempt\n"
             f"  virtual_ipaddress {{\n    {VIRTUAL_IPS[0]}/24\n  }}\n}}\n",
         )
-        lab.on(host, "systemctl enable --now keepalived")
+        lab.on(host, f"{_ENABLE} --now keepalived")
         lab.eventually(lambda: VIRTUAL_IPS[0] in lab.on(lab.masters[0], "ip addr"), "the virtual IP")
 
 
@@ -56,7 +59,7 @@ def start_postgresql(lab, host, *, standby_of=None):
     if standby_of:
         copy = f"pg_basebackup -h {address_of(standby_of)} -D $data -R --checkpoint=fast --no-sync"
         script += f"rm -r $data; runuser -u postgres -- {copy}\n"
-    lab.on(host, script + "systemctl enable postgresql; systemctl start postgresql@$version-lab")
+    lab.on(host, script + f"{_ENABLE} postgresql; systemctl start postgresql@$version-lab")
     if standby_of:
         lab.eventually(lambda: lab.on(standby_of, "pgrep -f '[w]alsender.*streaming'"), "it to stream")
 
@@ -64,7 +67,7 @@ def start_postgresql(lab, host, *, standby_of=None):
 def start_mariadb(lab, host, *settings, command="systemctl start mariadb"):
     lines = ["[mysqld]", "bind_address=0.0.0.0", "skip_name_resolve", "innodb_buffer_pool_size=16M"]
     lab.write(host, "/etc/mysql/mariadb.conf.d/99-lab.cnf", "\n".join([*lines, *settings, ""]))
-    lab.on(host, f"systemctl enable mariadb; {command}")
+    lab.on(host, f"{_ENABLE} mariadb; {command}")
 
 
 def follow_mariadb(lab, replica, primary):
@@ -78,6 +81,7 @@ def follow_mariadb(lab, replica, primary):
 def start_galera(lab, first, *others):
     members = ",".join(map(address_of, (first, *others)))
     for host in (first, *others):
+        lab.on(host, "systemctl stop mariadb.socket")  # Galera's recovery needs the port for itself.
         start_mariadb(
             lab,
             host,
