@@ -133,7 +133,7 @@ def test_with_no_reboot_a_stack_that_is_not_enabled_comes_back_with_what_depends
     give_packages(lab)
     follower = "[Unit]\nRequires=corosync.service\nAfter=corosync.service\n[Service]\nExecStart=sleep 1d\n"
     lab.write(M1, "/etc/systemd/system/follower.service", follower)
-    lab.on(M1, "systemctl start follower")
+    lab.on(M1, "systemctl add-wants multi-user.target follower && systemctl start follower")
     lab.eventually(lambda: "Total votes:      3" in lab.on(M1, "corosync-quorumtool -s"))
 
     seen, _ = observed(lab, *REBOOT_ALL, "--only-if-needed", "--while-drained", REINSTALL)
