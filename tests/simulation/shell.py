@@ -143,7 +143,7 @@ class Shell:
 
     # systemd
 
-    def _systemctl_show(self, _properties, _separator, *names):
+    def _systemctl_show(self, _no_pager, _separator, *names):
         return "\n".join(map(self._describe, names))
 
     def _describe(self, name):

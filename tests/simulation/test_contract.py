@@ -13,7 +13,6 @@ from fabroll.hosts.systemd import failed_units, read_inhibitors, read_system, re
 from fabroll.hosts.waiting import wait
 from fabroll.inventory.roster import Entry, Login
 from fabroll.inventory.settings import Settings
-from fabroll.model.host_state import Mount
 from fabroll.steps.reboot import Reboot
 from fabroll.steps.reboot_need import needs_reboot
 from fabroll.steps.survival import check_next_boot
@@ -57,7 +56,7 @@ class Contract:
         state = inspect(host, owners=True)
 
         assert {it.name: it.origin for it in state.services}[self.unit] == "boot"
-        assert (state.failed, state.has_booted, Mount("/", is_writable=True) in state.mounts) == (
+        assert (state.failed, state.has_booted, {it.name: it.is_writable for it in state.mounts}["/"]) == (
             (),
             True,
             True,

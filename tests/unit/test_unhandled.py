@@ -109,6 +109,13 @@ def test_a_replica_on_a_peer_gives_its_primary_away(tree, tmp_path, address, por
     assert codes(tree, peers=[peer]) == [expected]
 
 
+@pytest.mark.parametrize(("is_named", "expected"), [(True, ERROR), (False, MAYBE)])
+def test_a_container_that_is_connected_to_another_of_the_hosts_counts(tree, is_named, expected):
+    tree.add("ceph-mon", own_network=True, dials=[3300])
+
+    assert codes(tree, peers=[Machine("b", (ELSEWHERE,), None)] * is_named) == [expected]
+
+
 def test_a_look_that_was_cut_short_is_a_warning(tree):
     tree.add("java")
     tree.client("timeout", "exit 137")

@@ -10,28 +10,32 @@ from fabroll.hosts.host import Host
 from fabroll.model.errors import HostError
 from fabroll.model.host_state import Address, FailedUnit, HostState, Mount, Origin, Port, RunningService
 
+NO_ANSWER = "systemd did not say what runs on it"
+
 _Properties = Mapping[str, str]
 
 _WANTED_BY = ("WantedBy", "RequiredBy", "BoundBy", "UpheldBy")
-_SHOWN = ",".join(
+_SHOWN = "|".join(
     (
         *("Id", "LoadState", "ActiveState", "SubState", "UnitFileState", "FragmentPath", "SourcePath"),
-        *("MainPID", "NRestarts", "TriggeredBy", "BusName", "Where", *_WANTED_BY),
+        *("MainPID", "NRestarts", "TriggeredBy", "BusName", "Restart", "Where", *_WANTED_BY),
     )
 )
 _UNIT_TYPES = "*.service *.socket *.mount *.automount *.swap *.timer *.path"
-_SHOW = f"systemctl show --state=running,failed --property={_SHOWN} -- {_UNIT_TYPES}"
+_SHOW = f"systemctl show --state=running,failed -- {_UNIT_TYPES}"
 
 # A port's owner is described by name, so that it is known even if it has ended since.
+# With --property, RHEL 7's systemctl stops at the first unit that lacks one of those named.
 # timedatectl starts a daemon, so a host that keeps no time is spared it.
 _UNITS = """\
-echo /usr/share/dbus-1/system-services/*
+grep -shE '^(Name|SystemdService)=' /usr/share/dbus-1/system-services/*
 set -f
 ports=$(ss {ss_options})
 files=$(echo "$ports" | sed -n 's|.*(".*",\\(pid=\\)*\\([0-9][0-9]*\\),.*|/proc/\\2/cgroup|p')
 groups=$([ -z "$files" ] || grep -sHE '^0::|:name=systemd:' $files)
-units=$({show} $([ -z "$groups" ] || echo "$groups" | grep -o '[^/]*\\.service' | sort -u)) || exit
-echo "$ports"; echo "$groups"; echo; echo "$units"; echo
+owners=$([ -z "$groups" ] || echo "$groups" | grep -o '[^/]*\\.service' | sort -u)
+units=$({show} $owners) || exit
+echo "$ports"; echo "$groups"; echo; echo "$units" | grep -E '^({shown})=|^$'; echo
 read -r range </proc/sys/net/ipv4/ip_local_port_range; echo "range=$range"
 case $units in *Id=chrony*|*Id=*ntp*|*Id=systemd-timesyncd*) LC_ALL=C timeout 5 timedatectl ;; esac
 echo "system=$(systemctl is-system-running)"\
@@ -39,7 +43,7 @@ echo "system=$(systemctl is-system-running)"\
 
 _OF_CONTAINERS = "docker|containerd|containers|kubelet|rancher|origin|machines|lxc|lxcfs|lxd|incus"
 _MOUNTED_BY_PROGRAMS = (
-    f"(/proc|/sys|/dev|/run|/snap)[/ ]|(/var/lib/({_OF_CONTAINERS}|nfs|schroot)|/var/snap)/"
+    f"(/proc|/sys|/dev|/run|/snap|/var/lib/nfs)[/ ]|(/var/lib/({_OF_CONTAINERS}|schroot)|/var/snap)/"
 )
 MOUNTS_PROBE = f"grep -Ev '^([^ ]+ ){{4}}({_MOUNTED_BY_PROGRAMS})' /proc/1/mountinfo"
 
@@ -50,14 +54,14 @@ ip -o addr show scope global
 
 def probes(*, owners: bool) -> dict[str, str]:
     """To find the owners of ports is slow on a host with very many open files."""
-    units = _UNITS.format(ss_options="-lntup" if owners else "-lntu", show=_SHOW)
+    units = _UNITS.format(ss_options="-lntup" if owners else "-lntu", show=_SHOW, shown=_SHOWN)
     return {"state.units": units, "state.mounts": MOUNTS_PROBE, "state.addresses": _ADDRESSES}
 
 
 def inspect(host: Host, *, owners: bool) -> HostState:
     state = parse_state(answers(host.read(ask_all("inspect", probes(owners=owners)))))
     if state is None:
-        raise HostError(host.name, "systemd did not say what runs on it")
+        raise HostError(host.name, NO_ANSWER)
     return state
 
 
@@ -92,12 +96,13 @@ def parse_properties(text: str) -> list[_Properties]:
 # Services
 
 _PASSING = re.compile(r"(user|user-runtime-dir|[\w-]*getty|autovt|systemd-coredump)@|run-|fabroll-")
+_STARTED_BY_NFS_MOUNTS = "rpc-statd.service"  # Debian 11 lists it as disabled.
 
 
 class _Units:
     def __init__(self, text: str) -> None:
         self.by_id = {unit["Id"]: unit for unit in parse_properties(text)}
-        self._on_the_bus = set(re.findall(r"/system-services/(\S+)\.service", text))
+        self._on_the_bus = set(re.findall(r"^(?:Name|SystemdService)=(\S+)", text, re.MULTILINE))
 
     def running(self) -> Iterator[RunningService]:
         for name, unit in self.by_id.items():
@@ -116,25 +121,35 @@ class _Units:
         """Only what is certain counts as started by hand. A unit that is not described may well boot."""
         if not (unit := self.by_id.get(name)):
             return "boot"
-        triggers = unit.get("TriggeredBy", "").split()
-        is_enabled = unit.get("UnitFileState") == "enabled"
-        if _PASSING.match(name) or (triggers and "@" in name and not is_enabled):  # One for each connection.
+        if _is_passing(unit):
             return "passing"
         if unit.get("LoadState") != "loaded":
             return "hand"
-        if any(it.endswith(".socket") for it in triggers) or unit.get("BusName") in self._on_the_bus:
-            return "demand"  # Even an enabled one may exit when it is idle.
+        seen, state = dependents | {name}, unit.get("UnitFileState")
         is_packaged = unit.get("FragmentPath", "").startswith(("/lib/", "/usr/lib/"))
-        is_helper = is_packaged and unit.get("UnitFileState") in ("static", "indirect")
-        wanting = {it for key in _WANTED_BY for it in unit.get(key, "").split()} - dependents - {name}
+        is_helper = is_packaged and (state in ("static", "indirect") or name == _STARTED_BY_NFS_MOUNTS)
+        wanting = {it for key in _WANTED_BY for it in unit.get(key, "").split()} - seen
         if is_helper:  # Units that never run may want it too.
             wanting = {it for it in wanting if it in self.by_id or it.endswith(".target")}
-        origins = {self.origin(it, dependents | {name}) for it in wanting}
-        if "boot" in origins:
-            return "boot"
-        if triggers:
-            return "passing"
-        return "demand" if is_enabled or is_helper or origins - {"hand"} else "hand"
+        origins = {self.origin(it, seen) for it in wanting}
+        is_activated = self._is_activated(unit, seen)
+        if "boot" in origins and (not is_activated or unit.get("Restart") == "always"):
+            return "boot"  # Any other that can be activated may exit when it is idle.
+        return "demand" if is_activated or is_helper or state == "enabled" or origins - {"hand"} else "hand"
+
+    def _is_activated(self, unit: _Properties, seen: frozenset[str]) -> bool:
+        """By a socket, a timer or a path that will be there, or by D-Bus. An alias goes with `disable`."""
+        has_alias = unit.get("BusName") in self._on_the_bus and unit.get("UnitFileState") != "disabled"
+        triggers = (self.origin(it, seen) for it in unit.get("TriggeredBy", "").split())
+        return has_alias or unit["Id"] in self._on_the_bus or any(it != "hand" for it in triggers)
+
+
+def _is_passing(unit: _Properties) -> bool:
+    """A job, although it may also run at boot as anacron does, or the service of one connection or login."""
+    triggers = unit.get("TriggeredBy", "").split()
+    is_job = unit.get("Restart", "no") == "no" and any(not it.endswith(".socket") for it in triggers)
+    is_for_a_connection = triggers and "@" in unit["Id"] and unit.get("UnitFileState") != "enabled"
+    return bool(is_job or is_for_a_connection or _PASSING.match(unit["Id"]))
 
 
 def _short(unit: str) -> str:
@@ -149,6 +164,7 @@ _LISTENER = re.compile(
 _CGROUP = re.compile(r"^/proc/(\d+)/cgroup:.*?/([^/\n]+\.(?:service|scope))(?:/|$)", re.MULTILINE)
 _FORWARDS_PORTS = re.compile(r"sshd|mosh-server")
 _PICKS_UDP_PORTS = re.compile(r"rpc|yp|dhclient|dnsmasq|unbound|named|pdns_recursor|squid")
+_NFS_PORT = "2049"
 _LOWEST_PICKED = 600  # By bindresvport(3).
 _HOLDS_LOGINS = re.compile(r"session-.*\.scope|user@.*|sshd?(@.*)?\.service")  # The last, without logind.
 
@@ -163,7 +179,9 @@ def _ports(text: str, units: _Units) -> Iterator[Port]:
         # Some hosts widen the range over their services' own ports.
         if not (is_picked or max(first, 32768 if protocol == "tcp" else 0) <= int(number) <= last):
             unit = unit_of.get(pid, "")
-            origin = _origin_of_port(program, pid, unit, units)
+            is_of_rpc = program.startswith("rpc") or (not pid and number != _NFS_PORT)
+            is_passing = is_of_rpc and first <= int(number) <= last
+            origin = "passing" if is_passing else _origin_of_port(program, pid, unit, units)
             service = "" if origin == "login" else _short(unit)
             yield Port(f"{number}/{protocol}", not _is_loopback(address), origin, service, program)
 
@@ -186,6 +204,7 @@ def _is_loopback(listening_on: str) -> bool:
 # Mounts
 
 _PASSING_TYPES = ("nsfs", "ecryptfs", "fuse.lxcfs", "rpc_pipefs")
+_OF_A_CONTAINER = re.compile(r"[0-9a-f]{64}|/overlay2/|/rootfs$")  # Wherever its engine keeps its data.
 
 
 def parse_mounts(mountinfo: str) -> tuple[Mount, ...]:
@@ -195,9 +214,10 @@ def parse_mounts(mountinfo: str) -> tuple[Mount, ...]:
     mounts = {}
     for path, options, kind, own_options in rows:
         is_a_users = re.search(r"\buser_id=[1-9]", own_options) and "allow_other" not in own_options
-        if not (kind in _PASSING_TYPES or is_a_users or path.startswith(tuple(f"{it}/" for it in automatic))):
+        is_passing = kind in _PASSING_TYPES or is_a_users or _OF_A_CONTAINER.search(path)
+        if not (is_passing or path.startswith(tuple(f"{it}/" for it in automatic))):
             is_writable = path not in automatic and options.startswith("rw") and own_options.startswith("rw")
-            mounts[path] = Mount(unescape(path), is_writable)  # The last one is on top.
+            mounts[path] = Mount(unescape(path), is_writable, "autofs" if path in automatic else kind)
     return tuple(mounts.values())
 
 

@@ -36,7 +36,7 @@ systemctl show --property=FinishTimestampMonotonic; echo
 
 _KERNELS = """\
 cd /boot || exit
-for file in vmlinu[xz]-*; do [ ! -e "$file" ] || echo "kernel=${file#*-}"; done | sort -V
+for file in vmlinu[xz]-*; do [ ! -e "$file" ] || echo "kernel=${file#*-}"; done
 for file in initr*; do [ ! -s "$file" ] || echo "initramfs=$file"; done
 read -r running </proc/sys/kernel/osrelease; echo "running=$running"
 ! grep -qs '^GRUB_DEFAULT=.*saved' /etc/default/grub || grep -hs ^saved_entry= grub/grubenv grub2/grubenv"""
@@ -138,8 +138,15 @@ def kernel_without_initramfs(found: Mapping[str, str]) -> str | None:
     bare = [
         it for it in kernels if not {f"initrd.img-{it}", f"initramfs-{it}.img", f"initrd-{it}"} & {*files}
     ]
-    default = max((it for it in kernels if it in saved), key=len, default=kernels[-1] if kernels else None)
+    default = max(
+        (it for it in kernels if it in saved), key=len, default=max(kernels, key=_as_rpm_orders, default=None)
+    )
     return default if default in bare and running not in bare else None
+
+
+def _as_rpm_orders(version: str) -> list[tuple[int, str]]:
+    """A number is newer than a word, so 1160.119.el7 is newer than 1160.el7."""
+    return [(int(it), "") if it.isdigit() else (-1, it) for it in re.findall(r"[0-9]+|[a-zA-Z]+", version)]
 
 
 def unfinished_packages(found: Mapping[str, str]) -> dict[str, list[str]]:

@@ -9,11 +9,8 @@ from fabroll.hosts.parallel import once_per_look
 from fabroll.model.commands import script
 from fabroll.model.errors import HostError
 
-_PROPERTIES = (
-    "Id,LoadState,ActiveState,SubState,UnitFileState,MainPID,InvocationID,ExecMainStartTimestampMonotonic,Job,"
-    "InactiveExitTimestampMonotonic,KillMode,SendSIGKILL,ControlGroup"
-)
-SHOW_UNITS = f"systemctl show --property={_PROPERTIES} --"
+# With --property, RHEL 7's systemctl stops at the first unit that lacks one of those named.
+SHOW_UNITS = "systemctl show --no-pager --"
 IS_INIT = "[ -d /run/systemd/system ]"  # As sd_booted(3) tells.
 
 # Before version 220 the schedule is kept in the same file, by systemd-shutdownd.

@@ -184,6 +184,12 @@ class PackagesChanged(Event, frozen=True):
     changes: tuple[PackageChange, ...] | None  # None where they can no longer be listed.
 
 
+class Patching(Event, frozen=True):
+    """Written before the operator's Python code patches the host. A command has its `Changing` instead."""
+
+    host: str
+
+
 class Patched(Event, frozen=True):
     """--while-drained has succeeded on the host."""
 
@@ -258,6 +264,7 @@ AnyEvent = (
     | Compared
     | PackagesListed
     | PackagesChanged
+    | Patching
     | Patched
     | Restarting
     | Restarted

@@ -36,6 +36,7 @@ class Port:
 class Mount:
     name: str
     is_writable: bool
+    kind: str = ""
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,7 @@ class Address:
     name: str
     interface: str
     is_leased: bool = False  # DHCP may give it another next time.
+    is_shared: bool = False  # Other hosts have it at the same time, so it cannot have moved to one.
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,14 @@ FORMAT = 1
 _LARGEST = 512 * 1024 * 1024
 _DECODER: msgspec.json.Decoder[Event] = msgspec.json.Decoder(AnyEvent)
 # What these announce may not happen unless they are on disk.
-_ANNOUNCEMENTS = (events.RunStarted, events.Planned, events.RunResumed, events.Changing, events.Restarting)
+_ANNOUNCEMENTS = (
+    events.RunStarted,
+    events.Planned,
+    events.RunResumed,
+    events.Changing,
+    events.Patching,
+    events.Restarting,
+)
 _WORTH_SYNCING = (*_ANNOUNCEMENTS, events.Identified, events.Patched, events.RunEnded)
 
 

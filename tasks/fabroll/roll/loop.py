@@ -23,14 +23,14 @@ class Loop:
         self._waiting = {candidate.host: candidate for candidate in candidates}
         self._expected = [entry.host for entry in self._progress.plan]  # As the operator was last told.
         self._pass_by_idle_hosts()
-        done_before = len(self._progress.having("done"))
+        done_before = self._count_done()
         try:
             if in_hand := self._progress.in_hand:
                 self._take(in_hand)
             while self._waiting:
                 if self._request.stop.pressed:
                     raise Interrupted("stopped on request")
-                done = len(self._progress.having("done")) - done_before
+                done = self._count_done() - done_before
                 if reason := self._why_pause(done):
                     return reason
                 batch = self._next_batch(done)
@@ -43,6 +43,11 @@ class Loop:
         except OwnRebootScheduled:
             return "this machine reboots in a few seconds"
         return None
+
+    def _count_done(self) -> int:
+        """A host that was patched counts, although it is listed as skipped if it needed no reboot."""
+        patched = (host for host in self._progress.having("skipped") if self._progress.hosts[host].patched)
+        return len([*self._progress.having("done"), *patched])
 
     def _pass_by_idle_hosts(self) -> None:
         emit = self._changes.recorder.emit

@@ -26,6 +26,7 @@ def patch_host(turn: GatedTurn, host: Host) -> None:
     with recording_packages(turn, host):
         if callable(hook):  # A command passes the gate as it is sent, however long the listing took.
             turn.gate.pass_(turn.drain.checks())
+            turn.emit(events.Patching(host.name))
         if REBOOT_ASKED_FOR in patch(turn, host, hook) and not host.settings.reboots:
             message = "zypper says that its patches need a reboot, and this run only restarts services"
             turn.emit(events.Found(NeedCode.REBOOT_STILL_NEEDED.finding(host.name, message)))

@@ -165,9 +165,13 @@ class Progress:
                 turn.phase = event.step
                 turn.has_left |= event.step == "drain"
                 turn.is_out = event.step == "drain" or (turn.is_out and event.step != "restore")
-                turn.half_done |= event.step in ("patch", "prove")
+                # The first release inspected no host, and wrote no `Patching`.
+                is_unannounced = event.step == "patch" and turn.state_before is None
+                turn.half_done |= event.step == "prove" or is_unannounced
                 if event.step == "patch":  # A Python function changes the host without a `Changing`.
                     turn.committed = self.ever_changed = self.changed_since_resuming = True
+            case events.Patching():
+                self._heard_of(event.host, event.at).half_done = True
             case events.Patched():
                 turn = self._heard_of(event.host, event.at)
                 turn.patched, turn.half_done = True, False

@@ -15,23 +15,22 @@ from itertools import dropwhile
 from typing import Literal, get_args
 
 from fabroll.hosts.facts import read_boot
-from fabroll.hosts.inspection import inspect
 from fabroll.hosts.next_boot import read_next_boot
 from fabroll.hosts.parallel import Check, each
 from fabroll.model import events
 from fabroll.model.cluster import Service
 from fabroll.model.errors import FabrollError, Failed, Interrupted, Refused, WaitExpired
 from fabroll.model.events import Phase
-from fabroll.model.findings import errors_in
+from fabroll.model.findings import Finding, errors_in
 from fabroll.roll.gate import Drain, DrainedTurn, Gate, GatedTurn, LeavingTurn, host_checks
 from fabroll.roll.local_hooks import run_local_hook
 from fabroll.roll.patching import catch_up_on_packages, patch_host, recording_packages
 from fabroll.roll.progress import HostProgress
 from fabroll.roll.turn import HostTurn
-from fabroll.steps.compare import Comparison, expected_of
+from fabroll.steps.compare import Comparison, record_state
 from fabroll.steps.reboot import Reboot, why_not_steady
 from fabroll.steps.reboot_need import needs_reboot
-from fabroll.steps.survival import Names, allowed_to_go, check_next_boot
+from fabroll.steps.survival import allowed_to_go, check_next_boot, check_patched_packages
 
 _PHASES: tuple[Phase, ...] = get_args(Phase)
 _SECONDS_TO_RECOVER = 10.0  # A failed host that was mended just now may still be warming up.
@@ -116,6 +115,7 @@ class HostSequence:
             self._take([Step("gate", self._gate.pass_), Step("drain", self._hand_over_and_drain)])
             with recording_packages(self._turn, self._host):
                 self._take([Step("patch", lambda: None)])
+                self._turn.emit(events.Patching(self._name))
                 yield
                 self._turn.emit(events.Patched(self._name))
             self._take(self._steps_back())
@@ -136,12 +136,15 @@ class HostSequence:
     def _services(self) -> Sequence[Service]:
         """Those still to be restarted and proven. Asked after any patch, which may call for a reboot."""
         may_skip = self._topology.settings.only_if_needed and not self._past.sent
-        if may_skip and not needs_reboot(self._host, lambda it: self._turn.emit(events.Found(it))):
+        if may_skip and not self._needs_reboot():
             return ()
         services = self._topology.services_of(self._name)
         for name in sorted(self._past.sent.keys() - self._past.proven - {it.name for it in services}):
             raise Failed(f"the restart of {name} cannot be proven, because it is no longer found on the host")
         return [it for it in services if self._needs_another_restart or it.name not in self._past.proven]
+
+    def _needs_reboot(self) -> bool:
+        return needs_reboot(self._host, lambda warning: self._turn.emit(events.Found(warning)))
 
     def _has_begun(self, service: Service) -> bool:
         """The journal says what a killed run was about to send. Only the host knows whether it arrived."""
@@ -180,13 +183,14 @@ class HostSequence:
     def _inspect_and_pass_gate(self) -> None:
         """The host is inspected after its drain, so that what has moved away is not expected back."""
         pass_gate = partial(self._gate.pass_, self._drain.checks())
-        if not self._past.committed:
+        past = self._past  # The first release, which inspected nothing, may have patched it.
+        if not past.committed or not (past.state_before or past.sent or past.half_done):
             acts: list[Callable[[], None]] = [self._inspect, pass_gate]
             each(lambda act: act(), acts)
         pass_gate()  # It asks again only if the inspection was slow.
 
     def _inspect(self) -> None:
-        state = expected_of(inspect(self._host, owners=True), Names(self._exempt))
+        state = record_state(self._topology.survey, self._name, self._exempt)
         self._turn.emit(events.Inspected(self._name, state))
 
     @cached_property
@@ -213,9 +217,11 @@ class HostSequence:
     def _check_next_boot(self) -> None:
         is_container = self._topology.survey.facts[self._name].container
         found = check_next_boot(self._name, read_next_boot(self._host), is_container=is_container)
-        if errors := errors_in(self._topology.waive(found)):
-            reasons = "; ".join(error.message for error in errors)
-            raise Failed(f"it was patched, but is not safe to reboot: {reasons}", findings=errors)
+        self._require_none(found, "it was patched, but is not safe to reboot:")
+
+    def _require_none(self, findings: Iterable[Finding], lead_in: str) -> None:
+        if errors := errors_in(self._topology.waive(findings)):
+            raise Failed(f"{lead_in} {'; '.join(error.message for error in errors)}", findings=errors)
 
     def _prove(self, service: Service) -> None:
         before, away = self._past.sent[service.name], self._turn.changes.away
@@ -232,11 +238,17 @@ class HostSequence:
     def _await_ready(self) -> None:
         if self._topology.restarts_nothing:  # The block may have set a reboot going.
             self._drained_turn.wait("it to be up, and to stay up", partial(why_not_steady, self._host))
+        if self._topology.settings.only_if_needed and self._topology.settings.reboots and self._past.proven:
+            with suppress(FabrollError):
+                self._needs_reboot()  # It warns if the old kernel has booted again.
         catch_up_on_packages(self._turn, self._host)
         for cluster in reversed(self._clusters):
             cluster.await_ready(replace(self._drained_turn, cluster=cluster.name))
 
     def _compare(self) -> None:
+        self._require_none(
+            check_patched_packages(self._name, self._past.packages or ()), "it was patched, but"
+        )
         if (before := self._past.state_before) is None:
             self._turn.note("its turn began under an older fabroll, so it cannot be compared with how it was")
             return
@@ -271,7 +283,8 @@ class HostSequence:
             if self._past.sent or (self._topology.restarts_nothing and self._past.patched):
                 self._end("done")
             else:
-                self._end("skipped", self._topology.why_passed_by)
+                why = self._topology.why_passed_by
+                self._end("skipped", f"it was patched, and {why}" if self._past.patched else why)
 
     def _give_up(self, error: Exception) -> None:
         """The host goes back in service, unless its patch, its restart or its return is what went wrong."""

@@ -20,6 +20,7 @@ from fabroll.roll.request import OUT_OF_SERVICE, Request
 from fabroll.steps import validate
 from fabroll.steps.looking import find_own_host
 from fabroll.steps.reboot import Reboot
+from fabroll.steps.unhandled import managed_addresses
 
 T = TypeVar("T")
 
@@ -126,7 +127,8 @@ class Topology:
     def exempt_on(self, host: str) -> list[str]:
         """The names of what need not come back by itself."""
         settings = self.survey.hosts[host].settings
-        managed = (name for cluster in self.clusters_of(host) for name in cluster.manages(host))
+        managed = [name for cluster in self.clusters_of(host) for name in cluster.manages(host)]
+        managed += managed_addresses(self.survey, host)
         ours = own_units() if host == self.own_host else ()  # As when `systemd-run` has started fabroll.
         return [*settings.ignore, *settings.addresses("shared"), *managed, *ours]
 

@@ -1,6 +1,7 @@
 """Whether a host has come back as it went down."""
 
 import shlex
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -46,7 +47,16 @@ class Difference:
     is_final: bool = False  # No wait will mend it.
 
 
-def expected_of(state: HostState, exempt: Names) -> HostState:
+def record_state(survey: Survey, host: str, exempt: Sequence[str]) -> HostState:
+    """What the host runs now, and will be expected to run again."""
+    state = _expected_of(inspect(survey.hosts[host], owners=True), Names(exempt))
+    holders = Counter(address for facts in survey.facts.values() for address in facts.addresses)
+    return replace(
+        state, addresses=tuple(replace(it, is_shared=holders[it.name] > 1) for it in state.addresses)
+    )
+
+
+def _expected_of(state: HostState, exempt: Names) -> HostState:
     """Without what comes and goes, or is exempt. Of a program started on demand, only its clients matter."""
 
     def is_lasting(port: Port) -> bool:
@@ -65,7 +75,7 @@ def expected_of(state: HostState, exempt: Names) -> HostState:
     )
 
 
-def differences(before: HostState, after: HostState, exempt: Names) -> Iterator[Difference]:
+def _differences(before: HostState, after: HostState, exempt: Names) -> Iterator[Difference]:
     """`before` has only what is expected."""
     had_failed = {it.name for it in before.failed}
     failed = [it for it in after.failed if it.name not in had_failed and it.origin != "passing"]
@@ -131,7 +141,7 @@ class Comparison:
             if not self._differences:  # Then the host could not be asked.
                 raise
             raise self._failure() from expired
-        expected = expected_of(self._before, Names(self._exempt))
+        expected = _expected_of(self._before, Names(self._exempt))
         counts = {
             "services": len(expected.services),
             "ports": len({it.name for it in expected.ports}),
@@ -156,14 +166,14 @@ class Comparison:
 
     def _compare(self, after: HostState) -> list[Difference]:
         exempt = Names(self._exempt)
-        expected = expected_of(self._before, exempt)
-        return [*differences(expected, after, exempt), *self._crashing(expected, after)]
+        expected = _expected_of(self._before, exempt)
+        return [*_differences(expected, after, exempt), *self._crashing(expected, after)]
 
     def _crashing(self, expected: HostState, after: HostState) -> Iterator[Difference]:
         """A service in a crash loop is running at some looks."""
-        was_steady = {it.name for it in expected.services if not it.restarts}
+        old = {it.name: it for it in expected.services}
         for service in after.services:
-            if service.restarts and service.name in was_steady:
+            if service.restarts and old.get(service.name, service) != service:
                 since = self._first_seen.setdefault((service.name, service.pid), now())
                 if now() - since < _STEADY_FOR:
                     text = f"the service {service.name} has crashed, and has not yet stayed up"
@@ -177,12 +187,10 @@ class Comparison:
                 self._excuse(name, f"the patch removed the service {name}, so it is not expected back")
 
     def _excuse_moved_addresses(self, found: Sequence[Difference]) -> None:
-        """A virtual IP is on one host at a time. One that several hosts had has not moved."""
-        facts, names = self._survey.facts, {it.name for it in found}
-        for address in (it.name for it in self._before.addresses if it.name in names):
-            if sum(address in it.addresses for it in facts.values()) <= 1:
-                for host in (host for host, held in self._held_by_others.items() if address in held):
-                    self._excuse(address, f"the address {address} has moved to {host}")
+        names = {it.name for it in found}
+        for address in (it.name for it in self._before.addresses if it.name in names and not it.is_shared):
+            for host in (host for host, held in self._held_by_others.items() if address in held):
+                self._excuse(address, f"the address {address} has moved to {host}")
 
     @cached_property
     def _held_by_others(self) -> Mapping[str, Sequence[str]]:

@@ -19,7 +19,7 @@ _ZYPPER = f"""\
 fabroll_zypper() (
   case " $* " in
     *" needs-rebooting "*) "$@"; exit;;
-    *" --download"[-=\\ ]"only "* | *" --dry-run "* | *" -"[dD]" "*)
+    *" --download"[-=\\ ]"only "* | *" --dry-run "* | *" -d "* | *" "[a-z]*" -D "*)
       "$@" || {{ status=$?; [ $status = 102 ] || [ $status = 103 ] || exit $status; }}; exit 0;;
     *" patch "*) again=yes;;
     *) again=;;

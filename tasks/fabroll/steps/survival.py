@@ -1,12 +1,14 @@
 """What can be told beforehand not to survive a reboot, or to keep the host from booting."""
 
 import shlex
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
 
 from fabroll.hosts import inspection, next_boot
 from fabroll.hosts.facts import Facts
 from fabroll.inventory.settings import Settings
+from fabroll.model.errors import HostCode
+from fabroll.model.events import PackageChange
 from fabroll.model.findings import Code, Finding, Rule
 from fabroll.model.host_state import HostState
 
@@ -14,10 +16,11 @@ PROBES = inspection.probes(owners=True) | next_boot.PROBES | next_boot.MOUNT_UNI
 
 _ROOMY = 100 * 2**20  # A file system is full when it has less than this, and less than a fiftieth, free.
 _MOST_PACKAGES = 5
+_MOUNT_THEMSELVES = ("autofs", "zfs")
 _TO_FINISH = {
-    "dpkg": "dpkg --configure -a",
-    "yum": "yum-complete-transaction",
-    "rpm": "dnf remove --duplicates",
+    "dpkg": "complete its work with `dpkg --configure -a`",
+    "yum": "complete its work with `yum-complete-transaction`",
+    "rpm": "remove the older of each package's two versions, which `rpm -q` lists",
 }
 
 
@@ -47,7 +50,12 @@ class Names:
 
 
 def check_survival(host: str, facts: Facts, exempt: Names) -> Iterator[Finding]:
-    state = inspection.parse_state(facts.probed) or HostState()
+    if (state := inspection.parse_state(facts.probed)) is None:
+        if facts.systemd:  # Otherwise there is a finding already.
+            yield HostCode.UNREADABLE.finding(
+                host, inspection.NO_ANSWER, "See why `systemctl show` fails on it."
+            )
+        return
     for name in _not_enabled(state):
         if not exempt.has(name):
             message = f"the service {name} is running, but nothing will start it after a reboot"
@@ -90,11 +98,21 @@ def check_next_boot(host: str, found: Mapping[str, str], *, is_container: bool) 
         message = f"its default kernel, {kernel}, has no initramfs in /boot, so it may not boot"
         yield SurvivalCode.NO_INITRAMFS.finding(host, message)
     for manager, packages in next_boot.unfinished_packages(found).items():
-        more = len(packages) - _MOST_PACKAGES
-        named = ", ".join(packages[:_MOST_PACKAGES]) + (f" and {more} more" if more > 0 else "")
-        message = f"{manager} was interrupted, or is still at work" + (f", on {named}" if named else "")
-        remedy = f"If it is no longer running, complete its work with `{_TO_FINISH[manager]}`."
-        yield SurvivalCode.PACKAGES_UNFINISHED.finding(host, message, remedy)
+        yield _unfinished(host, manager, packages)
+
+
+def check_patched_packages(host: str, changes: Iterable[PackageChange]) -> Iterator[Finding]:
+    """A patch can fail and still exit 0, as in a pipeline. dpkg's state follows such a package's version."""
+    if packages := [it.name for it in changes if it.after and it.after.endswith(")")]:
+        yield _unfinished(host, "dpkg", packages)
+
+
+def _unfinished(host: str, manager: str, packages: Sequence[str]) -> Finding:
+    more = len(packages) - _MOST_PACKAGES
+    named = ", ".join(packages[:_MOST_PACKAGES]) + (f" and {more} more" if more > 0 else "")
+    message = f"{manager} has not finished its work" + (f" on {named}" if named else "")
+    remedy = f"If it is no longer running, {_TO_FINISH[manager]}."
+    return SurvivalCode.PACKAGES_UNFINISHED.finding(host, message, remedy)
 
 
 def _check_fstab(host: str, found: Mapping[str, str], is_container: bool) -> Iterator[Finding]:
@@ -126,7 +144,7 @@ def _not_enabled(state: HostState) -> list[str]:
 
 
 def _not_persistent(facts: Facts, state: HostState) -> list[str]:
-    lasting = {mount.name for mount in state.mounts}
+    lasting = {mount.name for mount in state.mounts if mount.kind not in _MOUNT_THEMSELVES}
     return [path for path in next_boot.mounted_by_hand(facts.probed) if path in lasting]
 
 

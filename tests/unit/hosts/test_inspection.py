@@ -3,9 +3,12 @@
 import pytest
 
 from fabroll.hosts import next_boot
-from fabroll.hosts.inspection import parse_mounts, parse_state
+from fabroll.hosts.facts import Facts
+from fabroll.hosts.inspection import parse_mounts, parse_state, probes
+from fabroll.hosts.systemd import SHOW_UNITS, parse_units
 from fabroll.model.host_state import Address, Mount
-from fabroll.steps.survival import Names, check_next_boot
+from fabroll.steps.survival import Names, check_next_boot, check_survival
+from tests.unit.host_tree import Tree
 
 PACKAGED = "/usr/lib/systemd/system/x.service"
 
@@ -17,6 +20,11 @@ def service(name, **properties):
 
 def state_of(units="", addresses=""):
     return parse_state({"state.units": f"{units}\n\nsystem=running", "state.addresses": addresses})
+
+
+def codes_for(probed):
+    facts = Facts(True, None, "w1", (), True, False, frozenset(), probed)
+    return [it.code for it in check_survival("w1", facts, Names(()))]
 
 
 @pytest.mark.parametrize(
@@ -43,6 +51,16 @@ def state_of(units="", addresses=""):
             {"UnitFileState": "static", "FragmentPath": PACKAGED, "WantedBy": "nfs.service"},
             "demand",
         ),
+        ("docker", {"UnitFileState": "disabled", "TriggeredBy": "docker.socket"}, "hand"),
+        ("docker", {"WantedBy": "multi-user.target", "TriggeredBy": "docker.socket"}, "boot"),
+        (
+            "journald",
+            {"WantedBy": "sysinit.target", "TriggeredBy": "log.socket", "Restart": "always"},
+            "boot",
+        ),
+        ("resolved", {"UnitFileState": "disabled", "BusName": "org.freedesktop.resolve1"}, "hand"),
+        ("upower", {"UnitFileState": "disabled"}, "demand"),
+        ("anacron", {"WantedBy": "multi-user.target", "TriggeredBy": "anacron.timer"}, "passing"),
         ("backup", {"TriggeredBy": "backup.timer"}, "passing"),
         ("sshd@3-10.0.0.1:22", {"TriggeredBy": "sshd.socket"}, "passing"),
         ("getty@tty2", {}, "passing"),
@@ -52,7 +70,10 @@ def state_of(units="", addresses=""):
 )
 def test_what_starts_a_service(name, properties, origin):
     others = service("by-hand", WantedBy=f"{name}.service") + service("enabled", WantedBy="basic.target")
-    on_the_bus = "/usr/share/dbus-1/system-services/org.freedesktop.UDisks2.service\n\n"
+    others += f"Id=docker.socket\nLoadState=loaded\nUnitFileState=disabled\nRequiredBy={name}.service\n"
+    on_the_bus = (
+        "Name=org.freedesktop.UDisks2\nName=org.freedesktop.resolve1\nSystemdService=upower.service\n\n"
+    )
 
     assert state_of(on_the_bus + service(name, **properties) + others).services[0].origin == origin
 
@@ -101,10 +122,55 @@ def test_mounts_that_come_and_go_are_left_out():
 23 22 0:42 / /home/deploy rw - nfs4 nas:/home/deploy rw
 24 20 0:43 / /efi rw - autofs systemd-1 rw,direct
 25 24 8:2 / /efi rw - vfat /dev/sda2 rw
-26 20 0:44 / /srv/remote rw - fuse.sshfs nas: rw,user_id=1000,group_id=1000"""
+26 20 0:44 / /srv/remote rw - fuse.sshfs nas: rw,user_id=1000,group_id=1000
+27 20 0:45 / /data/docker/overlay2/0a1b/merged rw - overlay overlay rw"""
 
-    unwritable = [Mount(path, is_writable=False) for path in ("/", "/home", "/efi")]
-    assert set(parse_mounts(mountinfo)) == {Mount("/my data", is_writable=True), *unwritable}
+    automatic = [Mount(path, False, "autofs") for path in ("/home", "/efi")]
+    assert parse_mounts(mountinfo) == (Mount("/", False, "ext4"), Mount("/my data", True, "xfs"), *automatic)
+
+
+@pytest.mark.parametrize(("kind", "is_refused"), [("xfs", True), ("autofs", False), ("zfs", False)])
+def test_a_mount_that_is_newer_than_the_boot(kind, is_refused):
+    probed = {
+        "state.units": "system=running",
+        "state.mounts": f"24 20 0:43 / /efi rw - {kind} none rw",
+        "boot.mounts": "FinishTimestampMonotonic=5\n\nId=e.mount\nWhere=/efi\n"
+        + "ActiveEnterTimestampMonotonic=9",
+    }
+
+    assert codes_for(probed) == ["mount-not-persistent"] * is_refused
+
+
+def test_a_host_whose_state_cannot_be_read_is_refused():
+    assert codes_for({}) == ["unreadable"]
+
+
+def test_rpc_picks_its_ports_from_a_widened_range():
+    listed = """\
+tcp LISTEN 0 1 *:18731 *:* users:(("rpc.statd",pid=1,fd=9))
+tcp LISTEN 0 1 *:18732 *:*
+tcp LISTEN 0 1 *:2049 *:*
+tcp LISTEN 0 1 *:8080 *:* users:(("java",pid=1,fd=9))
+range=1024	65535"""
+
+    assert [it.name for it in state_of(listed).ports if it.origin != "passing"] == ["2049/tcp", "8080/tcp"]
+
+
+def test_no_property_is_asked_for_that_a_unit_may_lack(tmp_path):
+    """As on RHEL 7. Nor does any other property leave the host."""
+    tree = Tree(tmp_path)
+    shown = service("app", Environment="TOKEN=hunter2")
+    answer = f'case $* in *--property*) exit 1;; show*) echo "{shown}";; *) echo running;; esac'
+    tree.write("bin/systemctl", f"#!/bin/sh\n{answer}", 0o755)
+    tree.write("bin/ss", "#!/bin/sh\n", 0o755)
+
+    said = tree.probe(probes(owners=True)["state.units"])
+
+    assert ([it.name for it in parse_state({"state.units": said}).services], "hunter2" in said) == (
+        ["app"],
+        False,
+    )
+    assert [unit.name for unit in parse_units(tree.probe(f"{SHOW_UNITS} app"))] == ["app"]
 
 
 def test_addresses_that_come_and_go_are_left_out():
@@ -131,6 +197,7 @@ def test_addresses_that_come_and_go_are_left_out():
         ("kernel=5 kernel=6 initramfs=initrd-6 running=6", None),
         ("kernel=5 kernel=6 running=5", None),
         ("kernel=5.1 kernel=6.1 initramfs=initramfs-5.1.img running=5.1 saved_entry=0a1b-5.1", None),
+        ("kernel=3.1-9.2.el7 kernel=3.1-9.el7 initramfs=initramfs-3.1-9.el7.img", "3.1-9.2.el7"),
         ("running=5", None),
     ],
 )

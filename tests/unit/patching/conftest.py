@@ -13,7 +13,8 @@ _HOSTS = ["m1", "m2", "m3"]
 class _PatchableShell(Shell):
     def _packages(self):
         """Each patch raises the version."""
-        return f"native dpkg amd64\ndpkg app amd64 {1 + self._machine.patches} install ok installed\n"
+        state = self._world.state_after_patch if self._machine.patches else "installed"
+        return f"native dpkg amd64\ndpkg app amd64 {1 + self._machine.patches} install ok {state}\n"
 
     def _job_start(self, name, body):
         machine = self._machine
@@ -38,7 +39,7 @@ def new_world(tmp_path_factory, monkeypatch):
         world = World(tmp_path_factory.mktemp("state"), _HOSTS)
         world.add_quorum(_HOSTS).leader = "m3"
         world.add_pool(_HOSTS)
-        world.prepared, world.prepare_outcomes = [], {}
+        world.prepared, world.prepare_outcomes, world.state_after_patch = [], {}, "installed"
         return world
 
     return make

@@ -5,7 +5,7 @@ import pytest
 from fabroll.model import events
 from fabroll.model.commands import Output
 from tests.simulation.machine import Unit
-from tests.unit.roll.helpers import NEVER, ONCE_EACH, codes, ending, killed_at, reboot
+from tests.unit.roll.helpers import NEVER, ONCE_EACH, codes, ending, journal_of, killed_at, reboot
 
 
 def test_a_service_that_is_not_enabled_is_refused_until_it_is_allowed_for_that_host(world):
@@ -55,7 +55,9 @@ def test_the_clock_is_waited_for(world, seconds, outcome):
     assert any("clock" in waiting.saw for waiting in world.heard(events.Waiting))
 
 
-def test_a_service_that_crashed_once_at_boot_only_has_to_stay_up(world):
+@pytest.mark.parametrize("crashes_before", [0, 1])
+def test_a_service_that_crashed_once_at_boot_only_has_to_stay_up(world, crashes_before):
+    world["m1"].units["sidecar"].crashes = crashes_before
     world.when(events.Restarted, lambda: setattr(world["m1"].units["sidecar"], "crashes", 1))
 
     assert reboot(world).outcome == "done"
@@ -96,3 +98,13 @@ def test_an_address_may_move_to_a_peer_but_not_vanish_from_one_of_its_holders(wo
     world.when(events.Restarted, move)
 
     assert reboot(world).outcome == outcome
+    assert outcome == "done" or world.roll(resume=True).outcome == "failed"
+
+
+def test_a_host_that_the_first_release_patched_is_compared_with_how_it_was_before_its_reboot(world):
+    world["m1"].faults.loses_mounts = ("/data",)
+    killed_at(world, events.Patched, {"while_drained": "upgrade"})
+    lines = journal_of(world).read_text().splitlines(keepends=True)
+    journal_of(world).write_text("".join(line for line in lines if '"Inspected"' not in line))
+
+    assert codes(world.roll(resume=True)) == {"not-as-before"}

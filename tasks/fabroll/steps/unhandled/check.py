@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from fabroll.extension.health import has_health_check
-from fabroll.hosts.survey import Survey
+from fabroll.hosts.survey import Survey, hosts_by_place
 from fabroll.inventory.settings import Settings
 from fabroll.model.findings import Code, Finding, Rule
 from fabroll.steps.unhandled import probe, virtual_ips
@@ -41,11 +41,12 @@ def check_unhandled(
     """
     goes_down = takes_out or survey.settings.reboots
     sightings = _with_their_peers(survey)
+    linked = set(_linked(survey, sightings))
     for host, claims in handled.items():
         settings = survey.hosts[host].settings
         for sighting in _unclaimed(sightings[host], claims):
             if goes_down or _is_restarted(sighting, settings.units):
-                yield _judge(host, sighting, settings)
+                yield _judge(host, sighting, settings, (sighting.software.key, host) in linked)
             elif settings.while_drained and sighting.sign.verdict == "clustered":
                 message = f"{_describe(sighting)}; --while-drained may upgrade and restart it"
                 yield UnhandledCode.UNJUDGED_CLUSTER.finding(host, message)
@@ -82,6 +83,15 @@ def _with_their_peers(survey: Survey) -> dict[str, list[Sighting]]:
     return {host: [completed(host, it) for it in sightings] for host, sightings in seen.items()}
 
 
+def _linked(survey: Survey, seen: Mapping[str, Sequence[Sighting]]) -> Iterator[tuple[str, str]]:
+    """Each product and host at either end of a connection between two hosts."""
+    holders = hosts_by_place({host: set(facts.addresses) for host, facts in survey.facts.items()})
+    for host, sightings in seen.items():
+        for it in sightings:
+            for other in {holders.get(address, host) for address, _ in it.connected_to} - {host}:
+                yield from ((it.software.key, end) for end in (host, other))
+
+
 def _unclaimed(sightings: Sequence[Sighting], claims: Collection[str]) -> list[Sighting]:
     present = [it for it in sightings if it.sign.verdict != "alone"]
     names = {*map(_short, claims), *(key for it in present for key in it.software.covers)}
@@ -94,13 +104,13 @@ def _is_restarted(sighting: Sighting, units: Sequence[str]) -> bool:
     return any(unit in own or re.fullmatch(sighting.software.units, unit) for unit in map(_short, units))
 
 
-def _judge(host: str, sighting: Sighting, settings: Settings) -> Finding:
+def _judge(host: str, sighting: Sighting, settings: Settings, has_peers_elsewhere: bool) -> Finding:
     seen, advice = _describe(sighting), sighting.software.advice
     if sighting.sign.verdict == "unknown":
         return UnhandledCode.MAYBE_CLUSTERED.finding(host, seen, f"If it has peers: {advice}")
     if has_health_check(settings) or settings.leader_command or settings.drain_command:
         return UnhandledCode.UNJUDGED_CLUSTER.finding(host, f"{seen}; only your own checks protect it")
-    if sighting.has_own_network:  # Its peers may well be further containers of this host.
+    if sighting.has_own_network and not has_peers_elsewhere:  # Its peers may be containers of this host.
         return UnhandledCode.MAYBE_CLUSTERED.finding(host, seen, f"If its peers are on other hosts: {advice}")
     message = f"{seen}; fabroll cannot tell when that is safe to restart"
     return UnhandledCode.UNHANDLED_CLUSTER.finding(host, message, advice)
