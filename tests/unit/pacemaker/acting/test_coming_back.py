@@ -4,6 +4,7 @@ import pytest
 
 from fabroll.clusters.generic import Generic
 from fabroll.clusters.pacemaker.cluster import Pacemaker
+from fabroll.model import events
 from fabroll.model.commands import Output
 from fabroll.model.errors import Failed, Refused, WaitExpired
 from fabroll.roll.journal import Recorder
@@ -62,6 +63,7 @@ def test_the_operators_health_check_waits_until_standby_has_ended(cluster_of):
 
     cluster.discover(timeout=1, health_command=serves)
     _, turn = under_the_real_lock(cluster, "B", Pacemaker, Generic)
+    turn.emit(events.HostStarted("B", ""))
     sequence = HostSequence(turn, [])
     sequence._hand_over_and_drain()
     sequence._await_ready()
