@@ -111,7 +111,7 @@ def test_a_replica_on_a_peer_gives_its_primary_away(tree, tmp_path, address, por
 
 @pytest.mark.parametrize(("is_named", "expected"), [(True, ERROR), (False, MAYBE)])
 def test_a_container_that_is_connected_to_another_of_the_hosts_counts(tree, is_named, expected):
-    tree.add("ceph-mon", own_network=True, dials=[3300])
+    tree.add("redis-server", "redis-server *:6379", own_network=True, dials=[6379])
 
     assert codes(tree, peers=[Machine("b", (ELSEWHERE,), None)] * is_named) == [expected]
 

@@ -53,7 +53,7 @@ def check_unhandled(
         if is_cut_short(survey.probed(host, _SOFTWARE)):
             message = "the look for clustered software on it did not finish, so some may have been missed"
             yield UnhandledCode.MAYBE_CLUSTERED.finding(host, message)
-        managed = {*claims, *(address for it in sightings[host] for address in it.addresses)}
+        managed = {*claims, *managed_addresses(survey, host)}
         added = virtual_ips.added_addresses(
             survey.probed(host, _ADDRESSES), settings.addresses("own"), managed
         )
@@ -62,6 +62,11 @@ def check_unhandled(
                 f"it holds {address} on {device}, which looks like a virtual IP that nothing known manages"
             )
             yield UnhandledCode.UNMANAGED_VIRTUAL_IP.finding(host, message)
+
+
+def managed_addresses(survey: Survey, host: str) -> set[str]:
+    """The virtual IPs that the host holds for software in the table, which may rightly move away."""
+    return {address for it in parse_sightings(survey.probed(host, _SOFTWARE)) for address in it.addresses}
 
 
 def _with_their_peers(survey: Survey) -> dict[str, list[Sighting]]:
