@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.lab.common import M1, MASTERS, answer, fab
+from tests.lab.common import M1, MASTERS, answer, codes, fab
 from tests.lab.pacemaker_runs import REBOOT_ALL, observed, refused
 
 pytestmark = [pytest.mark.slow, pytest.mark.dirty]
@@ -26,7 +26,11 @@ def test_mariadb_elects_its_own_leader_and_loses_no_acknowledged_row(lab):
     lab.eventually(lambda: len({count_rows(lab, host) for host in MASTERS}) == 1, timeout=20)
 
     (leader,) = lab.kind.promoted(lab)
-    lab.on(M1, f"crm_standby --node {next(host for host in MASTERS if host != leader)} --update on")
+    replica = next(host for host in MASTERS if host != leader)
+    lab.on(replica, "mariadb --execute 'STOP SLAVE SQL_THREAD'")
+    run = lab.run(fab([leader], "reboot", "--peers", ",".join(set(MASTERS) - {leader}), "--timeout=5s"))
+    assert codes(answer(run, 2)) == {("not-replicating", replica)}
+    lab.on(M1, f"crm_standby --node {replica} --update on")
     lab.eventually(lambda: len(lab.kind.running_on(lab, "db")) == 2)
     lab.kind.wait_until_idle(lab)
     assert refused(lab, "reboot", hosts=[leader]) == {("no-fit-replica", leader)}

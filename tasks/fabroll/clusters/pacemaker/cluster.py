@@ -16,7 +16,14 @@ from fabroll.clusters.pacemaker.client import Client, Snapshot
 from fabroll.clusters.pacemaker.codes import HealthCode, PacemakerCode
 from fabroll.clusters.pacemaker.health import check_health, health_by_member, unhealthy_nodes
 from fabroll.clusters.pacemaker.prediction import Simulator
-from fabroll.clusters.pacemaker.replicas import ScoreHistory, check_agents, idle_instances, unfit_replicas
+from fabroll.clusters.pacemaker.replicas import (
+    ScoreHistory,
+    check_agents,
+    electors,
+    idle_instances,
+    unfit_replicas,
+    why_not_replicating,
+)
 from fabroll.clusters.pacemaker.resources import ResourceRestart
 from fabroll.clusters.pacemaker.status import Node, Status
 from fabroll.extension import (
@@ -118,9 +125,7 @@ class Pacemaker(ClusterType):
         self._resource = None if restarts_stack else survey.settings[RESOURCE] or implied
         patches_stack = not self._resource and any(map(self._may_patch_stack, hosts))
         self._drains = self.stops_services = restarts_stack or patches_stack
-        self._stopped: set[str] = (
-            set()
-        )  # Hosts whose stack is down for a patch, and so of no use to the lock.
+        self._stopped: set[str] = set()  # Hosts whose stack is down, and so of no use to the lock.
         self._before_turn: dict[str, Snapshot] = {}  # By host, since each host of a batch has its own thread.
 
     @classmethod
@@ -151,6 +156,9 @@ class Pacemaker(ClusterType):
         with Simulator(client, snapshot.cib, clone) as simulator:
             predicted = simulator.roll(nodes)
         moves = {client.host_of(node) or node: moved for node, moved in predicted.moves.items()}
+        for batch in batches if self._drains else ():
+            for host in filter(self._may_patch_stack, batch) if self._has_witness(batch, status) else ():
+                moves[host] = [*moves.get(host, ()), "Pacemaker and Corosync stop for the patch"]
         return Forecast(client.by_host([*findings, *predicted.findings]), moves)
 
     def standing(self, hosts: Sequence[str]) -> Standing:
@@ -283,6 +291,9 @@ class Pacemaker(ClusterType):
             findings += [
                 PacemakerCode.NO_FIT_REPLICA.finding(node, why) for node, why in idle if node not in names
             ]
+            for node in electors(snapshot.cib, status, names):
+                if (host := client.host_of(node)) and (why := why_not_replicating(client.hosts[host])):
+                    findings.append(PacemakerCode.NOT_REPLICATING.finding(node, why))
         return client.by_host(findings)
 
     def _check_drain(self, client: Client, names: Sequence[str]) -> Iterator[Finding]:

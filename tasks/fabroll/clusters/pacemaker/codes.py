@@ -20,6 +20,7 @@ class PacemakerCode(Code):
     WOULD_NOT_DRAIN = Rule("See what holds it there with `pcs-simulate --node`.", waivable=False)
     WOULD_STOP = Rule("Give it another node to run on, or allow this if it may be away meanwhile.")
     NO_FIT_REPLICA = Rule("Mend the replication; `crm_mon -1 -A` shows the promotion scores.", passing=True)
+    NOT_REPLICATING = Rule("See `SHOW SLAVE STATUS` as root on that host, and fix the cause.", passing=True)
     SCORE_NOT_FRESH = Rule("Wait one monitor interval of the promoted instance.", passing=True)
     MOVES_AGAIN = Rule("A resource-stickiness above its location scores would spare that move.", "warning")
     CANNOT_MOVE = Rule("See the node's state and the resource's constraints.", waivable=False)

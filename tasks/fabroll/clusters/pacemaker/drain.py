@@ -5,10 +5,16 @@ from dataclasses import replace
 
 from fabroll.clusters.pacemaker import edits
 from fabroll.clusters.pacemaker.client import Client, Snapshot
-from fabroll.clusters.pacemaker.codes import HealthCode
+from fabroll.clusters.pacemaker.codes import HealthCode, PacemakerCode
 from fabroll.clusters.pacemaker.health import unhealthy_nodes
 from fabroll.clusters.pacemaker.prediction import Simulator
-from fabroll.clusters.pacemaker.replicas import ScoreHistory, idle_instances, why_too_few_promoted
+from fabroll.clusters.pacemaker.replicas import (
+    ScoreHistory,
+    idle_instances,
+    unscored_replicas,
+    why_not_replicating,
+    why_too_few_promoted,
+)
 from fabroll.clusters.pacemaker.status import Node, Resource, Status
 from fabroll.extension import Change, Failed, HostError, Refused, Settings, Turn, rank_successors
 
@@ -78,9 +84,19 @@ def await_replicas(turn: Turn, client: Client, before: Snapshot, scores: ScoreHi
     if before.status.promoted_clones:
         node = client.nodes[turn.host]
         scores.forget(node, before.status)
+        host = client.hosts[turn.host]
+
+        def look() -> str | None:
+            snapshot = client.snapshot()
+            is_unscored = any(it.node == node for it in unscored_replicas(snapshot.cib, snapshot.status))
+            must_ask = is_unscored and not host.settings.allows(PacemakerCode.NOT_REPLICATING, host.name)
+            return scores.why_not_recovered(snapshot, node) or (
+                why_not_replicating(host) if must_ask else None
+            )
+
         turn.wait(
             "its replicas to be fit to lead",
-            lambda: scores.why_not_recovered(client.snapshot(), node),
+            look,
             at_least=3 * max((it.score_interval for it in before.cib.primitives.values()), default=0),
         )
 

@@ -4,6 +4,7 @@ Most agents keep a positive score on each replica that is fit: PAF, mysql, redis
 What the others do instead is in `_ELECTS`, `_SERVES_ONLY_PROMOTED`, `_least_fit_score` and `Cib.streaming`.
 """
 
+import re
 import threading
 from collections import Counter
 from collections.abc import Collection, Iterator
@@ -14,12 +15,13 @@ from fabroll.clusters.pacemaker.client import Snapshot
 from fabroll.clusters.pacemaker.codes import PacemakerCode
 from fabroll.clusters.pacemaker.constraints import with_preferences
 from fabroll.clusters.pacemaker.status import Status
-from fabroll.extension import Command, Finding, now
+from fabroll.extension import Command, Finding, Host, now, script
 
 _SECONDS_TO_PUBLISH = 1.0  # From the start of a monitor to its score being in the CIB.
 
 # Only the leader has a score. Once it is gone, the replicas compare their data and score the most advanced.
 _ELECTS = "mariadb"
+_REPLICATION = '"$(command -v mariadb || echo mysql)" --vertical --execute "SHOW SLAVE STATUS"'
 _SERVES_ONLY_PROMOTED = "galera"  # An unpromoted instance runs no server at all.
 _DRBD_SCORES = "0 10 1000 10000"
 
@@ -63,7 +65,9 @@ def replicas(cib: Cib, status: Status, role: str, within: str | None = None) -> 
 
 
 def _kind(cib: Cib, name: str) -> str:
-    return cib.primitives[name].kind if name in cib.primitives else ""
+    """Of an OCF agent. A systemd unit may have the same name."""
+    primitive = cib.primitives.get(name)
+    return primitive.kind if primitive and not primitive.unit else ""
 
 
 def _least_fit_score(cib: Cib, name: str) -> int:
@@ -92,6 +96,26 @@ def elections(cib: Cib, status: Status, leaving: Collection[str], within: str | 
             voters = [it for it in replicas(cib, status, "Unpromoted", old.name) if it.node not in leaving]
             if voters and len(voters) >= len(status.instances_of(old.name)) - 1:
                 yield _set_score(voters[0], "--update=100")
+
+
+def electors(cib: Cib, status: Status, leaving: Collection[str]) -> list[str]:
+    """The nodes whose replicas would elect a successor to a leader that leaves."""
+    led = {it.name for it in replicas(cib, status, "Promoted") if it.node in leaving}
+    return [it.node for it in unscored_replicas(cib, status) if it.name in led and it.node not in leaving]
+
+
+def unscored_replicas(cib: Cib, status: Status) -> list[Replica]:
+    return [it for it in replicas(cib, status, "Unpromoted") if _kind(cib, it.name) == _ELECTS]
+
+
+def why_not_replicating(host: Host) -> str | None:
+    """The mariadb agent calls a replica well whose replication has stopped, so the server is asked."""
+    output = host.ask(script("replication", _REPLICATION))
+    if not output.ok:
+        return f"MariaDB could not be asked whether it replicates: {output.complaint}"
+    threads = dict(re.findall(r"Slave_(IO|SQL)_Running: (\w+)", output.stdout))
+    stopped = [name for name in ("IO", "SQL") if threads.get(name) != "Yes"]
+    return f"MariaDB does not replicate: its {stopped[0]} thread is not running" if stopped else None
 
 
 def _set_score(replica: Replica, action: str) -> Command:

@@ -34,7 +34,7 @@ _START = 'for unit; do systemctl start --no-block -- "$unit"; done; exit 0'
 def stop_stack(turn: Turn, client: Client, stack: tuple[str, ...]) -> None:
     """With the services that systemd stops along with it, such as corosync-notifyd."""
     host, node = client.hosts[turn.host], client.nodes[turn.host]
-    if _is_being_patched(turn, host):
+    if _is_being_patched(host):
         return
     units = read_units(host, tuple(dict.fromkeys((*stack, *_dependents(host, stack)))))
     if running := [unit.name for unit in units if unit.active or not unit.at_rest]:
@@ -61,7 +61,7 @@ def stop_stack(turn: Turn, client: Client, stack: tuple[str, ...]) -> None:
 
 def allow_start(turn: Turn, host: Host) -> None:
     """It starts nothing, since a reboot may follow."""
-    if not _is_being_patched(turn, host):
+    if _undone_by(turn, "stack-allow-start") and not _is_being_patched(host):
         _undo(turn, "stack-allow-start")
 
 
@@ -72,27 +72,29 @@ def await_membership(turn: Turn, client: Client, stack: tuple[str, ...]) -> None
     _undo(turn, "stack-start")
     starts = 0
 
-    def start_what_is_idle() -> None:
+    def start_what_is_idle() -> str:
         nonlocal starts
-        if idle := [unit for unit in read_units(host, stack) if unit.at_rest and not unit.active]:
+        down = [unit for unit in read_units(host, stack) if not unit.active]
+        if idle := [unit for unit in down if unit.at_rest]:
             if starts == _MOST_STARTS:
                 raise Failed(f"its cluster stack does not stay up: {'; '.join(map(str, idle))}")
             names = [unit.name for unit in idle]
             start = ("systemctl", "start", "--no-block", "--", *names)
             turn.apply(Change(f"start {', '.join(names)}", (turn.host,), start))
             starts += 1
+        return "; ".join(map(str, down))
 
     def look() -> str | None:
-        start_what_is_idle()
+        down = start_what_is_idle()  # A node joins without the quorum device's client too.
         # A peer's word first: a node that is cut off sees itself online too.
-        return _why_absent(client.status(), node) or _why_absent(status_on(host), node)
+        return down or _why_absent(client.status(), node) or _why_absent(status_on(host), node)
 
     turn.wait("it to rejoin the cluster", look)
 
 
-def _is_being_patched(turn: Turn, host: Host) -> bool:
+def _is_being_patched(host: Host) -> bool:
     """A resumed run may find the patch still at work, and leaves the stack as it is until that ends."""
-    return bool(_undone_by(turn, "stack-allow-start") and Job(host, "while-drained").why_not_over())
+    return bool(Job(host, "while-drained").why_not_over())
 
 
 def _dependents(host: Host, stack: Sequence[str]) -> list[str]:

@@ -30,6 +30,7 @@ real-cibadmin "$@" || exit
 case "$CIB_file $*" in "$LIVE --query"* | *fabroll-lock*) ;; "$LIVE "*) react ;; esac""",
     "corosync-quorumtool": 'printf %s "$VOTES"',
     "corosync-cmapctl": "",
+    "mariadb": 'printf "%s\\n" "Slave_IO_Running: Yes" "Slave_SQL_Running: ${REPLICATES:-Yes}"',
     "systemd-run": 'shift 2; exec "$@"',
     "systemctl": """\
 [ "$1" != is-active ] || exit 3

@@ -56,6 +56,23 @@ def test_mariadbs_leader_stays_while_too_few_replicas_could_elect_another(cluste
     assert (finding.code, "elects one only while" in finding.message) == ("no-fit-replica", True)
 
 
+def test_a_mariadb_replica_that_does_not_replicate_holds_up_its_turn_and_the_leaders(cluster_of):
+    cluster = mariadb(cluster_of)
+    pacemaker, turn = cluster.discover(), cluster.turn("B")
+    pacemaker.drain(turn)
+    cluster.environment["REPLICATES"] = "No"
+
+    with pytest.raises(WaitExpired, match="its SQL thread is not running"):
+        bring_back(pacemaker, turn)
+    assert ("not-replicating", "C") in codes(pacemaker.may_leave(["A"]))
+
+
+def test_a_unit_named_mariadb_elects_nobody(cluster_of):
+    cluster = cluster_of(primitive("sql", "systemd:mariadb"))
+
+    assert cluster.discover().forecast([["A"]]).moves == {"A": ["sql to b"]}
+
+
 def test_a_galera_node_that_has_not_joined_goes_first_and_no_other_goes_before_it(cluster_of):
     pacemaker = several(cluster_of, "ocf:heartbeat:galera", 3, {"a": 100, "b": 100}).discover()
     assert list(pacemaker.standing(["A", "B", "C"]).unhealthy) == ["C"]

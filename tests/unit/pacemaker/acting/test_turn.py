@@ -229,6 +229,21 @@ def test_a_stack_that_does_not_stay_up_is_started_twice_and_then_named(cluster_o
     assert [change.summary for change in turn.applied].count("start corosync, pacemaker") == 2
 
 
+def test_a_node_that_has_joined_is_not_ready_while_a_part_of_its_stack_is_down(cluster_of):
+    cluster = cluster_of(site())
+    pacemaker, turn = drained(cluster, "B")
+    cluster.environment["UNITS"] = "failed"
+
+    with pytest.raises(Failed, match="does not stay up"):
+        pacemaker.await_ready(turn)
+
+
+def test_the_plan_says_that_the_stack_stops_for_a_patch(cluster_of):
+    forecast = cluster_of(site()).discover(while_drained="upgrade").forecast([["B"]])
+
+    assert forecast.moves == {"B": ["Pacemaker and Corosync stop for the patch"]}
+
+
 def test_a_start_that_could_not_be_sent_does_not_count(cluster_of, mocker):
     cluster = cluster_of(site())
     pacemaker, turn = drained(cluster, "B")
