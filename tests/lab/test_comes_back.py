@@ -179,11 +179,14 @@ def test_timers_logins_and_services_on_demand_raise_no_alarm(lab, mode):
 def test_a_daemon_left_by_a_login_and_an_interrupted_rpm_are_found(lab):
     lab.run(["ssh", f"deploy@{W1}", "nohup python3 -m http.server 8081 >/dev/null 2>&1 &"])
     lab.eventually(lambda: lab.on(W1, "ss -Hltn sport = :8081"), "it to listen")
+    lab.on(W3, "systemd-run --unit=app python3 -m http.server 8081; systemd-run --unit=dump sleep 600")
+    lab.eventually(lambda: lab.on(W3, "ss -Hltn sport = :8081"), "it to listen")
     lab.write(W2, "/root/twice.spec", "Name: twice\nVersion: %v\nRelease: 1\nSummary: -\nLicense: none\n")
     build = "rpmbuild -bb -D 'v {0}' twice.spec && rpm -i rpmbuild/RPMS/*/twice-{0}-*".format
     lab.on(W2, f"cd; printf '%%description\\n%%files\\n' >>twice.spec; {build(1)} && {build(2)}")
 
-    refused = answer(lab.run(roll(PAIR, *REBOOT)), 2)
+    refused = answer(lab.run(roll(WEB, *REBOOT)), 2)
 
-    assert codes(refused, "warning") == {("started-from-login", W1)}
-    assert (codes(refused), "twice" in refused["reason"]) == ({("packages-unfinished", W2)}, True)
+    assert codes(refused, "warning") == {("started-from-login", W1), ("started-from-login", W3)}
+    assert codes(refused) == {("packages-unfinished", W2), ("service-not-enabled", W3)}
+    assert ("twice" in refused["reason"], "dump" in refused["reason"]) == (True, False)

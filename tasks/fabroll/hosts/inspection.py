@@ -102,6 +102,7 @@ _STARTED_BY_NFS_MOUNTS = "rpc-statd.service"  # Debian 11 lists it as disabled.
 class _Units:
     def __init__(self, text: str) -> None:
         self.by_id = {unit["Id"]: unit for unit in parse_properties(text)}
+        self._listening = {unit for _, unit in _CGROUP.findall(text)}
         self._on_the_bus = set(re.findall(r"^(?:Name|SystemdService)=(\S+)", text, re.MULTILINE))
 
     def running(self) -> Iterator[RunningService]:
@@ -126,6 +127,9 @@ class _Units:
         if unit.get("LoadState") != "loaded":
             return "hand"
         seen, state = dependents | {name}, unit.get("UnitFileState")
+        is_transient = unit.get("FragmentPath", "").startswith("/run/systemd/transient/")
+        if is_transient and unit.get("Restart", "no") == "no" and name not in self._listening:
+            return "login"  # From systemd-run, and more likely a job than a service.
         is_packaged = unit.get("FragmentPath", "").startswith(("/lib/", "/usr/lib/"))
         is_helper = is_packaged and (state in ("static", "indirect") or name == _STARTED_BY_NFS_MOUNTS)
         wanting = {it for key in _WANTED_BY for it in unit.get(key, "").split()} - seen

@@ -26,7 +26,7 @@ _TO_FINISH = {
 
 class SurvivalCode(Code):
     SERVICE_NOT_ENABLED = Rule("Enable it with `systemctl enable`, or pass its name to --ignore.")
-    STARTED_FROM_LOGIN = Rule("Give it a systemd unit, or pass its port to --ignore.", "warning")
+    STARTED_FROM_LOGIN = Rule("Give it a unit file, or pass its port or name to --ignore.", "warning")
     MOUNT_NOT_PERSISTENT = Rule("Add it to /etc/fstab, or pass its mount point to --ignore.")
     FSTAB_BROKEN = Rule("Correct that line of /etc/fstab, or add nofail to its options.")
     BOOT_DISK_FULL = Rule("Free some space there, for example by removing old kernels or logs.")
@@ -61,6 +61,11 @@ def check_survival(host: str, facts: Facts, exempt: Names) -> Iterator[Finding]:
             message = f"the service {name} is running, but nothing will start it after a reboot"
             remedy = f"Enable it with `systemctl enable {shlex.quote(name)}`, or {_ignoring(name)}"
             yield SurvivalCode.SERVICE_NOT_ENABLED.finding(host, message, remedy)
+    for service in state.services:
+        if service.origin == "login" and not exempt.has(service.name):
+            message = f"{service.name} was started with systemd-run, and the reboot will end it"
+            remedy = f"Let it finish, give it a unit file, or {_ignoring(service.name)}"
+            yield SurvivalCode.STARTED_FROM_LOGIN.finding(host, message, remedy)
     for port in state.ports:
         if port.origin == "login" and port.is_public and not exempt.has(port.name):
             message = (
