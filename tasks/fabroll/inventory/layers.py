@@ -6,7 +6,7 @@ from typing import Any
 
 from fabroll.inventory.ansible import Variables, first_set
 from fabroll.inventory.settings import CORE_SETTINGS, Setting, Settings, flag_for
-from fabroll.inventory.values import Given, suggest
+from fabroll.inventory.values import Given, hook, suggest
 from fabroll.model.errors import UsageError
 
 _PREFIX = "fabroll_"
@@ -36,6 +36,11 @@ class SettingsReader:
     def variable_names(self) -> set[str]:
         """Every variable of an inventory that gives a setting."""
         return {*(_PREFIX + name for name in self.known), *self._aliases}
+
+    @property
+    def command_variables(self) -> set[str]:
+        commands = (setting for setting in self.known.values() if setting.parse is hook)
+        return {name for setting in commands for name in (_PREFIX + setting.name, *setting.aliases)}
 
     def resolve(self, flags: Mapping[str, object], config: Mapping[str, object]) -> Settings:
         """For a task that needs no hosts."""

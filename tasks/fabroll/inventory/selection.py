@@ -87,7 +87,7 @@ def _find(wanted: Login, among: Mapping[str, Login]) -> str | None:
 def _with_inventory(
     reader: SettingsReader, inventory: Inventory, named: Sequence[Login], flags: Layer, config: Layer
 ) -> Roster:
-    check_inheritance(inventory, reader.variable_names | LOGIN_VARIABLES)
+    check_inheritance(inventory, reader.variable_names | LOGIN_VARIABLES, reader.command_variables)
     examples = inventory.examples()
     miscased = reader.check_variable_names(examples)
     if "fabroll_group" in examples and "group" not in flags:

@@ -33,9 +33,12 @@ RUNAWAYS = {
     "its own child": ("[a:children]\na", "hosts:2: .* cycle: a > a"),
     "a long cycle": (chain(5000) + "[g5000:children]\ng0", r"cycle: .* > \.\.\. > "),
     "deep groups": (chain(5000), "nested more than 100 deep"),
-    "aliases": (doubling("a{0}: &a{0} [*a{1}, *a{1}]"), "aliases expand"),
+    "aliases": (doubling("a{0}: &a{0} [*a{1}, *a{1}]"), r"hosts:\d+: too large to read: its aliases"),
     "merges": (doubling("a{0}: &a{0} {{<<: [*a{1}, *a{1}]}}"), "aliases expand"),
-    "a large alias": (f"a: &a {LARGE * 10}\nb: [{'*a, ' * 5000}]", "hosts:2: .* 64,000,000 characters"),
+    "a large alias": (
+        f"a: &a {LARGE * 10}\nb: [{'*a, ' * 5000}]",
+        "hosts:2: too large .* 64,000,000 characters",
+    ),
     "a large merge": (f"a: &a {{k: {LARGE}}}\nb: [{'{<<: *a}, ' * 5000}]", "64,000,000 characters"),
     "a large key": (f"a: &a\n  ? {LARGE}\nb: [{'*a, ' * 5000}]", "64,000,000 characters"),
     "depth by alias": (doubling("a{0}: &a{0} [*a{1}]"), "nested more than 100 deep"),
@@ -46,7 +49,7 @@ RUNAWAYS = {
         chain(90) + "[g90]\n" + "m" * 900 + "[1:1000]",
         "names of its groups' hosts",
     ),
-    "deep YAML": ("a: " + "[" * 100_000, "hosts:1: .* nest"),
+    "deep YAML": ("a: " + "[" * 100_000, "hosts:1: too large .* nest"),
     "deep JSON": ('{"a": ' + "[" * 500_000, "nested too deeply"),
     "deep JSON groups": ('{"a": {"children": ' * 110 + "{}" + "}}" * 110, "nested more than 100 deep"),
     "a long number": ('{"a": ' + "1" * 5000 + "}", "number that is too long"),
@@ -94,6 +97,13 @@ def test_a_large_variable_that_fabroll_does_not_read_is_no_obstacle(write):
     flags = {"inventory": write("hosts", shared_by(1000, f"ansible_user=deploy\ncertificates={LARGE}"))}
 
     assert describe(flags, {})["hosts"]["m1000"]["login"]["user"] == "deploy"
+
+
+def test_the_words_of_a_command_do_not_count(roster):
+    script = "      test -d /a && cp -a /a /b || echo no a\n" * 230
+    content = f"masters:\n  hosts:\n    m[1:2000]:\n  vars:\n    fabroll_while_drained: |\n{script}"
+
+    assert roster(content).targets[-1].settings.while_drained.count("cp -a") == 230
 
 
 def test_a_range_with_a_second_port_gives_few_warnings(read):

@@ -87,7 +87,7 @@ def _unwrap(mapping: dict[str, object]) -> object:
 
 def _parse_yaml(text: str, file: str) -> object:
     try:
-        _refuse_runaway(text)
+        _refuse_runaway(text, file)
         return yaml.load(text, _Loader)
     except yaml.MarkedYAMLError as error:
         raise UsageError(_explain(error, text, file)) from None
@@ -99,6 +99,8 @@ def _parse_yaml(text: str, file: str) -> object:
 def _explain(error: yaml.MarkedYAMLError, text: str, file: str) -> str:
     line = error.problem_mark.line + 1 if error.problem_mark else 1
     cause = error.problem
+    if "nesting depth" in str(cause):  # libyaml reads ahead, so its own limit can come first.
+        return f"{file}:{line}: too large to read: it is nested more than {DEPTH} deep"
     previous, faulty = ["", *text.splitlines(), "", ""][line - 1 : line + 1]
     if faulty.lstrip(" ").startswith("\t"):
         cause = "indent with spaces, not tabs"
@@ -122,7 +124,7 @@ class _Extent:
     characters: int = 0
 
 
-def _refuse_runaway(text: str) -> None:
+def _refuse_runaway(text: str, file: str) -> None:
     """Measures the stream of events, because building too deep a tree crashes libyaml's binding."""
     unfinished = [_Extent()]
     anchored: dict[str | None, _Extent] = {}
@@ -148,11 +150,17 @@ def _refuse_runaway(text: str) -> None:
         unfinished[-1].characters += value.characters
         unfinished[-1].depth = max(unfinished[-1].depth, value.depth + 1)
         if aliased.size > ALIASED_VALUES:
-            raise _problem(f"its aliases expand to more than {ALIASED_VALUES:,} values", event)
+            raise _too_large(file, f"its aliases expand to more than {ALIASED_VALUES:,} values", event)
         if aliased.characters > ALIASED_CHARACTERS:
-            raise _problem(f"its aliases expand to more than {ALIASED_CHARACTERS:,} characters", event)
+            raise _too_large(
+                file, f"its aliases expand to more than {ALIASED_CHARACTERS:,} characters", event
+            )
         if len(unfinished) + value.depth > DEPTH:
-            raise _problem(f"it is nested more than {DEPTH} deep", event)
+            raise _too_large(file, f"it is nested more than {DEPTH} deep", event)
+
+
+def _too_large(file: str, cause: str, at: Any) -> UsageError:
+    return UsageError(f"{file}:{at.start_mark.line + 1}: too large to read: {cause}")
 
 
 def _problem(cause: str, at: Any) -> ConstructorError:

@@ -15,8 +15,11 @@ LONGEST_VALUE = 128 * 2**10  # Linux would take no more as an argument of a comm
 _SEPARATOR = re.compile(r"[\s,]+")
 
 
-def check_inheritance(inventory: Inventory, used: Set[str]) -> None:
-    """Only the size of the `used` variables counts, since the values of the others are never looked at."""
+def check_inheritance(inventory: Inventory, used: Set[str], commands: Set[str] = frozenset()) -> None:
+    """Only the size of the `used` variables counts, since the values of the others are never looked at.
+
+    Those of them that are `commands` are never split, so their words do not count.
+    """
     distinct = {id(variables): variables for stack in inventory.hosts.values() for variables in stack}
     heirs = Counter(id(variables) for stack in inventory.hosts.values() for variables in stack)
     if sum(len(variables) * heirs[key] for key, variables in distinct.items()) > VARIABLES:
@@ -24,12 +27,13 @@ def check_inheritance(inventory: Inventory, used: Set[str]) -> None:
     characters: Counter[str] = Counter()  # By origin.
     words: Counter[str] = Counter()
     for key, variables in distinct.items():
-        for given in (given for name, given in variables.items() if name in used):
+        for name, given in ((name, given) for name, given in variables.items() if name in used):
             texts = list(_texts(given.value))
             if (length := sum(map(len, texts))) > LONGEST_VALUE:
                 raise UsageError(f"{given.origin} is longer than {LONGEST_VALUE:,} characters")
             characters[given.origin] += length * heirs[key]
-            words[given.origin] += sum(1 + len(_SEPARATOR.findall(text)) for text in texts) * heirs[key]
+            if name not in commands:
+                words[given.origin] += sum(1 + len(_SEPARATOR.findall(text)) for text in texts) * heirs[key]
     for counted, limit, unit in ((characters, CHARACTERS, "characters"), (words, WORDS, "words")):
         if counted.total() > limit:
             raise UsageError(
