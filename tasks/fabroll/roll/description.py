@@ -1,6 +1,5 @@
 """What a plan says besides its order: the settings that the operator confirms, and the checks to be made."""
 
-import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
@@ -13,6 +12,7 @@ from fabroll.inventory.settings import CORE_SETTINGS, Setting, flag_for
 from fabroll.inventory.values import HIDDEN, without_credentials
 from fabroll.model.cluster import Cluster
 from fabroll.model.events import Phase, Planned, PlannedCheck, PlannedSetting
+from fabroll.roll.masking import masked
 from fabroll.roll.request import A_FUNCTION
 from fabroll.roll.topology import Topology
 
@@ -21,20 +21,6 @@ _HEALTH_CHECKS = ("health_url", "health_port", "health_command")
 _SHOWN = (
     *("leader_command", "prepare", "before_host", "drain_command", "while_drained"),
     *(*_HEALTH_CHECKS, "stable_for", "ignore", "restore_command", "after_host"),
-)
-
-# Only characters that mean nothing to a shell are masked, so a mask never covers a command.
-_PLAIN = r"""[^\s'"`$;&|<>()\\]"""
-_KEYWORD = r"(?:token|secret|pass|passwd|password|pwd|key|auth|authorization)"
-_CREDENTIALS = re.compile(
-    rf"""(?P<lead>
-        {_KEYWORD}["']?(?:=|:[ ]*)["']?(?:(?:bearer|basic|token)[ ]+)?
-        | --[\w-]*{_KEYWORD}[ ]+["']?
-        | (?:-u|--user)[ =]["']?[\w.@-]+:
-        | ://[\w.@%-]*:(?={_PLAIN}*@)
-    )(?:(?!@[\w.-]+[:/\s'"]|@[\w.-]+$){_PLAIN})+
-    | \b(?=[a-z]*[0-9])[0-9a-z]{{20,}}""",
-    re.IGNORECASE | re.VERBOSE,
 )
 
 
@@ -47,28 +33,24 @@ def planned_settings(topology: Topology, known: Mapping[str, Setting[Any]]) -> t
         hosts_by_value = defaultdict(list)
         for entry in roster.targets:
             if value := entry.settings[setting]:
-                hosts_by_value[_as_shown(setting, value)].append(entry.name)
+                hosts_by_value[_as_text(setting, value)].append(entry.name)
         for text, hosts in hosts_by_value.items():
             only_on = () if len(hosts) == len(roster.targets) else tuple(hosts)
-            shown.append(PlannedSetting(setting.name, text, only_on, is_private=setting.is_hidden))
+            safe = masked(text) if setting.is_hidden else text
+            shown.append(PlannedSetting(setting.name, safe, only_on, is_private=setting.is_hidden))
     return tuple(shown)
 
 
-def _as_shown(setting: Setting[Any], value: object) -> str:
+def _as_text(setting: Setting[Any], value: object) -> str:
     if setting.secret:
         return HIDDEN
     if callable(value):
         return A_FUNCTION
     if setting.is_hidden:
-        return masked(str(value))
+        return str(value)
     if isinstance(value, tuple):
         return ", ".join(value)
     return f"{value:g}s" if isinstance(value, float) else without_credentials(str(value))
-
-
-def masked(command: str) -> str:
-    """Without what looks like a credential. That is a guess, so the result is still for its owner alone."""
-    return _CREDENTIALS.sub(lambda found: (found["lead"] or "") + HIDDEN, command)
 
 
 def without_commands(planned: Planned) -> Planned:

@@ -9,8 +9,8 @@ import pytest
 import fabroll
 from fabroll.model import events
 from fabroll.model.commands import Output
-from fabroll.roll.description import masked
 from fabroll.roll.journal import Journal, is_live
+from fabroll.roll.masking import masked
 from tests.unit.library.public_world import HOSTS, M1, M2, M3, Pool
 from tests.unit.output.page import Page
 
@@ -67,10 +67,48 @@ def test_the_plan_shows_the_balancer_and_how_hosts_differ(world, capsys, tmp_pat
         ("TOKEN=$(cat /etc/token) && TOKEN=a`b`", "TOKEN=$(cat /etc/token) && TOKEN=***`b`"),
         ("apt-get -y -o Dpkg::Options::=--force-confold install linux-image-6.1.0-18-amd64", None),
         ("curl http://localhost:8080/drain --token-file /etc/token", None),
+        ("mysqladmin -uroot -pS3cret ping", "mysqladmin -uroot -p*** ping"),
+        ("/usr/bin/mariadb -p'my S3cret' db; mkdir -pv x", "/usr/bin/mariadb -p'***' db; mkdir -pv x"),
+        (
+            "redis-cli -p 6379 -a \\\n S3cret role | grep -a x",
+            "redis-cli -p 6379 -a \\\n *** role | grep -a x",
+        ),
+        ("sshpass -p S3cret ssh -p 22 x", "sshpass -p *** ssh -p 22 x"),
+        ("mongosh -u a -p S3cret", "mongosh -u a -p ***"),
+        ("PGPASSWORD='$3cret!x' psql", "PGPASSWORD='***' psql"),
+        ("# don't\nPGPASSWORD='my S3cret' psql", "# don't\nPGPASSWORD='***' psql"),
+        ('PGPASSWORD="my \\" S3cret" psql', 'PGPASSWORD="***" psql'),
+        ("PGPASSWORD='it'\\''s S3cret' psql", "PGPASSWORD='***' psql"),
+        ("curl -u 'op:Pa$s W0rd' x", "curl -u 'op:***' x"),
+        ("etcdctl --user=root:S3cret x", "etcdctl --user=root:*** x"),
+        ("psql 'postgres://op:Pa$s&W0rd@db/x'", "psql 'postgres://op:***@db/x'"),
+        ("su -c \"PGPASSWORD='a b' psql; reboot\"", "su -c \"PGPASSWORD='***' psql; reboot\""),
+        ('su -c "PGPASSWORD=\\"a b\\" psql"', 'su -c "PGPASSWORD=*** psql"'),
+        ("sh -c 'TOKEN=a mysql -pb'", "sh -c 'TOKEN=*** mysql -p***'"),
+        ("""curl -d '{"password":"a b"}' x""", """curl -d '{"password":"***"' x"""),
+        ("""curl -d '{"password": "a b", "c": 1}'""", """curl -d '{"password": "***" "c": 1}'"""),
+        ("curl -H 'Cookie: session=S3cret' x", "curl -H 'Cookie: ***' x"),
+        ('mysql -p"$(cat /etc/pw)" --password "$PW"', None),
+        ("###### TOKEN=a", "###### TOKEN=***"),
+        ("mysql -p db", None),
+        ("echo 'password:'; reboot; echo 'x'", None),
     ],
 )
 def test_the_plan_masks_evident_credentials_and_never_code(command, shown):
     assert masked(command) == (shown or command)
+
+
+@pytest.mark.parametrize("unit", ["-", "://:", "key", "'", '\\"', "#", 'key="$(', "a", "''"])
+def test_masking_comes_to_an_end_on_a_long_run_of_one_thing(unit):
+    """A pattern that took quadratic time would need many minutes."""
+    assert masked(f"{unit * (2**17 // len(unit))}\nreboot").endswith("reboot")
+
+
+def test_a_command_that_hosts_share_is_masked_once(world, monkeypatch):
+    seen = []
+    monkeypatch.setattr("fabroll.roll.description.masked", lambda text: seen.append(text) or text)
+    world.reboot(while_drained="upgrade", dry_run=True)
+    assert seen == ["upgrade"]
 
 
 def test_neither_report_has_a_command_of_the_operators(world, tmp_path):
