@@ -225,11 +225,21 @@ class ClientsSaw(Event, frozen=True):
     probes: int
     failed: int
     gaps: tuple[tuple[float, float], ...]  # When each stretch of failures began and ended.
-    measured: Literal["requests", "connections"] = "requests"  # It follows from the address.
+    # It follows from the other fields. It is "answers" where no probe got a 2xx.
+    measured: Literal["requests", "answers", "connections"] = "requests"
+    inconclusive: int = 0  # How many got a redirect or a refusal, which a balancer can send with no server.
+    inconclusive_statuses: tuple[int, ...] = ()
 
     def __post_init__(self) -> None:
         if self.address.startswith("tcp:"):
             msgspec.structs.force_setattr(self, "measured", "connections")
+        elif self.inconclusive and self.inconclusive + self.failed == self.probes:
+            msgspec.structs.force_setattr(self, "measured", "answers")
+
+    @property
+    def is_conclusive(self) -> bool:
+        """Whether each probe that did not fail was served."""
+        return self.measured == "requests" and not self.inconclusive
 
 
 class ClientsUnmeasured(Event, frozen=True):

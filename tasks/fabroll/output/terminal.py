@@ -239,9 +239,15 @@ def _clients(result: RollResult, width: Width) -> list[Line]:
     lines: list[Line] = []
     for address in dict.fromkeys(saw.address for saw in result.clients):
         parts = [saw for saw in result.clients if saw.address == address]  # A resumed run has several.
-        probes, failed = sum(part.probes for part in parts), sum(part.failed for part in parts)
-        saw = events.ClientsSaw(address, probes, failed, tuple(gap for part in parts for gap in part.gaps))
-        style = CAUTION if saw.failed else GOOD if saw.measured == "requests" else ""
+        saw = events.ClientsSaw(
+            address,
+            probes=sum(part.probes for part in parts),
+            failed=sum(part.failed for part in parts),
+            gaps=tuple(gap for part in parts for gap in part.gaps),
+            inconclusive=sum(part.inconclusive for part in parts),
+            inconclusive_statuses=tuple(sorted({it for part in parts for it in part.inconclusive_statuses})),
+        )
+        style = CAUTION if saw.failed else GOOD if saw.is_conclusive else ""
         view = Span(wording.clients_view(saw), style)
         lines += layout.paragraph([word(f"Clients of {saw.address}: ")], view, width)
     measured = {saw.address for saw in result.clients}

@@ -98,13 +98,16 @@ def some_of(names: Sequence[str]) -> str:
 
 
 def compared(counts: Mapping[str, int]) -> str:
-    """As in "9 services, 1 address, the clock; no unit has newly failed"."""
+    """As in "9 services, 1 address, the clock; no checked unit has newly failed".
+
+    Timers' jobs and ignored units are not checked, and may have failed.
+    """
     kinds = (
         "the clock" if kind == "clock" else counted(count, _ONE_OF.get(kind, kind.removesuffix("s")), kind)
         for kind, count in counts.items()
         if count
     )
-    return "; ".join(filter(None, (", ".join(kinds), "no unit has newly failed")))
+    return "; ".join(filter(None, (", ".join(kinds), "no checked unit has newly failed")))
 
 
 def package_counts(changes: Sequence[PackageChange]) -> str:
@@ -188,7 +191,15 @@ def clients_view(saw: events.ClientsSaw) -> str:
         accepted = f"{saw.probes - saw.failed:,} of {counted(saw.probes, 'connection')} accepted{gap}"
         return f"{accepted}. No request was sent, so whether requests were served was not measured."
     probes = counted(saw.probes, "probe")
-    return f"{saw.failed:,} of {probes} failed{gap}" if saw.failed else f"{probes}, none failed"
+    failed = f"{saw.failed:,} of {probes} failed{gap}"
+    if saw.inconclusive:
+        statuses = " or ".join(map(str, saw.inconclusive_statuses))
+        return (
+            f"{failed + '. ' if saw.failed else ''}{saw.inconclusive:,} of {probes} got status {statuses}. "
+            "A balancer can send that itself, so whether a server was reached was not measured"
+            f"{'' if saw.measured == 'answers' else ' for those'}."
+        )
+    return failed if saw.failed else f"{probes}, none failed"
 
 
 def clients_unmeasured(event: events.ClientsUnmeasured) -> str:

@@ -45,26 +45,39 @@ def watching(addresses: Iterable[str], emit: Listener) -> Iterator[None]:
     finally:
         for watch in watches:
             watch.over.set()
-            if any(ok for _, ok in watch.seen):
-                emit(summarise(watch.address, list(watch.seen), time.time()))
+            seen = list(watch.seen)
+            if any(ok for _, ok, _ in seen):
+                statuses = [status for _, ok, status in seen if ok and status and not 200 <= status < 300]
+                emit(summarise(watch.address, [(at, ok) for at, ok, _ in seen], time.time(), statuses))
             else:
                 emit(ClientsUnmeasured(watch.address, watch.last_failure))
 
 
-def summarise(address: str, seen: list[tuple[float, bool]], end: float) -> ClientsSaw:
+def summarise(
+    address: str, seen: list[tuple[float, bool]], end: float, inconclusive: Sequence[int] = ()
+) -> ClientsSaw:
+    """`inconclusive` has the status of each probe that neither failed nor got a 2xx."""
     gaps, began = [], None
     for at, ok in [*seen, (end, True)]:
         if ok and began is not None:
             gaps.append((began, at))
         began = None if ok else at if began is None else began
-    return ClientsSaw(address, len(seen), sum(not ok for _, ok in seen), tuple(gaps))
+    failed, statuses = sum(not ok for _, ok in seen), tuple(sorted(set(inconclusive)))
+    return ClientsSaw(
+        address,
+        len(seen),
+        failed,
+        tuple(gaps),
+        inconclusive=len(inconclusive),
+        inconclusive_statuses=statuses,
+    )
 
 
 class _Watch(threading.Thread):
     def __init__(self, address: str) -> None:
         super().__init__(daemon=True)
         self.address = address
-        self.seen: list[tuple[float, bool]] = []
+        self.seen: list[tuple[float, bool, int | None]] = []  # When, whether it passed, and its status.
         self.last_failure = "no answer came"
         self.over = threading.Event()
         # This only measures. It sends nothing private, and no decision rests on the answer.
@@ -73,26 +86,28 @@ class _Watch(threading.Thread):
 
     def run(self) -> None:
         while not self.over.is_set():
-            at, failure = time.time(), self._why_failed()
+            at, status = time.time(), None
+            try:
+                status = self._probe()
+                failure = f"status {status}" if status and status >= 500 else None
+            except (OSError, ValueError, http.client.HTTPException) as error:
+                failure = getattr(error, "strerror", None) or str(error)[:120] or type(error).__name__
             self.last_failure = failure or self.last_failure
-            self.seen.append((at, failure is None))
+            self.seen.append((at, failure is None, status))
             self.over.wait(_INTERVAL)
 
-    def _why_failed(self) -> str | None:
-        try:
-            url = urlsplit(self.address)
-            if url.scheme == "tcp":
-                socket.create_connection((url.hostname, url.port or 0), _PATIENCE).close()
-                return None
-            if url.scheme == "https":
-                peer: http.client.HTTPConnection = http.client.HTTPSConnection(
-                    url.netloc, timeout=_PATIENCE, context=self._tls
-                )
-            else:
-                peer = http.client.HTTPConnection(url.netloc, timeout=_PATIENCE)
-            with closing(peer):
-                peer.request("GET", url.path or "/")
-                status = peer.getresponse().status
-            return None if status < 500 else f"status {status}"
-        except (OSError, ValueError, http.client.HTTPException) as error:
-            return getattr(error, "strerror", None) or str(error)[:120] or type(error).__name__
+    def _probe(self) -> int | None:
+        """The answer's status, or None if it only connects."""
+        url = urlsplit(self.address)
+        if url.scheme == "tcp":
+            socket.create_connection((url.hostname, url.port or 0), _PATIENCE).close()
+            return None
+        if url.scheme == "https":
+            peer: http.client.HTTPConnection = http.client.HTTPSConnection(
+                url.netloc, timeout=_PATIENCE, context=self._tls
+            )
+        else:
+            peer = http.client.HTTPConnection(url.netloc, timeout=_PATIENCE)
+        with closing(peer):
+            peer.request("GET", url.path or "/")
+            return peer.getresponse().status

@@ -37,6 +37,24 @@ def test_connections_are_not_called_requests_even_in_an_old_journal(log, pipe):
     assert Progress(run).result().to_json()["clients"][0]["measured"] == "connections"
 
 
+def test_redirects_are_not_called_served(log, pipe):
+    run = with_events(
+        events.ClientsSaw("http://lb:80", 4, 0, (), inconclusive=4, inconclusive_statuses=(302,))
+    )
+
+    runs.show(log, run)
+
+    for text in (pipe.getvalue(), Page(run)["timeline"]):
+        assert "4 of 4 probes got status 302. A balancer can send that itself, so whether a server" in text
+        assert "none failed" not in text
+    assert Progress(run).result().to_json()["clients"][-1]["measured"] == "answers"
+
+
+def test_nothing_is_claimed_of_the_units_that_the_comparison_passes_over(log, pipe):
+    runs.show(log, with_events(events.Compared("m1", {"services": 3})))
+    assert "3 services; no checked unit has newly failed" in pipe.getvalue()
+
+
 def test_an_address_that_never_answered_is_named(log, pipe):
     run = with_events(events.ClientsUnmeasured("http://lb:80", "status 503", at=runs.at(120)))
 

@@ -17,14 +17,15 @@ def test_a_gap_lasts_from_the_first_failure_to_the_next_answer_or_the_end():
     assert (saw.probes, saw.failed, saw.gaps) == (5, 3, ((1, 3), (4, 5)))
 
 
-def test_a_server_error_counts_as_a_failed_probe():
-    statuses, served, heard = [200, 503, 200], threading.Event(), []
+def probed(*statuses):
+    """What is said of a server that answers with these, and then with the last for good."""
+    last, statuses, served, heard = statuses[-1], list(statuses), threading.Event(), []
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
             if not statuses:
                 served.set()
-            self.send_response(statuses.pop(0) if statuses else 200)
+            self.send_response(statuses.pop(0) if statuses else last)
             self.end_headers()
 
     with HTTPServer(("127.0.0.1", 0), Handler) as server:
@@ -32,7 +33,21 @@ def test_a_server_error_counts_as_a_failed_probe():
         with watching([f"http://127.0.0.1:{server.server_port}"], heard.append):
             assert served.wait(30)
         server.shutdown()
-    assert [(saw.failed, len(saw.gaps)) for saw in heard] == [(1, 1)]
+    (saw,) = heard
+    return saw
+
+
+def test_a_server_error_counts_as_a_failed_probe():
+    saw = probed(200, 503, 200)
+    assert (saw.failed, len(saw.gaps), saw.is_conclusive) == (1, 1, True)
+
+
+@pytest.mark.parametrize(
+    ("statuses", "measured"), [((302,), "answers"), ((403, 503), "answers"), ((302, 200), "requests")]
+)
+def test_a_redirect_or_a_refusal_is_not_taken_for_a_server(statuses, measured):
+    saw = probed(*statuses)
+    assert (saw.measured, saw.inconclusive_statuses, saw.is_conclusive) == (measured, statuses[:1], False)
 
 
 def test_an_address_that_never_answers_from_here_is_not_measured():

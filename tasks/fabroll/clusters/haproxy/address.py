@@ -13,12 +13,21 @@ def client_url(
     """It is tcp:// where no request is known. Each health URL comes with the port of its host's server."""
     place = f"{http.bracketed(host)}:{frontend.endpoint.port}"
     backend = config.backends.get(frontend.backend, Backend())
-    request = (False, "") if frontend.speaks_http else _known_request(backend, health_urls)
+    request = _known_request(backend, health_urls)
+    if frontend.speaks_http:
+        paths = (request[1] if request else "", "")
+        # HAProxy answers its monitor-uri itself.
+        request = next(((False, path) for path in paths if (path or "/") != frontend.monitor_uri), None)
     if request is None or frontend.wrapping == "wrapped":
         return f"tcp://{place}"
     servers_use_tls, path = request
     uses_tls = frontend.wrapping == "tls" or (servers_use_tls and not backend.adds_tls)
     return f"{'https' if uses_tls else 'http'}://{place}{path}"
+
+
+def most_telling(urls: Iterable[str]) -> str | None:
+    """TLS comes first, since the plain port beside it often only redirects, with no server's help."""
+    return min(urls, key=lambda url: ("https", "http", "tcp").index(url.partition(":")[0]), default=None)
 
 
 def _known_request(

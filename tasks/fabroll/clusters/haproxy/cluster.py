@@ -6,7 +6,7 @@ from functools import partial
 from typing import ClassVar
 from urllib.parse import quote
 
-from fabroll.clusters.haproxy.address import client_url
+from fabroll.clusters.haproxy.address import client_url, most_telling
 from fabroll.clusters.haproxy.balancer import SOCKET, TOOL_PROBE, Balancer, HAProxyCode, find_balancers
 from fabroll.clusters.haproxy.drain import Drain
 from fabroll.clusters.haproxy.frontends import check_own_frontends
@@ -210,12 +210,16 @@ class HAProxy(ClusterType):
 
     def _find_address(self) -> str | None:
         for (balancer, backend), _ in self._pools.most_common():
-            for frontend in balancer.config.frontends:
-                host = frontend.endpoint.host or balancer.host.entry.login.address
-                port = frontend.endpoint.port
-                if frontend.backend == backend and port and not host.startswith(("127.", "::1", "localhost")):
-                    return client_url(balancer.config, frontend, host, self._health_urls(balancer, backend))
+            if url := most_telling(self._client_urls(balancer, backend)):
+                return url
         return None
+
+    def _client_urls(self, balancer: Balancer, backend: str) -> Iterator[str]:
+        for frontend in balancer.config.frontends:
+            host = frontend.endpoint.host or balancer.host.entry.login.address
+            port = frontend.endpoint.port
+            if frontend.backend == backend and port and not host.startswith(("127.", "::1", "localhost")):
+                yield client_url(balancer.config, frontend, host, self._health_urls(balancer, backend))
 
     def _health_urls(self, balancer: Balancer, backend: str) -> Iterator[tuple[str, int | None]]:
         for host in self._survey.targets:
