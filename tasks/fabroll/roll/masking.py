@@ -31,11 +31,11 @@ _KEYWORD = r"(?:token|secret|pass|passwd|password|pwd|key|auth|authorization|coo
 _NAME = re.compile(rf"""{_KEYWORD}(?:\\?["'])?[=:]""", re.IGNORECASE)
 _BEFORE_VALUE = re.compile(rf"""--?[\w-]*{_KEYWORD}|.*{_KEYWORD}(?:\\?["'])?:""", re.IGNORECASE)
 _SCHEMES = ("bearer", "basic", "token")
-_USER = re.compile(r"""(?:-u|--user)[ =]?(["']?)[\w.@-]+:""")
+_USER = re.compile(r"""(?:-u|--user)[ =]?(["']?)[\w.@${}-]+:""")
 _VARIABLE = re.compile(r'"?\$(?:\w+|\{\w+\})"?')
 _CODE = re.compile(r"\$\(|`")
 _ANYWHERE = re.compile(
-    r"""(?P<lead>://[\w.@%-]*:)(?!\d+[/;&|])(?:(?!://|\$\()[^\s'"`])+(?=@)
+    r"""(?P<lead>://[\w.@%${}-]*:)(?!\d+[/;&|])(?:(?!://|\$\()[^\s'"`])+(?=@)
     | \b(?=[a-z]*[0-9])[0-9a-z]{20,}""",
     re.IGNORECASE | re.VERBOSE,
 )

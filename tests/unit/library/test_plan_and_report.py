@@ -90,6 +90,7 @@ def test_the_plan_shows_the_balancer_and_how_hosts_differ(world, capsys, tmp_pat
         ("curl -H 'Cookie: session=S3cret' x", "curl -H 'Cookie: ***' x"),
         ('mysql -p"$(cat /etc/pw)" --password "$PW"', None),
         ("###### TOKEN=a", "###### TOKEN=***"),
+        ('curl -u "$U:S3cret" http://${U}:S3cret@x', 'curl -u "$U:***" http://${U}:***@x'),
         ("mysql -p db", None),
         ("echo 'password:'; reboot; echo 'x'", None),
     ],
