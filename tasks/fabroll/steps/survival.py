@@ -61,19 +61,7 @@ def check_survival(host: str, facts: Facts, exempt: Names) -> Iterator[Finding]:
             message = f"the service {name} is running, but nothing will start it after a reboot"
             remedy = f"Enable it with `systemctl enable {shlex.quote(name)}`, or {_ignoring(name)}"
             yield SurvivalCode.SERVICE_NOT_ENABLED.finding(host, message, remedy)
-    for service in state.services:
-        if service.origin == "login" and not exempt.has(service.name):
-            message = f"{service.name} was started with systemd-run, and the reboot will end it"
-            remedy = f"Let it finish, give it a unit file, or {_ignoring(service.name)}"
-            yield SurvivalCode.STARTED_FROM_LOGIN.finding(host, message, remedy)
-    for port in state.ports:
-        if port.origin == "login" and port.is_public and not exempt.has(port.name):
-            message = (
-                f"{port.program} listens on port {port.name}, but it was started from a login. "
-                "If it does not come back after the reboot, the run will stop"
-            )
-            remedy = f"Give it a systemd unit, or {_ignoring(port.name)}"
-            yield SurvivalCode.STARTED_FROM_LOGIN.finding(host, message, remedy)
+    yield from _check_logins(host, state, exempt)
     for path in _not_persistent(facts, state):
         if not exempt.has(path):
             message = f"{path} is mounted, but neither /etc/fstab nor a unit will mount it after a reboot"
@@ -118,6 +106,22 @@ def _unfinished(host: str, manager: str, packages: Sequence[str]) -> Finding:
     message = f"{manager} has not finished its work" + (f" on {named}" if named else "")
     remedy = f"If it is no longer running, {_TO_FINISH[manager]}."
     return SurvivalCode.PACKAGES_UNFINISHED.finding(host, message, remedy)
+
+
+def _check_logins(host: str, state: HostState, exempt: Names) -> Iterator[Finding]:
+    for service in state.services:
+        if service.origin == "login" and not exempt.has(service.name):
+            message = f"{service.name} was started with systemd-run, and the reboot will end it"
+            remedy = f"Let it finish, give it a unit file, or {_ignoring(service.name)}"
+            yield SurvivalCode.STARTED_FROM_LOGIN.finding(host, message, remedy)
+    for port in state.ports:
+        if port.origin == "login" and port.is_public and not exempt.has(port.name):
+            message = (
+                f"{port.program} listens on port {port.name}, but it was started from a login. "
+                "If it does not come back after the reboot, the run will stop"
+            )
+            remedy = f"Give it a systemd unit, or {_ignoring(port.name)}"
+            yield SurvivalCode.STARTED_FROM_LOGIN.finding(host, message, remedy)
 
 
 def _check_fstab(host: str, found: Mapping[str, str], is_container: bool) -> Iterator[Finding]:
