@@ -6,7 +6,7 @@ import pytest
 
 from fabroll.clusters.generic import Generic
 from fabroll.clusters.generic.nginx import NGINX_PROBE, passed_on_to
-from fabroll.extension import why_unhealthy
+from fabroll.extension import PeerCode, why_unhealthy
 from fabroll.model.commands import Output
 from tests.unit.host_tree import Tree
 from tests.unit.stand_ins import Machine, survey_of
@@ -37,6 +37,7 @@ def findings(answer, own=lambda number: {}, targets=3, **settings):
         ("http://round-robin/", "203.0.113.#", HOSTS),
         ("http://w1/", "192.0.2.1", ["w2", "w3"]),
         ("http://{host}.wildcard/", FAR, HOSTS),
+        ("http://lb/about/{host}", LB, []),
         ("http://w#.wildcard/", LB, HOSTS),
         ("http://localhost/", "127.0.0.1", []),
         ("http://{host}/", "192.0.2.#", []),
@@ -64,6 +65,30 @@ def test_who_may_answer_a_url(url, answerer, refused):
         ('curl -f "http://lb/$FABROLL_HOST"', None, []),
         ("etcdctl --endpoints http://w1,http://w2,http://w3 endpoint health", None, []),
         ("systemctl is-active lb", None, []),
+        ("curl -fs lb/healthz", ELSEWHERE, HOSTS),
+        ("nc -z lb 80", ELSEWHERE, HOSTS),
+        ("curl -f http://lb/hostname", ELSEWHERE, HOSTS),
+        ("curl -f http://lb/localhost/w1", ELSEWHERE, HOSTS),
+        ("curl -f http://lb/ >/dev/null 2>&1 || exit 1", ELSEWHERE, HOSTS),
+        ("curl -f 'http://lb/h?a=1&hostname=2'", ELSEWHERE, HOSTS),
+        ("sh -c 'curl -f lb'", ELSEWHERE, HOSTS),
+        ("curl -f http://lb/ | grep -q ok", DOUBTFUL, HOSTS),
+        ("curl -f http://lb/ # it's up", ELSEWHERE, HOSTS),
+        ("curl -f http://www.example.com/healthz", DOUBTFUL, HOSTS),
+        ("timeout 5 curl -fs www.example.com/healthz", DOUBTFUL, HOSTS),
+        ("curl -f http://lb.example.com/", DOUBTFUL, HOSTS),
+        ("curl -f http://203.0.113.9/", DOUBTFUL, HOSTS),
+        ("curl -f 'http://[2001:db8::1]/'", DOUBTFUL, HOSTS),
+        ("curl -f http://w1.example.com/", DOUBTFUL, ["w2", "w3"]),
+        ("curl -f -H 'Host: www.example.com' localhost/up", None, []),
+        ("curl -f --resolve www.example.com:443:127.0.0.1 https://www.example.com/", None, []),
+        ("curl -f --unix-socket /run/app.sock http://app/up", None, []),
+        ("curl -f 'http://[::1]:80/'", None, []),
+        ("curl -f http://0.0.0.0:80/", None, []),
+        ("curl -f http://$(hostname -f)/", None, []),
+        ("curl -f http://lb/`/bin/hostname`", None, []),
+        ('. /etc/app.env; curl -m 2.5 --cacert ca.pem "https://app-$N/" >out.txt', None, []),
+        ("crictl -r unix://run/crio.sock info", None, []),
     ],
 )
 def test_what_the_text_of_a_command_tells(command, code, hosts):
@@ -86,6 +111,48 @@ def test_what_the_text_of_a_command_tells(command, code, hosts):
 def test_how_many_leaders_a_command_names(leaders, targets, expected):
     found = findings(lambda n: Output(int(n not in leaders)), targets=targets, leader_command="leads")
     assert found == ([(f"leader-command-{expected}", None)] if expected else [])
+
+
+@pytest.mark.parametrize(
+    ("url", "answerer"),
+    [("http://lb/up?from={host}", LB), ("http://{host}.apps.example.com/", "203.0.113.#")],
+)
+def test_a_url_in_which_the_host_may_make_no_difference(url, answerer):
+    def answer(n):
+        return Output(0, f"ok\n192.0.2.{n} {answerer.replace('#', str(n))} 200")
+
+    assert findings(answer, health_url=url) == [(DOUBTFUL, host) for host in HOSTS]
+
+
+def test_a_command_of_one_host_may_name_an_unknown_machine():
+    assert findings(lambda n: Output(0), lambda n: {"health_command": f"curl http://public-{n}/"}) == []
+
+
+@pytest.mark.parametrize(
+    ("targets", "unset", "silent", "code", "ending"),
+    [
+        (3, "w3", None, "undecided", "w1, w2, and is not set for w3"),
+        (2, "w3", None, "doubtful", "w1, w2, and is not set for w3"),
+        (2, None, "w3", "doubtful", "w1, w2, and w3 could not be asked"),
+        (3, None, "lb", "undecided", "w1, w2, w3"),
+    ],
+)
+def test_who_was_not_asked_for_the_leader(targets, unset, silent, code, ending):
+    machines = [
+        Machine(it, (), lambda command: Output(1), settings={} if it == unset else {"leader_command": "x"})
+        for it in HOSTS
+    ]
+    survey = survey_of(machines[:targets], peers=machines[targets:], balancers=[Machine("lb", (LB,), None)])
+    if silent:
+        facts = {host: it for host, it in survey.facts.items() if host != silent}
+        survey = type(survey)(
+            survey.roster, survey.hosts, facts, {silent: PeerCode.UNHEALTHY.finding(silent, "")}
+        )
+    (cluster,) = Generic.discover(survey, [])
+
+    (found,) = cluster.forecast([[host] for host in HOSTS[:targets]]).findings
+
+    assert (found.code, found.message.partition("fails on ")[2]) == (f"leader-command-{code}", ending)
 
 
 def test_a_pipeline_whose_tool_one_host_lacks():

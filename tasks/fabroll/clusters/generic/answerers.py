@@ -1,18 +1,13 @@
 """Whether a host's health check is about that host, or would say the same of any."""
 
-import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from urllib.parse import urlsplit
 
+from fabroll.clusters.generic.command_text import CommandText
 from fabroll.clusters.generic.nginx import passed_on_to
 from fabroll.extension import Finding, Host, PeerCode, Survey, hosts_by_place, places_of
-
-# Where a command line names a machine: in a URL, after an option such as -h, or as a word with a dot in it.
-_MACHINE = re.compile(r"(?://(?:[^/@\s]*@)?\[?|\s(?:-h|--host)[ =]?['\"]?)([\w.-]+)|([\w-]+(?:\.[\w-]+)+)")
-_THIS_HOST = re.compile(r"FABROLL_HOST|HOSTNAME|hostname|uname|localhost|\b127\.|::1\b")
-_ONE_REQUEST = re.compile(r"\s*(\S*/)?(curl|wget)\s[^;&|$`\n]*")
 
 
 class Answerers:
@@ -45,18 +40,39 @@ class Answerers:
                     message = f"--health-url is answered by {self._describe(address)}, not by this host"
                     yield PeerCode.HEALTH_CHECK_ELSEWHERE.finding(host, message)
 
+    def doubt_urls(self, hosts: Sequence[str]) -> Iterator[Finding]:
+        """Of those that `check_urls` accepts, the ones where `{host}` may make no difference."""
+        refused = {finding.host for finding in self.check_urls(hosts)}
+        for host in hosts:
+            if host in refused or not (heard := self._strangers.get(host)):
+                continue
+            parts, address = urlsplit(self._survey.hosts[host].settings.health_url or ""), heard[1]
+            if "{host}" in parts.path:
+                continue
+            if "{host}" in parts.query:
+                why = "may ignore the query" if address in self._owners else None
+            else:
+                why = "is not an address of this host" if "{host}" in parts.netloc else None
+            if why:
+                message = f"--health-url is answered by {self._describe(address)}, which {why}"
+                yield PeerCode.HEALTH_CHECK_DOUBTFUL.finding(host, message)
+
     def check_command(self, host: Host) -> Iterator[Finding]:
         """Only its text can be judged, and only the machine that it names is shown."""
-        if not isinstance(command := host.settings.health_command, str) or _THIS_HOST.search(command):
+        if not isinstance(command := host.settings.health_command, str):
             return
-        named = {(first or second).lower() for first, second in _MACHINE.findall(command)}
-        own = {place.lower() for place in places_of(self._survey, host.name)}
-        shared = host.settings.addresses("shared")
-        others = sorted(
-            name for name in named if name in shared or (name in self._owners and name not in own)
-        )
-        if others and own.isdisjoint(set(re.findall(r"[\w.-]+", command.lower())) - shared):
-            is_certain = _ONE_REQUEST.fullmatch(command) and self._commands[command] > 1
+        text, is_shared = CommandText(command), self._commands[command] > 1
+        virtual = host.settings.addresses("shared")
+        words = {word for word in text.words(with_paths=not is_shared) if word not in virtual}
+        if text.is_about_its_host or not words.isdisjoint(self._places[host.name]):
+            return
+        urls = text.url_hosts()
+        if any(self._is_short_or_long_for(host.name, name) for name in urls):
+            return
+        known = sorted(name for name in text.possible_hosts() if name in virtual or name in self._owners)
+        unknown = sorted(urls) if is_shared and len(self._members) > 1 else []
+        if others := known or unknown:
+            is_certain = known and is_shared and text.is_one_request
             code = PeerCode.HEALTH_CHECK_ELSEWHERE if is_certain else PeerCode.HEALTH_CHECK_DOUBTFUL
             yield code.finding(host.name, f"--health-command names {others[0]}, and not this host")
 
@@ -90,15 +106,24 @@ class Answerers:
         # A machine of the run is taken to speak for this host only by a port or a path that is this host's.
         return len(self._questions) > 1 and self._questions[_question(url)] == 1
 
+    def _is_short_or_long_for(self, host: str, name: str) -> bool:
+        """As w1.example.com is for w1, unless another machine of the run is called so."""
+        own = self._places[host]
+        is_alike = any(name.startswith(f"{place}.") or place.startswith(f"{name}.") for place in own)
+        return is_alike and name not in self._owners
+
     def _describe(self, address: str) -> str:
         if not (owner := self._owners.get(address)):
             return address
         return f"{'the balancer ' * (owner in self._survey.balancers)}{owner} ({address})"
 
     @cached_property
+    def _places(self) -> dict[str, set[str]]:
+        return {host: {it.lower() for it in places_of(self._survey, host)} for host in self._survey.hosts}
+
+    @cached_property
     def _owners(self) -> dict[str, str]:
-        places = {host: {it.lower() for it in places_of(self._survey, host)} for host in self._survey.hosts}
-        return hosts_by_place(places)
+        return hosts_by_place(self._places)
 
     @cached_property
     def _urls(self) -> Counter[str]:

@@ -72,6 +72,7 @@ class Generic(ClusterType):
         targets = [self._hosts[host] for batch in batches for host in batch]
         findings = [finding for found in each(self._check, targets) for finding in found]
         findings += self._answerers.check_urls(host.name for host in targets)
+        findings += self._answerers.doubt_urls([host.name for host in targets])
         findings += self._check_leaders(targets)
         return Forecast([*findings, *self._check_alone(), *check_some_stay(self.members, batches)])
 
@@ -138,8 +139,10 @@ class Generic(ClusterType):
         if not self.has_leaders:
             return []
         members = [self._hosts[member] for member in self.members]
+        roster = self._survey.roster
+        silent = [it.name for it in (*roster.targets, *roster.peers) if it.name in self._survey.troubles]
         try:
-            return list(check_leader_command(targets, members, all_answer=not self._survey.troubles))
+            return list(check_leader_command(targets, members, silent))
         except HostError as error:  # It is no reason to hide the other findings.
             return [error.finding]
 

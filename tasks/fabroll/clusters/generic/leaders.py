@@ -47,23 +47,25 @@ def ask_leader_command(host: Host) -> Answer:
 
 
 def check_leader_command(
-    targets: Sequence[Host], members: Sequence[Host], all_answer: bool
+    targets: Sequence[Host], members: Sequence[Host], silent: Sequence[str]
 ) -> Iterator[Finding]:
-    """The other members are asked only if the targets all say the same."""
+    """The other members are asked only if the targets all say the same. `silent` ones cannot be."""
     answers = _ask(targets)
     if len({answer.leads for answer in answers.values()}) < 2:
         answers = _ask(members)
     leaders = [host for host, answer in answers.items() if answer.leads]
-    is_complete = all_answer and len(answers) == len(members)
-    code = LeaderCode.LEADER_COMMAND_UNDECIDED if is_complete else LeaderCode.LEADER_COMMAND_DOUBTFUL
+    unset = [host.name for host in members if not host.settings.leader_command]
     said = next((f"; on {host} it said: {_line(it.said)}" for host, it in answers.items() if it.said), "")
     if answers and not leaders:
-        others = "" if is_complete else ", and the other members could not be asked"
-        yield code.finding(
-            None, f"--leader-command names no leader: it fails on {_list([*answers])}{others}{said}"
-        )
+        # A peer that is not asked may lead, and no harm done. A target that is not asked would not go last.
+        may_be_right = bool(silent) or not {host.name for host in targets}.issuperset(unset)
+        message = f"--leader-command names no leader: it fails on {_list([*answers])}"
+        message += f", and is not set for {_list(unset)}" if unset else ""
+        message += f", and {_list(silent)} could not be asked" if silent else ""
+        yield _code(may_be_right).finding(None, message + said)
     elif len(leaders) == len(answers) > 1:
-        yield code.finding(None, f"--leader-command succeeds on every host asked: {_list(leaders)}{said}")
+        message = f"--leader-command succeeds on every host asked: {_list(leaders)}{said}"
+        yield _code(bool(silent or unset)).finding(None, message)
     else:
         if len(leaders) > 1:
             message = f"--leader-command names {len(leaders)} leaders: {_list(leaders)}"
@@ -72,6 +74,10 @@ def check_leader_command(
             if complaint := _CANNOT_RUN.search(answer.said):
                 message = f"a part of --leader-command cannot be run: {complaint[0]}"
                 yield LeaderCode.LEADER_COMMAND_DOUBTFUL.finding(host, message)
+
+
+def _code(may_be_right: bool) -> LeaderCode:
+    return LeaderCode.LEADER_COMMAND_DOUBTFUL if may_be_right else LeaderCode.LEADER_COMMAND_UNDECIDED
 
 
 def _ask(hosts: Sequence[Host]) -> dict[str, Answer]:
