@@ -1,12 +1,12 @@
 """The processes that systemd may leave running when it restarts a unit, and that would go on serving.
 
 Many are rightly left, such as sshd's logins, cron's jobs and containerd's shims. Those have a process group
-of their own, and share no listening socket with the daemon.
+of their own, share no listening socket with the daemon, and were started by no mere wrapper.
 """
 
 import re
 from collections import defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from urllib.parse import urlsplit
 
@@ -25,13 +25,14 @@ for pid; do others="$others /proc/$pid/cgroup"; done
 describe() {
   kind=$1; shift
   for file; do
-    read -r stat <"${file%/*}/stat" && printf '%s %s\n' "$kind" "$stat" && folders="$folders ${file%/*}/fd"
+    read -r stat <"${file%/*}/stat" && printf '%s %s\n' "$kind" "$stat" &&
+      links="$links ${file%/*}/exe ${file%/*}/fd"
   done 2>/dev/null
 }
-folders=
+links=
 describe member $members
 describe other $others
-ls -ln /dev/null $folders 2>/dev/null | awk '
+ls -ln /dev/null $links 2>/dev/null | awk '
   function ports(kind, file, state) {
     while ((getline <file) > 0)
       if ($4 == state) { sub(/.*:/, "", $2); listening[$10] = kind " " $2 }
@@ -42,6 +43,10 @@ ls -ln /dev/null $folders 2>/dev/null | awk '
     ports("udp", "/proc/net/udp", "07"); ports("udp", "/proc/net/udp6", "07")
     while ((getline <"/proc/net/unix") > 0) if ($4 == "00010000") listening[$7] = "unix " $8
   }
+  match($0, / \/proc\/[0-9]+\/exe -> /) {
+    split(substr($0, RSTART), path, "/"); sub(/ \(deleted\)$/, ""); sub(/.*\//, "")
+    print "program", path[3], $0; next
+  }
   /^\/proc\// { split($0, path, "/") }
   $NF ~ /^socket:/ {
     inode = $NF; gsub(/[^0-9]/, "", inode)
@@ -49,6 +54,11 @@ ls -ln /dev/null $folders 2>/dev/null | awk '
   }'"""
 
 _MOST_NAMED = 3
+
+# Only its program tells a wrapper and its server from a daemon such as cron and its job.
+_WRAPPER = re.compile(
+    r"(ba|da|a|k|mk|z)?sh|busybox|python|perl|ruby|node|su|sudo|runuser|setsid|flock|timeout|tini|dumb-init"
+)
 
 
 @dataclass(frozen=True)
@@ -60,10 +70,15 @@ class _Process:
     started: str
     in_unit: bool
     sockets: Mapping[str, str] = field(hash=False)  # What it listens on, by inode.
+    program: str  # For a script, its interpreter.
 
     @property
     def identity(self) -> str:
         return f"{self.pid}:{self.started}"
+
+    @property
+    def is_wrapper(self) -> bool:
+        return not self.sockets and bool(_WRAPPER.fullmatch(self.program.rstrip("0123456789.")))
 
     def __str__(self) -> str:
         places = ", ".join(sorted(set(self.sockets.values()))[:_MOST_NAMED])
@@ -80,12 +95,13 @@ def processes_to_end(host: Host, unit: Unit) -> set[str]:
     processes = _read(host, unit.cgroup, [unit.main_pid], sessions=may_have_strayed)
     main = next((it for it in processes if it.pid == unit.main_pid), None)
     has_listener = any(it.sockets for it in processes if it.in_unit)
+    wrapped = {inode for it in _wrapped_by(main, processes) for inode in _tcp_sockets(it)} if main else set()
 
     def is_the_service(process: _Process) -> bool:
         if process is main or not ports.isdisjoint(process.sockets.values()):
             return True
         if main:
-            shares_a_socket = not main.sockets.keys().isdisjoint(process.sockets)
+            shares_a_socket = any(it in main.sockets or it in wrapped for it in process.sockets)
             return shares_a_socket or (bool(process.sockets) and process.group == main.group)
         if not process.in_unit or unit.active_state == "inactive":  # What outlasted a stop was meant to.
             return False
@@ -106,6 +122,18 @@ def why_not_ended(host: Host, unit: Unit, identities: Collection[str]) -> str | 
     return f"the old process {first}{others}; end it, and mend how {unit.name} is stopped"
 
 
+def _wrapped_by(parent: _Process, processes: Sequence[_Process]) -> Iterator[_Process]:
+    """Its descendants in the unit, as far as only wrappers lead to them."""
+    for child in processes if parent.is_wrapper else ():
+        if child.parent == parent.pid and child.in_unit:
+            yield child
+            yield from _wrapped_by(child, processes)
+
+
+def _tcp_sockets(process: _Process) -> list[str]:
+    return [inode for inode, place in process.sockets.items() if place.startswith("port ")]
+
+
 def _health_ports(settings: Settings) -> set[str]:
     url = urlsplit(settings.health_url or "")
     of_url = url.port or {"http": 80, "https": 443}.get(url.scheme)
@@ -117,12 +145,14 @@ def _read(host: Host, cgroup: str, pids: Collection[int], *, sessions: bool = Fa
     sockets: dict[str, dict[str, str]] = defaultdict(dict)
     for pid, inode, kind, place in re.findall(r"^socket (\d+) (\d+) (\w+) (.*)$", listed, re.MULTILINE):
         sockets[pid][inode] = _place(kind, place)
+    programs = dict(re.findall(r"^program (\d+) (.*)$", listed, re.MULTILINE))
     processes: dict[str, _Process] = {}
     for kind, pid, name, rest in re.findall(r"^(member|other) (\d+) \((.*)\) (.*)$", listed, re.MULTILINE):
         stat = rest.split()  # From the third field of proc_pid_stat(5).
         if len(stat) > 19 and stat[0] != "Z":
             parent, group = int(stat[1]), int(stat[2])
-            process = _Process(int(pid), name, parent, group, stat[19], kind == "member", sockets[pid])
+            in_unit, program = kind == "member", programs.get(pid, name)
+            process = _Process(int(pid), name, parent, group, stat[19], in_unit, sockets[pid], program)
             processes.setdefault(pid, process)
     return list(processes.values())
 
