@@ -19,7 +19,7 @@ from fabroll.model.errors import (
     checked,
     findings_of,
 )
-from fabroll.model.findings import Finding
+from fabroll.model.findings import Finding, errors_in
 from fabroll.roll.journal import is_live, journal_path, read_journal
 from fabroll.roll.lock_record import LockCode, LockRecord
 from fabroll.roll.progress import Progress
@@ -215,8 +215,9 @@ class Unlocked:
 
 def remove_lock(topology: Topology) -> Unlocked:
     """Remove the lock of a run that is dead."""
-    # A doubt about the health check says nothing of where a lock may be.
-    blind = (it for it in topology.discovery_findings if it.code != str(PeerCode.HEALTH_CHECK_ELSEWHERE))
+    # Only an error can have hidden a cluster and its lock, allowed or not. One about the health check cannot.
+    errors = errors_in(topology.discovery_findings)
+    blind = (it for it in errors if it.code != str(PeerCode.HEALTH_CHECK_ELSEWHERE))
     findings = [*topology.survey.troubles.values(), *blind]
     held: dict[str, list[tuple[LockRecord, LockStore]]] = {}
     stores = stores_to_read(topology)

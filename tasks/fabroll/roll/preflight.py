@@ -9,7 +9,7 @@ from fabroll.hosts.parallel import each, fresh_findings, one_look
 from fabroll.model.cluster import Cluster, Forecast
 from fabroll.model.errors import FabrollError, checked, findings_of
 from fabroll.model.events import TAKE_OUT, PlanEntry, Planned
-from fabroll.model.findings import Finding
+from fabroll.model.findings import Finding, errors_in
 from fabroll.roll.gate import cluster_checks
 from fabroll.roll.lock import check_lock
 from fabroll.roll.plan import Candidate, make_batches
@@ -31,6 +31,10 @@ def run_preflight(topology: Topology) -> tuple[Planned, list[Candidate]]:
         *validate.check_nobody_is_leaving(survey),
         *validate.check_uninhibited(survey),
     ]
+    # An error of discovery may be why nothing is known, and refuses the run anyway.
+    is_refused = bool(errors_in(topology.waive(topology.discovery_findings)))
+    if not (is_refused or topology.restarts_nothing):
+        findings += _check_something_restarts(topology)
     actions = dict(each(lambda host: (host, _action(topology, host, findings)), survey.targets))
     with_a_turn = [host for host, action in actions.items() if action]
     handled = {host: topology.handled_on(host) for host in with_a_turn}
@@ -63,6 +67,12 @@ def check_access(topology: Topology) -> list[Finding]:
     return [*validate.check_survey(topology.survey), *topology.discovery_findings]
 
 
+def _check_something_restarts(topology: Topology) -> Iterator[Finding]:
+    for host in topology.survey.targets:
+        if not topology.services_of(host):
+            yield SurveyCode.NOTHING_TO_RESTART.finding(host, "nothing is known to restart on it")
+
+
 def _check_survival(topology: Topology, hosts: Sequence[str]) -> Iterator[Finding]:
     for host in hosts if topology.settings.reboots and not topology.restarts_nothing else ():
         yield from check_survival(host, topology.survey.facts[host], Names(topology.exempt_on(host)))
@@ -78,8 +88,6 @@ def _action(topology: Topology, host: str, findings: list[Finding]) -> str | Non
     """What its turn would do. If that cannot be told, it stays in the plan, so that the rest is checked."""
     if topology.restarts_nothing:
         return TAKE_OUT
-    if not (topology.services_of(host) or topology.discovery_findings):  # Those may be why nothing is known.
-        findings.append(SurveyCode.NOTHING_TO_RESTART.finding(host, "nothing is known to restart on it"))
     try:
         if topology.settings.reboots:
             return _reboot_action(topology.survey.hosts[host], topology.settings.only_if_needed, findings)
