@@ -25,6 +25,7 @@ class Drain:
     _own_state: dict[str, str] = field(default_factory=dict)  # What each would be in, but for us.
     _latest: Sequence[Server] = ()
     _was_reloaded: bool = False
+    _files_are_correct: bool = False  # Not at first: a resumed run may have died just after a switch.
 
     def took_out(self, server: Server) -> bool:
         return server.path in self._before and self._before[server.path].live
@@ -135,8 +136,10 @@ class Drain:
         for server in servers:
             groups[self._own_state[server.path]].append(server)
         for own_state, group in groups.items():
+            self._files_are_correct = False
             turn.apply(self.balancer.switch(group, was=was, to=to, back_to=own_state))
-        correct_state_files(turn, self.balancer)
+        if not self._files_are_correct and self._switches(turn):
+            self._files_are_correct = correct_state_files(turn, self.balancer)
 
     def _forget_switches(self, turn: Turn, state: str, *, back_to: str | None = None) -> None:
         """Strike off the switches to a state that the servers have left. Their undo finds nothing to do."""

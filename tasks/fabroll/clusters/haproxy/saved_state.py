@@ -58,13 +58,19 @@ def watch_state_files(turn: Turn, balancer: Balancer, servers: Collection[str]) 
         turn.apply(Change(summary, (balancer.host.name,), _NOTHING, undo=correct, by_hand=by_hand))
 
 
-def correct_state_files(turn: Turn, balancer: Balancer) -> None:
-    """After each switch. A state that we have left would, if loaded, be taken for the operator's."""
+def correct_state_files(turn: Turn, balancer: Balancer) -> bool:
+    """After each switch, and False if it fails. A state that we have left would pass for the operator's."""
+    all_correct = True
     for watch in _watches(turn, balancer):
         assert watch.undo
-        turn.apply(
-            Change(f"bring the saved states on {balancer} up to date", watch.via, watch.undo), check=False
-        )
+        change = Change(f"bring the saved states on {balancer} up to date", watch.via, watch.undo)
+        if not (output := turn.apply(change, check=False)).ok:
+            all_correct = False
+            turn.note(
+                f"{watch.summary}, and could not be corrected: {output.complaint}; "
+                f"fabroll tries again when it puts {turn.host} back"
+            )
+    return all_correct
 
 
 def _watches(turn: Turn, balancer: Balancer) -> list[Change]:
