@@ -155,7 +155,7 @@ def only_taken_out(plan: Sequence[PlanEntry]) -> set[str]:
 def reason(result: RollResult) -> str:
     """Why the run ended, without repeating findings that are shown in full nearby."""
     errors = errors_in(result.findings)
-    if errors and result.reason == str(Refused.over(errors)):
+    if errors and not result.failed and result.reason == str(Refused.over(errors)):
         return f"the checks found {counted(len(errors), 'error')}"
     return result.reason
 

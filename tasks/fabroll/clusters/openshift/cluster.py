@@ -1,6 +1,6 @@
 """The cluster type: masters that each serve the API, and masters of which Pacemaker runs one."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import partial
 from math import inf
 from typing import ClassVar
@@ -105,6 +105,10 @@ class NativeMasters(Cluster):
         if master.master_count == 1 or (master.layout == "single" and master.master_count is None):
             return [PeerCode.OUTAGE.finding(hosts[0], "it is the only master, so its restart is an outage")]
         return [PeerCode.NO_PEERS.finding(hosts[0], "it is one of several masters, and no other is known")]
+
+    def manages(self, host: str) -> Collection[str]:
+        """Controllers may rightly stay `activating`, so `await_ready` judges them by their process."""
+        return ("origin-master-controllers", "atomic-openshift-master-controllers")
 
     def services(self, host: str) -> Sequence[Service]:
         master = self._masters[host]
