@@ -22,24 +22,30 @@ _SHOWN = "|".join(
     )
 )
 _UNIT_TYPES = "*.service *.socket *.mount *.automount *.swap *.timer *.path"
-_SHOW = f"systemctl show --state=running,failed -- {_UNIT_TYPES}"
 
-# A port's owner is described by name, so that it is known even if it has ended since.
+# The system's state is read before the units, so that no unit can fail unseen as the boot ends.
 # With --property, RHEL 7's systemctl stops at the first unit that lacks one of those named.
 # timedatectl starts a daemon, so a host that keeps no time is spared it.
 _UNITS = """\
+ports=$(systemctl is-system-running | {{ ss {ss_options}; read -r state; echo "system=$state"; }})
+{choose_units}
+units=$(systemctl show --state=running,failed -- "$@") || exit
+echo "$ports"; echo; echo "$units" | grep -E '^({shown})=|^$'; echo
+read -r range </proc/sys/net/ipv4/ip_local_port_range; echo "range=$range"
+case $units in *Id=chrony*|*Id=*ntp*|*Id=systemd-timesyncd*) LC_ALL=C timeout 5 timedatectl ;; esac"""
+
+# A port's owner is described by name, so that it is known even if it has ended since.
+_WITH_OWNERS = f"""\
 grep -shE '^(Name|SystemdService)=' /usr/share/dbus-1/system-services/*
 set -f
-ports=$(ss {ss_options})
 files=$(echo "$ports" | sed -n 's|.*(".*",\\(pid=\\)*\\([0-9][0-9]*\\),.*|/proc/\\2/cgroup|p')
-groups=$([ -z "$files" ] || grep -sHE '^0::|:name=systemd:' $files)
-owners=$([ -z "$groups" ] || echo "$groups" | grep -o '[^/]*\\.service' | sort -u)
-units=$({show} $owners) || exit
-echo "$ports"; echo "$groups"; echo; echo "$units" | grep -E '^({shown})=|^$'; echo
-read -r range </proc/sys/net/ipv4/ip_local_port_range; echo "range=$range"
-case $units in *Id=chrony*|*Id=*ntp*|*Id=systemd-timesyncd*) LC_ALL=C timeout 5 timedatectl ;; esac
-echo "system=$(systemctl is-system-running)"\
-"""
+groups=$([ -z "$files" ] || grep -sHE '^0::|:name=systemd:' $files); echo "$groups"
+set -- {_UNIT_TYPES} $(echo "$groups" | grep -o '[^/]*\\.service' | sort -u)"""
+
+# The other kinds of unit matter only if they have failed, and then the system is degraded.
+_WITHOUT_OWNERS = (
+    f"set -f; case $ports in *system=running) set -- *.service ;; *) set -- {_UNIT_TYPES} ;; esac"
+)
 
 _OF_CONTAINERS = "docker|containerd|containers|kubelet|rancher|origin|machines|lxc|lxcfs|lxd|incus"
 _MOUNTED_BY_PROGRAMS = (
@@ -54,7 +60,8 @@ ip -o addr show scope global
 
 def probes(*, owners: bool) -> dict[str, str]:
     """To find the owners of ports is slow on a host with very many open files."""
-    units = _UNITS.format(ss_options="-lntup" if owners else "-lntu", show=_SHOW, shown=_SHOWN)
+    ss_options, choose_units = ("-lntup", _WITH_OWNERS) if owners else ("-lntu", _WITHOUT_OWNERS)
+    units = _UNITS.format(ss_options=ss_options, choose_units=choose_units, shown=_SHOWN)
     return {"state.units": units, "state.mounts": MOUNTS_PROBE, "state.addresses": _ADDRESSES}
 
 

@@ -18,7 +18,7 @@ from fabroll.hosts.facts import read_boot
 from fabroll.hosts.next_boot import read_next_boot
 from fabroll.hosts.parallel import Check, each
 from fabroll.model import events
-from fabroll.model.cluster import Service
+from fabroll.model.cluster import BALANCER, Cluster, Service
 from fabroll.model.errors import FabrollError, Failed, Interrupted, Refused, WaitExpired
 from fabroll.model.events import Phase
 from fabroll.model.findings import Finding, errors_in
@@ -59,6 +59,7 @@ class HostSequence:
         self._gated_turn = GatedTurn(**vars(self._drained_turn), gate=self._gate)
         self._has_failed_before = self._name in self._progress.having("failed")
         self._taken: list[Phase] = []  # By this process.
+        self._is_inspected = False
 
     # The sequence
 
@@ -175,23 +176,38 @@ class HostSequence:
         if hook := self._topology.settings.before_host:
             run_local_hook(self._turn, "before_host", hook)
             self._gate.expire()
-        for cluster in self._clusters:
+        balancers = [cluster for cluster in self._clusters if cluster.layer <= BALANCER]
+        if balancers:  # Their drain changes nothing on the host.
+            self._inspect_while(partial(self._leave, balancers))
+        if self._leave(self._clusters[len(balancers) :]) or self._host.settings.drain_command:
+            self._is_inspected = False  # What has stopped or moved away is not expected back.
+
+    def _leave(self, clusters: Sequence[Cluster]) -> bool:
+        """Returns whether any of them changed something."""
+        turns = []
+        for cluster in clusters:
             for act in (cluster.hand_over, cluster.drain):
                 self._gate.pass_()
-                act(LeavingTurn(**vars(replace(self._turn, cluster=cluster.name)), gate=self._gate))
+                turns.append(LeavingTurn(**vars(replace(self._turn, cluster=cluster.name)), gate=self._gate))
+                act(turns[-1])
+        return any(turn.applied for turn in turns)
 
     def _inspect_and_pass_gate(self) -> None:
-        """The host is inspected after its drain, so that what has moved away is not expected back."""
         pass_gate = partial(self._gate.pass_, self._drain.checks())
-        past = self._past  # The first release, which inspected nothing, may have patched it.
-        if not past.committed or not (past.state_before or past.sent or past.half_done):
-            acts: list[Callable[[], None]] = [self._inspect, pass_gate]
-            each(lambda act: act(), acts)
+        self._inspect_while(pass_gate)
         pass_gate()  # It asks again only if the inspection was slow.
+
+    def _inspect_while(self, act: Callable[[], object]) -> None:
+        """Record what the host runs, unless that is known, side by side with something else."""
+        past = self._past  # The first release, which inspected nothing, may have patched it.
+        is_too_late = past.committed and (past.state_before or past.sent or past.half_done)
+        acts = [act] if self._is_inspected or is_too_late else [self._inspect, act]
+        each(lambda it: it(), acts)
 
     def _inspect(self) -> None:
         state = record_state(self._topology.survey, self._name, self._exempt)
         self._turn.emit(events.Inspected(self._name, state))
+        self._is_inspected = True
 
     @cached_property
     def _exempt(self) -> list[str]:

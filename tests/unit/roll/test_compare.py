@@ -64,6 +64,13 @@ def test_a_service_that_crashed_once_at_boot_only_has_to_stay_up(world, crashes_
     assert any("sidecar has crashed" in waiting.saw for waiting in world.heard(events.Waiting))
 
 
+def test_what_a_drain_command_stops_is_not_expected_back(world):
+    world["m1"].units["queue"] = Unit(serves=False)
+    stop = {"drain_command": lambda host: world[host].units.pop("queue", None), "restore_command": "restore"}
+
+    assert reboot(world, **stop).outcome == "done"
+
+
 def test_a_host_that_cannot_be_inspected_is_not_restarted(world):
     world["m1"].faults.broken = {"inspect": Output(0, "")}
 
