@@ -74,10 +74,16 @@ class Survey:
         return [name for name in names if name not in self.troubles]
 
 
-def take_survey(roster: Roster, connect: Connect, probes: Mapping[str, str]) -> Survey:
+def take_survey(
+    roster: Roster, connect: Connect, probes: Mapping[str, str], of_targets: Mapping[str, str] | None = None
+) -> Survey:
+    """`of_targets` has further probes, which peers and balancers are spared."""
+    probes_of = dict.fromkeys((entry.name for entry in roster.targets), {**probes, **(of_targets or {})})
     hosts = {entry.name: Host(entry, connect(entry.name, entry.login)) for entry in roster.entries}
     # From the end, so that the connections which a fleet leaves in the pool are those that are needed next.
-    from_the_end = each(lambda host: _look_at(host, probes), reversed(hosts.values()))
+    from_the_end = each(
+        lambda host: _look_at(host, probes_of.get(host.name, probes)), reversed(hosts.values())
+    )
     looks = dict(zip(hosts, reversed(from_the_end), strict=True))
     return Survey(
         roster,

@@ -80,9 +80,9 @@ class Topology:
         request.registry.check_waivers(roster.settings.allow)
         kinds = [kind for kind in request.registry.types if kind.may_matter(roster)]
         probes = {key: code for kind in kinds for key, code in kind.probes.items()}
-        own_probes = validate.probes_for(roster.settings)
-        request.registry.register_probes(FACT_PROBES | own_probes, "fabroll itself")
-        survey = take_survey(roster, request.connect, probes | own_probes)
+        of_targets = validate.probes_for_targets(roster.settings)
+        request.registry.register_probes(FACT_PROBES | validate.PROBES | of_targets, "fabroll itself")
+        survey = take_survey(roster, request.connect, probes | validate.PROBES, of_targets)
         return cls(survey, kinds, request.registry.rules, restarts_nothing=request.task == OUT_OF_SERVICE)
 
     @property

@@ -29,9 +29,11 @@ class SurveyCode(Code):
     )
 
 
-def probes_for(settings: Settings) -> dict[str, str]:
-    for_a_reboot = {"inhibitors": INHIBITORS_PROBE, **survival.PROBES} if settings.reboots else {}
-    return {"system": SYSTEM_PROBE, "lock": LOCK_PROBE, **unhandled.PROBES, **for_a_reboot}
+PROBES = {"system": SYSTEM_PROBE, "lock": LOCK_PROBE, **unhandled.PROBES}
+
+
+def probes_for_targets(settings: Settings) -> dict[str, str]:
+    return {"inhibitors": INHIBITORS_PROBE, **survival.PROBES} if settings.reboots else {}
 
 
 def check_survey(survey: Survey) -> Iterator[Finding]:
