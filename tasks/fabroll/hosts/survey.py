@@ -78,7 +78,7 @@ def take_survey(
     roster: Roster, connect: Connect, probes: Mapping[str, str], of_targets: Mapping[str, str] | None = None
 ) -> Survey:
     """`of_targets` has further probes, which peers and balancers are spared."""
-    probes_of = dict.fromkeys((entry.name for entry in roster.targets), {**probes, **(of_targets or {})})
+    probes_of = {entry.name: {**probes, **(of_targets or {})} for entry in roster.targets}
     hosts = {entry.name: Host(entry, connect(entry.name, entry.login)) for entry in roster.entries}
     # From the end, so that the connections which a fleet leaves in the pool are those that are needed next.
     from_the_end = each(
