@@ -292,7 +292,8 @@ class Pacemaker(ClusterType):
                 PacemakerCode.NO_FIT_REPLICA.finding(node, why) for node, why in idle if node not in names
             ]
             for node in electors(snapshot.cib, status, names):
-                if (host := client.host_of(node)) and (why := why_not_replicating(client.hosts[host])):
+                host = client.hosts.get(client.host_of(node) or "")  # Only a named one can be asked.
+                if host and (why := why_not_replicating(host)):
                     findings.append(PacemakerCode.NOT_REPLICATING.finding(node, why))
         return client.by_host(findings)
 

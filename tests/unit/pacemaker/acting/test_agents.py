@@ -67,6 +67,10 @@ def test_a_mariadb_replica_that_does_not_replicate_holds_up_its_turn_and_the_lea
     assert ("not-replicating", "C") in codes(pacemaker.may_leave(["A"]))
 
 
+def test_a_mariadb_replica_that_is_not_among_the_hosts_is_not_asked(cluster_of):
+    assert codes(mariadb(cluster_of).discover(["A"]).may_leave(["A"])) == set()
+
+
 def test_a_unit_named_mariadb_elects_nobody(cluster_of):
     cluster = cluster_of(primitive("sql", "systemd:mariadb"))
 
