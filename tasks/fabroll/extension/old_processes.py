@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from urllib.parse import urlsplit
 
 from fabroll.hosts.host import Host
+from fabroll.hosts.http import port_of
 from fabroll.hosts.systemd import Unit
 from fabroll.inventory.settings import Settings
 from fabroll.model.commands import script
@@ -136,7 +137,7 @@ def _tcp_sockets(process: _Process) -> list[str]:
 
 def _health_ports(settings: Settings) -> set[str]:
     url = urlsplit(settings.health_url or "")
-    of_url = url.port or {"http": 80, "https": 443}.get(url.scheme)
+    of_url = port_of(url) if url.scheme else None
     return {f"port {port}" for port in (settings.health_port, of_url) if port}
 
 

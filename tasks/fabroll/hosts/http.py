@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from urllib.parse import urlsplit
+from urllib.parse import SplitResult, urlsplit
 
 from fabroll.hosts.facts import Facts
 from fabroll.hosts.host import Host
@@ -146,6 +146,10 @@ def why_not_success(request: Request, response: Response) -> str | None:
     return f"{request} answers {response.status} {' '.join(response.body.split())[:120]}".rstrip()
 
 
+def port_of(url: SplitResult) -> int:
+    return url.port or (443 if url.scheme == "https" else 80)
+
+
 def bracketed(address: str) -> str:
     """An address as it is written in a URL."""
     return f"[{address}]" if ":" in address else address
@@ -156,7 +160,7 @@ def _with_curl(request: Request) -> Command:
     command = ["curl", "-qgsS", "--noproxy", "*", "--max-time", _PATIENCE, "--write-out", last_line]
     parts = urlsplit(request.url)
     if request.address and request.address != parts.hostname:
-        port = parts.port or (443 if parts.scheme == "https" else 80)
+        port = port_of(parts)
         command += ["--resolve", f"{parts.hostname}:{port}:{request.address}"]
     if request.ca != SYSTEM_CA:
         command += ["--cacert", request.ca] if request.ca else ["--insecure"]

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from fabroll.hosts.facts import answers, ask_all
 from fabroll.hosts.host import Host
+from fabroll.hosts.systemd import parse_properties
 from fabroll.model.errors import HostError
 from fabroll.model.host_state import Address, FailedUnit, HostState, Mount, Origin, Port, RunningService
 
@@ -92,12 +93,6 @@ def parse_state(found: Mapping[str, str]) -> HostState | None:
         is_synchronised="synchronized: yes" in text,
         has_booted=system[1] in ("running", "degraded"),
     )
-
-
-def parse_properties(text: str) -> list[_Properties]:
-    """What `systemctl show` says of each unit."""
-    blocks = (dict(re.findall(r"^(\w+)=(.*)$", block, re.MULTILINE)) for block in text.split("\n\n"))
-    return [block for block in blocks if "Id" in block]
 
 
 # Services

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 
 from fabroll.hosts.facts import answers, ask_all
 from fabroll.hosts.host import Host
-from fabroll.hosts.inspection import MOUNTS_PROBE, parse_properties, unescape
+from fabroll.hosts.inspection import MOUNTS_PROBE, unescape
+from fabroll.hosts.systemd import parse_properties
 
 # Each entry, with what is wrong with it in front. Network paths are never touched, since that can hang.
 _FSTAB = """\

@@ -62,8 +62,13 @@ class Unit:
         return f"{self.name} is {state}"
 
 
-def parse_units(text: str) -> list[Unit]:
+def parse_properties(text: str) -> list[dict[str, str]]:
+    """What `systemctl show` says of each unit."""
     blocks = (dict(re.findall(r"^(\w+)=(.*)$", block, re.MULTILINE)) for block in text.split("\n\n"))
+    return [block for block in blocks if "Id" in block]
+
+
+def parse_units(text: str) -> list[Unit]:
     return [
         Unit(
             name=block["Id"].removesuffix(".service"),
@@ -79,8 +84,7 @@ def parse_units(text: str) -> list[Unit]:
             may_leave_processes=block.get("KillMode") in ("process", "none")
             or block.get("SendSIGKILL") == "no",
         )
-        for block in blocks
-        if "Id" in block
+        for block in parse_properties(text)
     ]
 
 

@@ -157,7 +157,7 @@ class Comparison:
         if found := self._compare(after):
             self._excuse_removed_services(found)
             self._excuse_moved_addresses(found)
-        self._differences = self._compare(after)
+            self._differences = self._compare(after)
         if after.has_booted and any(it.is_final for it in self._differences):
             raise self._failure()
         if not self._differences:

@@ -7,6 +7,7 @@ from fnmatch import fnmatchcase
 from fabroll.hosts import inspection, next_boot
 from fabroll.hosts.facts import Facts
 from fabroll.inventory.settings import Settings
+from fabroll.inventory.values import listed
 from fabroll.model.errors import HostCode
 from fabroll.model.events import PackageChange
 from fabroll.model.findings import Code, Finding, Rule
@@ -101,8 +102,7 @@ def check_patched_packages(host: str, changes: Iterable[PackageChange]) -> Itera
 
 
 def _unfinished(host: str, manager: str, packages: Sequence[str]) -> Finding:
-    more = len(packages) - _MOST_PACKAGES
-    named = ", ".join(packages[:_MOST_PACKAGES]) + (f" and {more} more" if more > 0 else "")
+    named = listed(packages, _MOST_PACKAGES)
     message = f"{manager} has not finished its work" + (f" on {named}" if named else "")
     remedy = f"If it is no longer running, {_TO_FINISH[manager]}."
     return SurvivalCode.PACKAGES_UNFINISHED.finding(host, message, remedy)

@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 
 from fabroll.clusters.generic.command_text import CommandText
 from fabroll.clusters.generic.nginx import passed_on_to
-from fabroll.extension import Finding, Host, PeerCode, Survey, hosts_by_place, places_of
+from fabroll.extension import Finding, Host, PeerCode, Survey, hosts_by_place, http, places_of
 
 
 class Answerers:
@@ -83,7 +83,7 @@ class Answerers:
             self._survey.probed(host.name, "generic.nginx"),
         )
         if probed and url.scheme and host.name not in self._strangers:
-            port = url.port or (443 if url.scheme == "https" else 80)
+            port = http.port_of(url)
             owners = {
                 self._owners.get(place.lower()) for place in passed_on_to(probed, port, url.path or "/")
             }

@@ -14,6 +14,7 @@ from fabroll.extension import (
     each,
     hook_command,
     once_per_look,
+    values,
 )
 
 # A pipeline or a `!` hides the status of a command that could not be run, but not what the shell says of it.
@@ -90,5 +91,4 @@ def _line(text: str) -> str:
 
 
 def _list(hosts: Sequence[str]) -> str:
-    more = len(hosts) - _MOST_NAMED
-    return ", ".join(hosts[:_MOST_NAMED]) + (f" and {more} more" if more > 0 else "")
+    return values.listed(hosts, _MOST_NAMED)

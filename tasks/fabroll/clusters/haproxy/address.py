@@ -38,7 +38,6 @@ def _known_request(
         return backend.checks_with_tls, backend.http_path
     for url, port in health_urls:
         parts = urlsplit(url)
-        uses_tls = parts.scheme == "https"
-        if (parts.port or (443 if uses_tls else 80)) == port and "{host}" not in parts.path:
-            return uses_tls, parts.path  # Not its query, which may hold a token.
+        if http.port_of(parts) == port and "{host}" not in parts.path:
+            return parts.scheme == "https", parts.path  # Not its query, which may hold a token.
     return None

@@ -5,7 +5,7 @@ from urllib.parse import urlsplit
 
 from fabroll.clusters.haproxy.gate import LOOPBACK
 from fabroll.clusters.haproxy.servers import Config, Frontend, parse_configs
-from fabroll.extension import Finding, PeerCode, Survey, hosts_by_place, places_of
+from fabroll.extension import Finding, PeerCode, Survey, hosts_by_place, http, places_of
 
 
 def check_own_frontends(survey: Survey) -> Iterator[Finding]:
@@ -28,7 +28,7 @@ def check_own_frontends(survey: Survey) -> Iterator[Finding]:
 def _checked_frontends(survey: Survey, host: str, config: Config) -> Iterator[tuple[str, Frontend]]:
     settings, facts = survey.hosts[host].settings, survey.facts[host]
     url = urlsplit(settings.health_url or "")
-    url_port = url.port or {"http": 80, "https": 443}.get(url.scheme)
+    url_port = http.port_of(url) if url.scheme else None
     name = "127.0.0.1" if url.hostname == "localhost" else url.hostname
     is_own_name = name == "{host}" or name in facts.names.difference(facts.addresses)
     addresses = {*facts.addresses[:1], "127.0.1.1"} if is_own_name else {name}
