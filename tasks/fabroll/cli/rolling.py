@@ -8,6 +8,7 @@ from typing import Any
 from fabroll.cli.reporting import reporting
 from fabroll.cli.signature import CHANGING, LOOKING, READINESS, Signature, Target
 from fabroll.cli.task import task
+from fabroll.inventory.settings import ALERTING
 from fabroll.model.errors import FabrollError, Failed, Stopped, UsageError
 from fabroll.model.events import PlanEntry, PlannedSetting
 from fabroll.model.findings import Finding
@@ -20,28 +21,30 @@ from fabroll.roll.rolling import one_host_out, roll
 from fabroll.roll.topology import Topology
 
 _DRAINING = ("load_balancer", "leader_command", "drain_command", "restore_command", "drain_timeout")
-_AROUND_A_HOST = (*LOOKING, *READINESS, *_DRAINING, "before_host", "after_host", "ignore")
+_AROUND_A_HOST = (*LOOKING, *READINESS, *_DRAINING, "before_host", "after_host", "ignore", *ALERTING)
 _PATCHING = ("prepare", "while_drained", "while_drained_timeout")
-_ONE_HOST = (*_AROUND_A_HOST, *CHANGING, *_PATCHING, "units")
-_MANY_HOSTS = (*_ONE_HOST, "mode", "only_if_needed", "batch", "batch_by", "stop_after", "pause", "until")
+_ONE_HOST = (*_AROUND_A_HOST, *CHANGING, *_PATCHING, "units", "restore_placement")
+_PACE = ("batch", "batch_by", "stop_after", "pause", "until", "between")
+_MANY_HOSTS = (*_ONE_HOST, "mode", "only_if_needed", *_PACE)
+_RESUMING = ("resume", "skip", "take_over")
 
 _REPORT = {"report": "Write a self-contained HTML page about the run to this file, however it ends."}
 _NOTHING_DONE = {"outcome": "refused", "done": [], "failed": [], "skipped": [], "untouched": []}
 
 
-@task(Terminal.summary, (*_MANY_HOSTS, "resume"), _REPORT, json_on_error=_NOTHING_DONE)
+@task(Terminal.summary, (*_MANY_HOSTS, *_RESUMING), _REPORT, json_on_error=_NOTHING_DONE)
 def rolling_restart(request: Request) -> RollResult:
     """Restart or reboot the hosts one at a time, without taking the service down."""
     return _roll_and_report(request)
 
 
-@task(Terminal.summary, (*_ONE_HOST, "only_if_needed", "resume"), _REPORT, json_on_error=_NOTHING_DONE)
+@task(Terminal.summary, (*_ONE_HOST, "only_if_needed", *_RESUMING), _REPORT, json_on_error=_NOTHING_DONE)
 def reboot(request: Request) -> RollResult:
     """Reboot exactly one host, with the lock, the gate, the drain and the proof of a whole roll."""
     return _roll_and_report(_for_one_host(request, "system"))
 
 
-@task(Terminal.summary, (*_ONE_HOST, "resume"), _REPORT, json_on_error=_NOTHING_DONE)
+@task(Terminal.summary, (*_ONE_HOST, *_RESUMING), _REPORT, json_on_error=_NOTHING_DONE)
 def restart_services(request: Request) -> RollResult:
     """Restart the services on exactly one host, with the lock, the gate and the drain of a whole roll."""
     return _roll_and_report(_for_one_host(request, "services"))
@@ -99,7 +102,7 @@ def out_of_service(target: Target = None, /, **options: Any) -> Iterator[None]:
     """
     if options.get("dry_run"):
         raise UsageError("out_of_service cannot skip its block, so it has no dry_run; use validate instead")
-    settings = (*_AROUND_A_HOST, "units", "allow", "dry_run")
+    settings = (*_AROUND_A_HOST, "units", "allow", "dry_run", "ticket")
     raised: BaseException | None = None
     try:
         with Signature(OUT_OF_SERVICE, settings).prepare_from_python(target, options) as request:

@@ -23,7 +23,7 @@ from fabroll.roll.request import OUT_OF_SERVICE, Request
 WHO = ("inventory", "group", "limit", "timeout")
 LOOKING = (*WHO, "peers")
 READINESS = ("health_url", "health_port", "health_command", "ca_file", "stable_for")
-CHANGING = ("allow", "dry_run", "yes")
+CHANGING = ("allow", "dry_run", "yes", "ticket")
 
 # From Python: a Connection, a Group or list of them, or else a Context or nothing, with `hosts=`.
 Target = Context | Iterable[fabric.Connection] | None

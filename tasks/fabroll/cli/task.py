@@ -32,7 +32,7 @@ from fabroll.roll.request import Request, StopSwitch
 
 R = TypeVar("R")
 
-_REPEATABLE = ("allow", "ignore", "load_balancer")
+_REPEATABLE = ("allow", "ignore", "load_balancer", "skip")
 _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _HOSTS_HELP = "The hosts, as a,b or user@a:port, where there is no -H."
 _JSON_HELP = "Print one JSON document on standard output, and the rest on standard error."

@@ -18,7 +18,11 @@ Scope = Literal["flag", "run", "host"]
 # another. "forgotten": it never reaches the journal.
 OnResume = Literal["kept", "changeable", "forgotten"]
 
-ROLLING_TASKS = ("rolling-restart", "reboot", "restart-services", "validate", "out-of-service")
+ROLLING_TASKS = (
+    *("rolling-restart", "reboot", "restart-services", "validate"),
+    *("out-of-service", "take-out", "put-back", "abort"),
+)
+ALERTING = ("alertmanager", "notify")  # Every task that takes a host out or puts one back has these flags.
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,7 +36,7 @@ class Setting(Generic[T]):
     default: T  # False makes it a flag that takes no value.
     scope: Scope = "host"
     aliases: tuple[str, ...] = ()  # More inventory variables that carry it, the strongest first.
-    tasks: tuple[str, ...] = (*ROLLING_TASKS, "unlock")  # Those that take it as a flag.
+    tasks: tuple[str, ...] = (*ROLLING_TASKS, "status", "unlock")  # Those that take it as a flag.
     secret: bool = False  # It is never shown or journalled, so --resume needs it again.
     on_resume: OnResume = "kept"
     address: Literal["own", "shared"] | None = None  # If it is the host's address, or a virtual IP.
@@ -109,7 +113,7 @@ class Settings:
         "How long the --while-drained or --prepare command may run (default: 1h).", "changeable")
 
     batch: str = _setting("1", values.share, "run",
-        "How many hosts go down together, as a number or a percentage (default: 1).")
+        "How many hosts go down together, as a number or a percentage (default: 1).", "changeable")
     batch_by: str | None = _setting(None, values.text, "run",
         "An inventory variable, such as rack. The hosts of a batch all have the same value of it.")
     stop_after: int | None = _setting(None, values.count, "flag",
@@ -118,6 +122,20 @@ class Settings:
         "Ask before each host; answering no pauses the run.", "forgotten")
     until: datetime | None = _setting(None, values.moment, "flag",
         "Start no host after this time (04:00) or duration (45m); --resume continues.", "forgotten")
+    between: float = _setting(0.0, values.duration, "run",
+        "How long to keep checking the cluster after each host, such as 5m, before the next one goes.",
+        "changeable")
+    restore_placement: bool = _setting(False, values.boolean, "run",
+        "At the end, move resources and leaders back to the hosts where they began.", "changeable")
+
+    ticket: str | None = _setting(None, values.text, "flag",
+        "Why you are doing this, such as a change number. The lock, the silences and the report keep it.")
+    alertmanager: str | None = _setting(None, values.url, "run",
+        "The URL of an Alertmanager in which to silence each host's alerts while it is out.", "changeable")
+    notify: str | None = _setting(None, values.url, "run",
+        "A webhook URL, as Slack and Mattermost give, to tell when the run starts, pauses, fails and ends.",
+        "forgotten")
+
     allow: tuple[str, ...] = _setting((), values.some_names, "run",
         "Takes the CODE of a finding to go ahead despite, or CODE:HOST for one host. Repeatable.",
         "changeable")
@@ -125,6 +143,11 @@ class Settings:
         "Make every check and show the plan, but change nothing.", "forgotten")
     resume: bool = _setting(False, values.boolean, "flag",
         "Continue this cluster's unfinished run, with the settings that it had.", "forgotten")
+    skip: tuple[str, ...] = _setting((), values.some_names, "flag",
+        "With --resume, go on without this HOST, which stays as it is. Repeatable.", "forgotten")
+    take_over: bool = _setting(False, values.boolean, "flag",
+        "With --resume, continue a run that another machine started, with the flags of this command line.",
+        "forgotten")
     yes: bool = _setting(False, values.boolean, "flag",
         "Do not ask. Without a terminal, only a reboot of this very machine needs it.", "forgotten")
     # fmt: on

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 from fabroll.model.commands import Command
 
@@ -26,6 +28,8 @@ class Change:
     by_hand: str = ""  # What a person would type to undo it, where `undo` is too long for that.
     secret: str = ""  # The name of what both commands read on standard input. `Cluster.secret` has it.
     id_pattern: str = ""  # Its first group finds, in what `command` prints, the `{id}` that `undo` needs.
+    # Plain data from which `Cluster.rebuild` makes the undo again. Older journals have the change without it.
+    record: Mapping[str, Any] = field(default_factory=dict, compare=False)
 
     def identified(self, printed: str) -> Change | None:
         """The change with its id filled in, or None if what its command printed has none."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import Any, Protocol
 
 from fabroll.model.changes import Change
 from fabroll.model.commands import Output
@@ -105,7 +105,10 @@ class LockStore(Protocol):
         """Store `content` unless the lock exists, atomically. Return what it holds afterwards."""
 
     def replace(self, run_id: str, content: str) -> bool:
-        """Store `content` if that run holds the lock, and say whether it does."""
+        """Store `content` if the lock starts with `run_id`, and say whether it does.
+
+        In a take-over, `run_id` also has the next few characters of the content.
+        """
 
     def remove(self, run_id: str) -> None:
         """Remove the lock if that run holds it."""
@@ -179,6 +182,24 @@ class Cluster:
     def end_run(self, turn: Turn) -> None:
         """Act when the run ends or pauses with no host in hand. This turn's `host` is empty."""
         turn.undo_all()
+
+    def rebuild(self, host: str, record: Mapping[str, Any]) -> Change | None:
+        """The change that had this `record`, made again for a run that has only the lock to go by.
+
+        The record is text from a host, so check it. None means that it is not one of this cluster's.
+        """
+        return None
+
+    def out_of_service(self) -> Mapping[str, str]:
+        """The members that are drained or held out now, by anyone's hand, each with how that shows."""
+        return {}
+
+    def placement(self) -> Mapping[str, Sequence[str]]:
+        """Where each thing that a roll can move is now, such as a resource or the leadership."""
+        return {}
+
+    def move_back(self, turn: Turn, thing: str, hosts: Sequence[str]) -> None:
+        """Move a thing of `placement` to where it was, and leave nothing that holds it there."""
 
     def secret(self, name: str) -> str | None:
         """The text for the standard input of a `Change` that names it. Nothing stores it."""

@@ -15,7 +15,10 @@ from fabroll.model.findings import Finding
 from fabroll.model.host_state import HostState
 
 # No run ends as "running". That is what a look at its journal finds meanwhile.
-Outcome = Literal["done", "dry-run", "refused", "paused", "failed", "interrupted", "running"]
+Outcome = Literal[
+    "done", "dry-run", "refused", "paused", "failed", "interrupted", "running", "aborted", "taken-out"
+]
+HostOutcome = Literal["done", "failed", "skipped", "untouched"]
 Phase = Literal["gate", "drain", "patch", "restart", "prove", "ready", "compare", "restore", "settle"]
 TAKE_OUT = "take out of service"  # The action planned for a host on which fabroll restarts nothing.
 
@@ -53,6 +56,43 @@ class PackageChange:
     after: str | None  # None where it was removed.
 
 
+@dataclass(frozen=True)
+class Placement:
+    """Where one thing runs, such as a resource or a cluster's leadership."""
+
+    cluster: str
+    thing: str
+    hosts: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Move:
+    """A thing that does not run where it did when the run began."""
+
+    cluster: str
+    thing: str
+    before: tuple[str, ...]
+    after: tuple[str, ...]
+
+
+class TurnSoFar(msgspec.Struct, frozen=True, omit_defaults=True):
+    """What another machine must know of a host's turn. The fields are those of `HostProgress`."""
+
+    outcome: HostOutcome | None = None
+    reason: str = ""
+    kernel_before: str = ""
+    kernel_after: str = ""
+    phase: Phase = "gate"
+    has_left: bool = False
+    is_out: bool = False
+    committed: bool = False
+    patched: bool = False
+    half_done: bool = False
+    sent: dict[str, str] = {}
+    proven: frozenset[str] = frozenset()
+    state_before: HostState | None = None
+
+
 class Event(msgspec.Struct, frozen=True, kw_only=True, tag=True, tag_field="event"):
     at: float = msgspec.field(default_factory=time.time)
 
@@ -80,6 +120,50 @@ class RunStarted(Event, frozen=True):
     options: dict[str, object]  # The flags given, to be given again on resuming.
     resume_command: str
     hosts_by_type: dict[str, list[str]] = {}  # What each cluster type found, and a resume must find again.
+    ticket: str = ""
+    earlier: tuple[str, ...] = ()  # The ids that the run had before it was taken over, oldest first.
+
+
+class TakenOver(Event, frozen=True):
+    """How far the run had come under another operator, as its lock said. `Planned` follows."""
+
+    run_id: str
+    operator: str
+    turns: dict[str, TurnSoFar]
+    outstanding: tuple[Outstanding, ...]
+    prepared: tuple[str, ...] = ()
+    skipped: tuple[str, ...] = ()
+
+
+class Locked(Event, frozen=True):
+    """The run has the lock in all these places."""
+
+    places: tuple[str, ...]
+
+
+class Skipped(Event, frozen=True):
+    """The run goes on without this host, which stays as it is. If its turn is due, `HostEnded` follows."""
+
+    host: str
+
+
+class Soaking(Event, frozen=True):
+    """--between begins after these hosts, and lasts this long."""
+
+    hosts: tuple[str, ...]
+    seconds: float
+
+
+class Placed(Event, frozen=True):
+    """Where things ran before the first host."""
+
+    placement: tuple[Placement, ...]
+
+
+class Displaced(Event, frozen=True):
+    """All that now runs somewhere else. A later one replaces an earlier one."""
+
+    moves: tuple[Move, ...]
 
 
 class RunResumed(Event, frozen=True):
@@ -213,7 +297,7 @@ class HostEnded(Event, frozen=True):
     """`untouched` means that its turn was given up before the restart, and all was put back."""
 
     host: str
-    outcome: Literal["done", "failed", "skipped", "untouched"]
+    outcome: HostOutcome
     reason: str = ""
     kernel: str = ""
 
@@ -253,12 +337,19 @@ class RunEnded(Event, frozen=True):
     outcome: Outcome
     reason: str = ""
     resumable: bool = True  # False once it has given its lock back.
+    next_command: str = ""  # The one command to type next. Where it is empty, that is --resume, or nothing.
 
 
 AnyEvent = (
     Planned
     | RunStarted
     | RunResumed
+    | TakenOver
+    | Locked
+    | Skipped
+    | Soaking
+    | Placed
+    | Displaced
     | Reordered
     | HostStarted
     | StepStarted

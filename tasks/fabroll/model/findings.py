@@ -28,6 +28,9 @@ class Rule:
     severity: Severity = "error"
     waivable: bool = True
     passing: bool = False  # It clears by itself, so the gate waits for it rather than refusing.
+    skippable: bool = (
+        False  # It says only that its host is away or unwell, which --skip of that host accepts.
+    )
 
 
 class Code(Enum):

@@ -31,6 +31,8 @@ OUTCOMES: dict[Outcome, str] = {
     "failed": "Failed",
     "interrupted": "Interrupted",
     "running": "Running",
+    "aborted": "Aborted",
+    "taken-out": "Taken out",
 }
 _PLAIN_EVENTS: dict[type[events.Event], str] = {
     events.Preparing: "preparing, while it stays in service",

@@ -85,7 +85,7 @@ class LockRecord:
 
 def _encode(value: object) -> bytes:
     """Without two fields that few changes use, since room is short."""
-    return msgspec.json.encode(value).replace(b',"secret":"","id_pattern":""', b"")
+    return msgspec.json.encode(value).replace(b',"secret":"","id_pattern":"","record":{}', b"")
 
 
 def _size(value: object) -> int:

@@ -9,13 +9,14 @@ import msgspec
 from fabroll.model import events
 from fabroll.model.changes import Outstanding
 from fabroll.model.events import Event, Outcome, PlanEntry
-from fabroll.model.findings import Finding
+from fabroll.model.findings import Finding, errors_in
 from fabroll.model.host_state import HostState
 
 OWN_CHANGES = "fabroll"  # In place of a cluster, for the changes of a patch or a restart.
 PREPARATION = "fabroll-prepare"  # Likewise for --prepare, which gives a run no reason to keep its lock.
 
 _EXIT_STATUS = {"done": 0, "dry-run": 0, "refused": 2, "failed": 3, "paused": 4, "interrupted": 130}
+_EXIT_STATUS |= {"aborted": 0, "taken-out": 0}
 _EXIT_STATUS["running"] = _EXIT_STATUS["paused"]  # Neither is over, and neither has gone wrong.
 
 
@@ -50,9 +51,15 @@ class RollResult:
     settings: list[events.PlannedSetting] = field(default_factory=list)
     clients_unmeasured: list[events.ClientsUnmeasured] = field(default_factory=list)
     in_hand: list[str] = field(default_factory=list)  # Only while it is running. These are in no other list.
+    ticket: str = ""
+    next_command: str | None = None  # The one command to type next, if the run leaves anything to do.
+    out_of_service: list[str] = field(default_factory=list)  # Those for which something is left changed.
+    moved: list[events.Move] = field(default_factory=list)  # What ended somewhere else than it began.
 
     @property
     def exit_status(self) -> int:
+        if self.outcome == "aborted" and (self.failed or self.left_changed or errors_in(self.findings)):
+            return _EXIT_STATUS["failed"]
         return _EXIT_STATUS[self.outcome]
 
     def to_json(self) -> dict[str, Any]:
@@ -103,6 +110,10 @@ class Progress:
         self.clients: list[events.ClientsSaw] = []
         self.clients_unmeasured: list[events.ClientsUnmeasured] = []
         self.prepared: set[str] = set()
+        self.skipped: list[str] = []  # By --skip.
+        self.places: tuple[str, ...] = ()  # Of the lock. The first release did not record them.
+        self.placement: tuple[events.Placement, ...] | None = None
+        self.moves: tuple[events.Move, ...] = ()
         self.changed_clusters: set[str] = set()
         self.ever_changed = False
         self.changed_since_resuming = False
@@ -131,10 +142,19 @@ class Progress:
                 self.prepared.add(event.host)
             case events.RunEnded():
                 self.ended = event
+            case events.TakenOver():
+                self._take_over(event)
             case events.Changing() | events.Identified() | events.Undone():
                 self._record_change(event)
             case _:
                 self._record_turn(event)
+
+    def _take_over(self, event: events.TakenOver) -> None:
+        for host, turn in event.turns.items():
+            self.hosts[host] = msgspec.convert(msgspec.to_builtins(turn), HostProgress)
+        self.outstanding, self.prepared = list(event.outstanding), set(event.prepared)
+        self.skipped = list(event.skipped)
+        self.resumed = self.ever_changed = True
 
     def _record_change(self, event: events.Changing | events.Identified | events.Undone) -> None:
         made, self.changed_since_resuming = event.made, True
@@ -192,6 +212,14 @@ class Progress:
 
     def _record_sighting(self, event: Event) -> None:
         match event:
+            case events.Locked():
+                self.places = event.places
+            case events.Skipped():
+                self.skipped.append(event.host)
+            case events.Placed():
+                self.placement = event.placement
+            case events.Displaced():
+                self.moves = event.moves
             case events.ClientsSaw():
                 self.clients.append(event)
             case events.ClientsUnmeasured():
@@ -228,6 +256,12 @@ class Progress:
         return [entry.host for entry in self.plan if entry.host not in begun]
 
     @property
+    def left_out(self) -> list[str]:
+        """The hosts for which something is changed, apart from the files of --prepare."""
+        changed = (made.host for made in self.outstanding if made.host and made.cluster != PREPARATION)
+        return list(dict.fromkeys(changed))
+
+    @property
     def finished(self) -> bool:
         """Whether there is nothing to resume."""
         return self.ended is not None and (self.ended.outcome == "done" or not self.ended.resumable)
@@ -239,6 +273,7 @@ class Progress:
         rebooting = self.having(None) if ended.outcome == "paused" else []
         in_hand = self.having(None) if ended.outcome == "running" else []
         started = None if self.finished or ended.outcome == "running" else self.started
+        resume_command = started.resume_command if started else None
         return RollResult(
             outcome=ended.outcome,
             reason=ended.reason,
@@ -251,10 +286,14 @@ class Progress:
             plan=list(self.plan),
             hosts={host: turn.result() for host, turn in self.hosts.items()},
             left_changed=list(self.outstanding),
-            resume_command=started.resume_command if started else None,
+            resume_command=resume_command,
             clients=list(self.clients),
             run_id=self.started.run_id if self.started else None,
             settings=list(self.settings),
             clients_unmeasured=list(self.clients_unmeasured),
             in_hand=in_hand,
+            ticket=self.started.ticket if self.started else "",
+            next_command=ended.next_command or resume_command,
+            out_of_service=self.left_out,
+            moved=list(self.moves),
         )
