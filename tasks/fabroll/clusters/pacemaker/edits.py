@@ -148,6 +148,12 @@ def _label(text: str) -> str:
     return re.sub(r"[^A-Za-z0-9._-]", "_", text)
 
 
+def _xpath_string(text: str) -> str:
+    """XPath has no escapes, so text with an apostrophe is joined from pieces."""
+    pieces = [f"'{piece}'" for piece in text.split("'")]
+    return "concat({})".format(""","'",""".join(pieces)) if pieces[1:] else pieces[0]
+
+
 def _merge(element: Element, scope: str) -> Command:
     return ("cibadmin", "--modify", "--scope", scope, "--xml-text", tostring(element, encoding="unicode"))
 
@@ -202,7 +208,8 @@ def _lock_xml(content: str) -> str:
 
 def _change_if_held(host: Host, run_id: str, xml: str | None) -> bool:
     """None deletes the lock. A deletion is read back however it ends."""
-    ours = ("--xpath", f"{_LOCK_PATH}[starts-with(@description,'{_label(run_id)}')]")
+    start = _xpath_string(quote(run_id, safe=_KEPT_AS_IS))
+    ours = ("--xpath", f"{_LOCK_PATH}[starts-with(@description,{start})]")
     arguments = ("--replace", *ours, "--xml-text", xml) if xml else ("--delete", *ours)
     output = host.change(("cibadmin", *arguments))
     if not (xml and output.ok) and (_read_lock(host) or "").startswith(run_id):

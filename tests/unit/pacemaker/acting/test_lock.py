@@ -58,3 +58,15 @@ def test_an_answer_that_is_no_xml_does_not_mean_unlocked(cluster_of):
 
     with pytest.raises(HostError, match="no XML"):
         lock_of(cluster).read()
+
+
+@pytest.mark.parametrize("ending", [' {"serial":17,', " it's", " 'a' \"b\"", " 100% é\n", " <&>')] | //*[('"])
+def test_a_swap_matches_the_start_of_the_content_exactly(cluster_of, ending):
+    lock, start = lock_of(cluster_of(site())), f"run-1{ending}"
+    lock.create(f"{start} and more")
+
+    for other in (f"{start[:-1]}_", f"{start}_"):
+        assert lock.replace(other, "run-2") is False
+        lock.remove(other)
+
+    assert (lock.replace(start, "run-3"), lock.replace(start, "run-4"), lock.read()) == (True, False, "run-3")
