@@ -15,13 +15,21 @@ REBOOT_ASKED_FOR = "zypper exited 102: the patches are installed, and need a reb
 
 # It stands in for zypper inside the command, so `zypper patch && more` goes on, and no other program's 102
 # is excused. 102 also hides a 103, so one more `patch` follows it. A mere download gives either every time.
+# -D is --dry-run only after the action. Before it, it is --reposd-dir.
 _ZYPPER = f"""\
 fabroll_zypper() (
-  case " $* " in
-    *" needs-rebooting "*) "$@"; exit;;
-    *" --download"[-=\\ ]"only "* | *" --dry-run "* | *" -d "* | *" "[a-z]*" -D "*)
+  action=
+  for word; do
+    case $action:$word in
+      :patch | :up | :update | :dup | :dist-upgrade | :in | :install | :rm | :remove) action=$word;;
+      :needs-rebooting) "$@"; exit;;
+      ?*:-D) action=dry-run;;
+    esac
+  done
+  case "$action: $* " in
+    dry-run:* | *" --download"[-=\\ ]"only "* | *" --dry-run "* | *" -d "*)
       "$@" || {{ status=$?; [ $status = 102 ] || [ $status = 103 ] || exit $status; }}; exit 0;;
-    *" patch "*) again=yes;;
+    patch:*) again=yes;;
     *) again=;;
   esac
   for attempt in 1 2 3 4; do
