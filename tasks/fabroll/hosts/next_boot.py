@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from fabroll.hosts.facts import answers, ask_all
 from fabroll.hosts.host import Host
 from fabroll.hosts.inspection import MOUNTS_PROBE, unescape
+from fabroll.hosts.packages import HAS_RPM_DATABASE
 from fabroll.hosts.systemd import parse_properties
 
 # Each entry, with what is wrong with it in front. Network paths are never touched, since that can hang.
@@ -48,7 +49,7 @@ _PACKAGES = f"""\
 for file in /var/lib/dpkg/updates/[0-9]*; do [ ! -e "$file" ] || echo manager=dpkg; done
 grep -E '^Package: |^Status: .* ({_UNFINISHED})$' /var/lib/dpkg/status | grep -B1 ^Status:
 for file in /var/lib/yum/transaction-all*[0-9]; do [ ! -e "$file" ] || echo manager=yum; done
-! command -v rpm >/dev/null ||
+! {{ {HAS_RPM_DATABASE}; }} ||
   timeout 20 rpm -qa --nodigest --nosignature --qf 'Twice: %{{NAME}}.%{{ARCH}}\\n' | sort | uniq -d"""
 _SEVERAL_VERSIONS = re.compile(r"kernel|gpg-pubkey|kmod-|.*-kmp-|jdk\.|jre\.")
 

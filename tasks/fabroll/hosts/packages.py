@@ -9,15 +9,16 @@ from fabroll.model.errors import HostError
 from fabroll.model.events import PackageChange
 
 # Where rpm is only a tool, as on Debian, a query would create the database that it does not find.
-_LIST = r"""
+HAS_RPM_DATABASE = """command -v rpm >/dev/null && [ -d "$(rpm --eval '%{_dbpath}')" ]"""
+_LIST = rf"""
 if command -v dpkg-query >/dev/null; then
   echo "native dpkg $(dpkg --print-architecture)"
-  dpkg-query -W -f 'dpkg ${Package} ${Architecture} ${Version} ${Status}\n' || exit
+  dpkg-query -W -f 'dpkg ${{Package}} ${{Architecture}} ${{Version}} ${{Status}}\n' || exit
 fi
-if command -v rpm >/dev/null && [ -d "$(rpm --eval '%{_dbpath}')" ]; then
-  echo "native rpm $(rpm --eval '%{_arch}')"
+if {HAS_RPM_DATABASE}; then
+  echo "native rpm $(rpm --eval '%{{_arch}}')"
   LC_ALL=C rpm -qa --nodigest --nosignature \
-    --qf 'rpm %{NAME} %{ARCH} %|EPOCH?{%{EPOCH}:}|%{VERSION}-%{RELEASE} installed\n'
+    --qf 'rpm %{{NAME}} %{{ARCH}} %|EPOCH?{{%{{EPOCH}}:}}|%{{VERSION}}-%{{RELEASE}} installed\n'
 fi"""
 _ABSENT = ("not-installed", "config-files")
 _BETWEEN_VERSIONS = ", "  # rpm can hold several of one name, as it does with kernels.

@@ -224,6 +224,20 @@ def test_a_full_root(space, mode, is_full):
     ] * is_full
 
 
+@pytest.mark.parametrize("has_database", [True, False])
+def test_rpm_is_asked_only_where_it_has_a_database(tmp_path, has_database):
+    """A query would create one."""
+    tree, database = Tree(tmp_path), tmp_path / "rpmdb"
+    query = f"mkdir -p {database}; echo Twice: bash.x86_64; echo Twice: bash.x86_64"
+    tree.write("bin/rpm", f"#!/bin/sh\ncase $1 in --eval) echo {database};; *) {query};; esac", 0o755)
+    if has_database:
+        database.mkdir()
+
+    found = {"boot.packages": tree.probe(next_boot.PROBES["boot.packages"])}
+
+    assert ("rpm" in next_boot.unfinished_packages(found), database.exists()) == (has_database,) * 2
+
+
 def test_several_kernels_are_no_sign_of_an_interrupted_rpm():
     found = {"boot.packages": "manager=yum\nTwice: kernel-core.x86_64\nTwice: bash.x86_64"}
 
