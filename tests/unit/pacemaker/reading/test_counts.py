@@ -1,6 +1,9 @@
 """A status that counts more than it shows."""
 
+import os
 import re
+import shutil
+import subprocess
 
 import pytest
 
@@ -10,6 +13,7 @@ from tests.unit.pacemaker.reading.outputs import codes, output
 
 ONE = "  * ip (ocf:heartbeat:IPaddr2): Started a\n"
 EVERYWHERE = "  * Clone Set: c-clone [c]:\n    * Started: [ a b c ]\n"
+ON_TWO = "  * Clone Set: d-clone [d]:\n    * Started: [ a b ]\n"
 ONLINE = "  * Online: [ a b c ]\n"
 FULL, ACTIVE = "Full List of Resources", "Active Resources"
 INCOMPLETE, UNKNOWN = {"status-incomplete"}, {"stopped-unknown"}
@@ -37,7 +41,13 @@ def text(instances, heading, resources, nodes=ONLINE, disabled=""):
         (text(3, ACTIVE, EVERYWHERE.replace("a b c", "a")), UNKNOWN),
         (text(3, FULL, EVERYWHERE.replace("a b c", "a")), UNKNOWN),
         (text(7, FULL, ONE + EVERYWHERE), set()),  # It may be a group of two that is cloned.
-        (text(6, FULL, ONE + EVERYWHERE), UNKNOWN),
+        (text(6, FULL, ONE + EVERYWHERE), set()),  # Its clone-max may be 5.
+        (text(6, ACTIVE, ONE + EVERYWHERE), UNKNOWN),
+        (text(5, FULL, ONE + ON_TWO), set()),  # A group of two, with a clone-max of 2.
+        (text(4, FULL, ONE + ON_TWO), UNKNOWN),
+        (text(6, FULL, ONE + ON_TWO), UNKNOWN),
+        (text(6, FULL, EVERYWHERE + ON_TWO), UNKNOWN),  # Cut before `Stopped: [ c ]`.
+        (text(4, FULL, ON_TWO.replace("a b", "a")), UNKNOWN),
         (text(2, ACTIVE, ONE, "  * Node c: standby\n  * Online: [ a b ]\n"), UNKNOWN | {"node-standby"}),
         (text(1, FULL, ONE, "  * Online: [ a ]\n"), INCOMPLETE),
         (text(2, FULL, ONE, "  * Online: [ a b ]\n  * GuestOnline: [ guest ]\n"), set()),
@@ -71,3 +81,34 @@ def test_a_version_that_does_not_count_disabled_resources_may_have_hidden_only_t
 def test_filtered_xml(view, cut):
     filtered, count = re.subn(cut, "", output(f"healthy.{view}"), flags=re.DOTALL)
     assert (count, codes(read_status(filtered)) >= INCOMPLETE) == (1, True)
+
+
+def cib_with_a_clone(clone_max, members):
+    primitives = "".join(
+        f'<primitive id="{it}" class="ocf" provider="pacemaker" type="Dummy"/>' for it in members
+    )
+    nodes = "".join(f'<node id="{it}" uname="{it}"/>' for it in "abc")
+    online = 'in_ccm="true" crmd="online" join="member" expected="member"'
+    states = "".join(f'<node_state id="{it}" uname="{it}" {online}/>' for it in "abc")
+    return f"""\
+<cib validate-with="pacemaker-3.0" epoch="1" num_updates="0" admin_epoch="0" have-quorum="1" dc-uuid="a">
+<configuration><crm_config><cluster_property_set id="options">
+<nvpair id="fencing" name="stonith-enabled" value="false"/></cluster_property_set></crm_config>
+<nodes>{nodes}</nodes><resources><clone id="copies">
+<meta_attributes id="meta"><nvpair id="most" name="clone-max" value="{clone_max}"/></meta_attributes>
+{f'<group id="both">{primitives}</group>' if members[1:] else primitives}
+</clone></resources><constraints/></configuration><status>{states}</status></cib>"""
+
+
+@pytest.mark.skipif(not shutil.which("crm_simulate"), reason="needs Pacemaker's command-line tools")
+@pytest.mark.parametrize("members", ["x", "xy"])
+@pytest.mark.parametrize("clone_max", [2, 3, 4, 5])
+def test_a_healthy_clone_of_any_size_as_crm_mon_prints_it(tmp_path, clone_max, members):
+    before, after = tmp_path / "before.xml", tmp_path / "after.xml"
+    before.write_text(cib_with_a_clone(clone_max, members))
+    subprocess.run(["crm_simulate", "-S", "-x", before, "-O", after], check=True, capture_output=True)
+
+    shown = subprocess.check_output(["crm_mon", "-1", "-r"], env={**os.environ, "CIB_file": after}, text=True)
+
+    assert f"{clone_max * len(members)} resource instances" in shown
+    assert codes(read_status(shown)) == set()

@@ -35,10 +35,18 @@ def with_text_counts(
     if status.stopped_hidden:  # A fence device may be stopped only because its node is in standby.
         may_be_harmless = not counts_disabled or any(node.standby for node in status.nodes)
         return _short_of(status, missing, is_certain=not (sizes or has_bundle or may_be_harmless))
-    is_cloned_group = members > 0 and members in sizes and missing % members == 0
-    if has_bundle or is_cloned_group or (sizes and (nodes or 0) > members):  # Remote nodes count for a clone.
+    has_remote_nodes = (nodes or 0) > members  # They count for a clone.
+    if has_bundle or (sizes and has_remote_nodes) or _are_folded_into_clones(missing, sizes, members):
         return status
     return _short_of(status, missing, is_certain=not sizes)
+
+
+def _are_folded_into_clones(missing: int, sizes: list[int], members: int) -> bool:
+    """Even with -r, a clone names each node once, whatever its clone-max and the size of its group."""
+    unnamed = [members - size for size in sizes if size < members]
+    if missing in (*unnamed, sum(unnamed)):  # Just what a lost `Stopped:` line would have named.
+        return False
+    return any(size >= members or (size > 1 and missing % size == 0) for size in sizes)
 
 
 def _compare_nodes(status: Status, counted: int | None, shown: int) -> Status:
