@@ -49,8 +49,7 @@ def reporting(request: Request, file: str | os.PathLike[str]) -> Iterator[Reques
 
 
 def _show_report(terminal: Terminal, written: Report) -> None:
-    terminal.summary(written.run)
-    terminal.line(f"Wrote {written.page}")
+    terminal.summary(written.run, f"Wrote {written.page}")
 
 
 @task(_show_report, ("inventory", "group"), _ARGUMENTS)
@@ -64,6 +63,7 @@ def report(request: Request) -> Report:
     if path.exists() and path.samefile(journal):
         raise UsageError(f"{path} is the journal itself; give --report another file")
     _write(path, events, is_running=is_running)
+    request.recall(events)
     return Report(str(path), str(journal), Progress(events).result(is_live=is_running))
 
 

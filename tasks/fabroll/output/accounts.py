@@ -23,6 +23,7 @@ class Account:
     place_in_plan: int
     checks: list[PlannedCheck] = field(default_factory=list)
     packages: tuple[PackageChange, ...] | None = None
+    earlier: events.TurnSoFar | None = None  # What the lock said of it, in a run that was taken over.
     _phase: Phase | None = None
     _passed: set[Phase] = field(default_factory=set)
     _drain: list[str] = field(default_factory=list)  # The changes and notes of its latest drain.
@@ -40,6 +41,7 @@ class Account:
         """Labels and their lines, in the order of a turn."""
         proofs = ["a new boot id" if it == "system" else f"a new instance of {it}" for it in self._proven]
         facts = [
+            ("As the lock said", [wording.before_take_over(self.earlier)] if self.earlier else []),
             ("Passed the gate of", self._checks_passed("gate")),
             *self._earlier_drains,
             self._latest_drain,
@@ -63,6 +65,8 @@ class Account:
         match event:
             case events.HostStarted() | events.StepStarted() | events.HostEnded():
                 self._record_phase(event)
+            case events.RunEnded(outcome="taken-out") if self._phase == "drain":
+                self._passed.add("drain")
             case events.Changing() if self._phase == "drain":
                 self._drain.append(event.made.change.summary)
             case events.Noted() if self._phase == "drain" and "\n" not in event.text:
@@ -104,6 +108,12 @@ def accounts_of(run: Sequence[Event], result: RollResult) -> list[Account]:
         about = event.made.host if isinstance(event, events.Changing) else getattr(event, "host", None)
         if about in accounts:
             accounts[about].record(event)
+        elif isinstance(event, events.TakenOver):
+            for host in event.turns.keys() & accounts.keys():
+                accounts[host].earlier = event.turns[host]
+        elif isinstance(event, events.RunEnded):
+            for account in accounts.values():
+                account.record(event)
     taken = [accounts[host] for host in result.hosts if host in accounts and accounts[host].entry.action]
     for account in taken:
         account.packages = result.hosts[account.entry.host].packages

@@ -10,6 +10,7 @@ from itertools import zip_longest
 
 GOOD, BAD, CAUTION, BUSY, STRONG, QUIET = "green", "bold red", "yellow", "cyan", "bold", "dim"
 STYLES = {"done": GOOD, "dry-run": GOOD, "failed": BAD, "refused": BAD, "skipped": QUIET, "untouched": QUIET}
+STYLES["taken-out"] = GOOD
 
 _GAP = 2
 _NARROWEST = 20  # Text wrapped any tighter is harder to read than text that overflows.

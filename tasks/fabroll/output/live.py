@@ -1,7 +1,9 @@
 """The screen for a terminal, drawn by Rich: what is over scrolls up, and live rows stay below."""
 
+import math
 import textwrap
 import time
+from collections import Counter
 from collections.abc import Iterable
 from itertools import islice
 from typing import IO, cast
@@ -38,23 +40,40 @@ class LiveScreen(Screen):
 
     def narrate(self, event: events.Event) -> list[Line]:
         match event:
+            case events.TakenOver():
+                return self._taken_over(event)
             case events.HostEnded():
-                mark = event.outcome if event.outcome in self._marks else "idle"
-                lead = self._name(event.host, mark, STYLES[event.outcome])
+                lead = self._ended(event.host, event.outcome)
                 body = Span(self.hosts.ending(event))
             case events.Noted():
                 lead = [spaces(2), word(self._padded(event.host) if event.host else "", QUIET)]
                 body = Span(_end_of(event.text), QUIET)
-            case events.Preparing() | events.Prepared() | events.PackagesChanged() | events.Compared():
+            case (
+                events.Preparing()
+                | events.Prepared()
+                | events.PackagesChanged()
+                | events.Compared()
+                | events.Skipped()
+            ):
                 lead = [spaces(2), word(self._padded(event.host), QUIET)]
                 body = Span(wording.happening(event), QUIET)
             case events.Reordered():
                 lead, body = [spaces(2)], Span(wording.reordered(event), CAUTION)
+            case events.Soaking():
+                lead, body = [spaces(2)], Span(wording.soaking(event), QUIET)
             case events.Changing() | events.Undone() if not event.made.host:  # No row stands for the run.
                 lead, body = [spaces(2)], Span(wording.change(event))
             case _:
                 return []
         return layout.paragraph([self.stamp(event.at), *lead], body, self.width, under=_NAME)
+
+    def _taken_over(self, event: events.TakenOver) -> list[Line]:
+        """With no time stamps, which would pass for the times of these turns."""
+        lines: list[Line] = []
+        for host, turn in event.turns.items():
+            lead = [spaces(_CLOCK), *self._ended(host, turn.outcome or "busy")]
+            lines += layout.paragraph(lead, word(wording.before_take_over(turn)), self.width, under=_NAME)
+        return lines
 
     def stamp(self, at: float) -> Span:
         return Span(time.strftime("%H:%M:%S ", time.localtime(at)), QUIET)
@@ -96,7 +115,7 @@ class LiveScreen(Screen):
     def _rows(self, now: float) -> list[Line]:
         """As many hosts in hand as fit, then the next few."""
         room = self._console.height - 4  # For the blank line, the count and the cursor.
-        lines: list[Line] = []
+        lines = [] if self.hosts.in_hand else self._between_hosts(now)
         for shown, (name, host) in enumerate(self.hosts.in_hand.items()):
             more = self._row(name, host, now)
             if shown and len(lines) + len(more) > room:
@@ -114,9 +133,25 @@ class LiveScreen(Screen):
             Span(f" {wording.STEPS[host.step]}"),
         ]
         lines = [lead + step] if layout.length(lead + step) <= self.width else [lead, [under, *step]]
-        room, wait = max(self.width - _NAME, 20), word(host.wait).text
+        return [*lines, *self._wait(host.wait)]
+
+    def _between_hosts(self, now: float) -> list[Line]:
+        if not (soak := self.hosts.soak):
+            return self._wait(self.hosts.wait)
+        left = wording.whole_duration(math.ceil(soak.at + soak.seconds - now))
+        row = [
+            _elapsed(now - soak.at),
+            Span(f"{self._marks['busy']} checking the cluster, {left} to go", BUSY),
+        ]
+        return [row, *self._wait(self.hosts.wait)]
+
+    def _wait(self, text: str) -> list[Line]:
+        room, wait = max(self.width - _NAME, 20), word(text).text
         parts = textwrap.wrap(wait, room, max_lines=2, break_long_words=False, break_on_hyphens=False)
-        return [*lines, *([under, Span(part, QUIET)] for part in parts)]
+        return [[spaces(_NAME), Span(part, QUIET)] for part in parts]
+
+    def _ended(self, host: str, outcome: str) -> list[Span]:
+        return self._name(host, outcome if outcome in self._marks else "idle", STYLES.get(outcome, BUSY))
 
     def _name(self, host: str, mark: str, style: str) -> list[Span]:
         return [Span(f"{self._marks[mark]} ", style), word(self._padded(host), STRONG)]
@@ -125,7 +160,7 @@ class LiveScreen(Screen):
         return host.ljust(min(self.hosts.longest_name, _WIDEST_NAME_COLUMN)) + "  "
 
     def _count(self) -> Span:
-        ended, total = self.hosts.ended, self.hosts.total
+        ended, total = Counter(self.hosts.over.values()), self.hosts.total
         done = f"{ended['done']:,} of {total:,} done" if total else f"{ended['done']:,} done"
         return Span(f"{done}, {ended['skipped']:,} skipped" if ended["skipped"] else done, QUIET)
 

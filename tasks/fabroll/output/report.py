@@ -52,7 +52,8 @@ def render_report(run: Sequence[Event], *, is_live: bool = False) -> str:
     return environment.get_template("page.html").render(
         result=result,
         accounts=accounts_of(run, result),
-        reorderings=[event for event in run if isinstance(event, events.Reordered)],
+        departures=[it for it in run if isinstance(it, events.Reordered | events.Skipped | events.Soaking)],
+        taken_over=next((event for event in run if isinstance(event, events.TakenOver)), None),
         command_lines=[
             it for it in run if isinstance(it, events.Planned | events.RunResumed) and it.command_line
         ],

@@ -2,8 +2,7 @@
 
 import os
 import time
-from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -28,6 +27,9 @@ class Screen:
 
     def narrate(self, event: Event) -> list[Line]:
         """The lasting lines for an event, which `hosts` has yet to record."""
+        if isinstance(event, events.TakenOver):
+            told = (f"{host}: {wording.before_take_over(turn)}" for host, turn in event.turns.items())
+            return [[self.stamp(event.at), word(text)] for text in told]
         host, text = self._account(event)
         # The bar keeps a host's output from passing for a line of fabroll's.
         bar = Span("| " if isinstance(event, events.Noted) else "")
@@ -80,7 +82,10 @@ class HostTracker:
     def __init__(self) -> None:
         self.in_hand: dict[str, HostInHand] = {}
         self.to_come: dict[str, None] = {}
-        self.ended: Counter[str] = Counter()
+        self.over: dict[str, str] = {}  # Each host that is done or skipped, and which of those.
+        self.taken_over: Mapping[str, events.TurnSoFar] = {}  # As another operator's run left them.
+        self.soak: events.Soaking | None = None
+        self.wait = ""  # Of the run as a whole, while no host is in hand.
         self.total = 0  # Stays 0 where the plan was never seen.
         self.longest_name = 0
         self.since: float | None = None  # When this process began its first host; None while it is idle.
@@ -90,13 +95,24 @@ class HostTracker:
     def record(self, event: Event) -> None:
         match event:
             case events.Planned():
-                self.to_come = dict.fromkeys(entry.host for entry in event.plan)
-                self.total = len(self.to_come)
-                self.longest_name = max(map(len, self.to_come), default=0)
+                begun = {*self.over, *self.in_hand}
+                self.to_come = dict.fromkeys(entry.host for entry in event.plan if entry.host not in begun)
+                self.total = len(event.plan)
+                self.longest_name = max((len(entry.host) for entry in event.plan), default=0)
                 self.only_taken_out = wording.only_taken_out(event.plan)
             case events.RunResumed():
                 self.to_come = dict.fromkeys(self.in_hand) | self.to_come
                 self.in_hand, self.since, self._preparing = {}, None, set()
+                self.soak, self.wait = None, ""
+            case events.TakenOver():
+                self.taken_over = event.turns
+                self.longest_name = max(map(len, event.turns), default=0)
+                outcomes = {host: turn.outcome for host, turn in event.turns.items()}
+                self.over = {host: it for host, it in outcomes.items() if it in ("done", "skipped")}
+            case events.Soaking():
+                self.soak, self.wait = event, ""
+            case events.Displaced():
+                self.soak, self.wait = None, ""
             case events.RunEnded():
                 self.since = None
             case events.Preparing():
@@ -112,10 +128,12 @@ class HostTracker:
                 self._end(event)
             case events.StepStarted() if host := self.in_hand.get(event.host):
                 host.begin(event.step)
-            case events.Waiting() if event.host:
+            case events.Waiting():
                 self._note_wait(event)
             case events.Changing() | events.Undone() if host := self.in_hand.get(event.made.host):
                 host.wait = ""
+            case events.Changing() | events.Undone():
+                self.wait = ""
 
     def is_news(self, event: events.Waiting) -> bool:
         return event.host not in self.in_hand or self.in_hand[event.host].wait != wording.waiting(event)
@@ -124,10 +142,14 @@ class HostTracker:
         host = self.in_hand.get(event.host)
         time_taken = wording.duration(event.at - host.since if host else 0)
         took = {"done": f" in {time_taken}", "failed": f" after {time_taken}"}
+        if event.host in self.taken_over and self.taken_over[event.host].outcome != "untouched":
+            took = {}  # Its turn began under another operator, at a time that is not known.
         return event.outcome + took.get(event.outcome, "") + (f": {event.reason}" if event.reason else "")
 
     def _start(self, host: str, at: float) -> HostInHand:
         self.to_come.pop(host, None)
+        self.over.pop(host, None)
+        self.soak, self.wait = None, ""
         self.in_hand[host] = HostInHand(at)
         self.longest_name = max(self.longest_name, len(host))
         self.since = at if self.since is None else self.since
@@ -137,6 +159,9 @@ class HostTracker:
         if event.host not in self.in_hand:
             if event.host in self._preparing:  # It is in service, and has no row until its turn.
                 return
+            if not event.host or event.host in self.over:
+                self.wait = wording.waiting(event)
+                return
             # A resumed run first waits for a host that is still booting.
             self._start(event.host, event.at).begin("ready" if event.host in self.only_taken_out else "prove")
         self.in_hand[event.host].wait = wording.waiting(event)
@@ -145,7 +170,7 @@ class HostTracker:
         self.in_hand.pop(event.host, None)
         self.to_come.pop(event.host, None)
         if event.outcome in ("done", "skipped"):
-            self.ended[event.outcome] += 1
+            self.over[event.host] = event.outcome
         else:
             self.to_come = {event.host: None} | self.to_come  # A resumed run starts with it.
 

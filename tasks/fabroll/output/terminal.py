@@ -6,7 +6,7 @@ import json
 import os
 import sys
 import threading
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TextIO
 
 import msgspec
@@ -23,6 +23,7 @@ from fabroll.roll.progress import RollResult
 
 _SECONDS_BETWEEN_REDRAWS = 0.1
 _MOST_NAMED = 5
+_LEFT_CHANGED = Span("Left changed: ", CAUTION)
 
 
 def write_json(data: object, stream: TextIO) -> None:
@@ -82,10 +83,22 @@ class Terminal:
                 self._show(held if echoed else [BLANK, *held])
         return answer.strip().lower() in ("y", "yes")
 
-    def summary(self, result: RollResult) -> None:
+    def summary(self, result: RollResult, remark: str = "") -> None:
         with self._lock:
-            unseen = [finding for finding in result.findings if finding not in self._shown]
-            self._show(_summary(result, self._finding_lines(unseen), self._screen.width))
+            unseen = self._finding_lines(it for it in result.findings if it not in self._shown)
+            self._show(_summary(result, self._screen.hosts.taken_over, unseen, self._screen.width))
+            if remark:
+                self._show([BLANK, [Span(remark)]])
+            if result.next_command:
+                self.command(wording.next_step(result), result.next_command)
+
+    def command(self, purpose: str, command: str) -> None:
+        """On a line of its own, which is never broken, so that it can be pasted."""
+        self._show([BLANK, *self._wrapped([], Span(f"{purpose}:")), [word(command, STRONG)]])
+
+    def paragraph(self, lead: str, text: str, style: str = "") -> None:
+        """`lead` is in the style, and the text stays on one line unless the terminal is too narrow."""
+        self._show(self._wrapped([word(lead, style)], word(text)))
 
     def findings(self, findings: Iterable[Finding]) -> None:
         with self._lock:
@@ -103,17 +116,24 @@ class Terminal:
         self._show(layout.table(headers, cells, self._screen.width))
 
     def error(self, text: str) -> None:
-        self._show(layout.paragraph([Span("error: ", BAD)], Span(text), self._screen.width))
+        self._show(self._wrapped([Span("error: ", BAD)], Span(text)))
+
+    def _wrapped(self, lead: Line, body: Span) -> list[Line]:
+        return layout.paragraph(lead, body, self._screen.width)
 
     def _lines_for(self, event: events.Event) -> list[Line]:
         stamp = self._screen.stamp(event.at)
         match event:
             case events.Planned():
-                plan = _plan(event, self._screen.width)
+                plan = _plan(event, self._screen.hosts.over, self._screen.width)
                 settings = _settings(event.settings)
                 return [*plan, BLANK, *settings, BLANK, *self._finding_lines(event.findings), BLANK]
             case events.RunStarted():
-                return [BLANK, [stamp, word(f"Started run {event.run_id}")]]
+                ticket = f", ticket {event.ticket}" if event.ticket else ""
+                return [BLANK, *self._wrapped([stamp], word(f"Started run {event.run_id}{ticket}"))]
+            case events.TakenOver():
+                lines = self._wrapped([stamp], word(f"Taking over run {event.run_id} from {event.operator}"))
+                return [*lines, *self._screen.narrate(event)]
             case events.RunResumed():
                 return [[stamp, Span("Resuming the unfinished run")]]
             case events.Found():
@@ -172,11 +192,13 @@ def _read_answer() -> str:
         return ""
 
 
-def _plan(planned: events.Planned, width: Width) -> list[Line]:
+def _plan(planned: events.Planned, over: Mapping[str, str], width: Width) -> list[Line]:
+    """`over` has the outcome of each host that a run which is taken over has finished with."""
     if not planned.plan:
         return []
-    title = [Span(f"Plan: {wording.intent(planned.mode, planned.plan)}", STRONG)]
-    numbers = wording.batch_numbers(planned.plan)
+    to_do = [entry for entry in planned.plan if entry.host not in over]
+    title = [Span(f"Plan: {wording.intent(planned.mode, to_do)}", STRONG)]
+    numbers = wording.batch_numbers(to_do)
     rows = [
         [
             Span(str(order), QUIET),
@@ -186,7 +208,7 @@ def _plan(planned: events.Planned, width: Width) -> list[Line]:
             Span(entry.action) if entry.action else Span("nothing to restart", QUIET),
             Span("\n".join(entry.moves)),
         ]
-        for order, entry in enumerate(planned.plan, 1)
+        for order, entry in enumerate(to_do, 1)
     ]
     headers = ["#", "Batch", "Host", "Role", "Action", "What moves"]
     return [BLANK, title, BLANK, *layout.table(headers, rows, width)]
@@ -205,27 +227,30 @@ def _settings(settings: Sequence[events.PlannedSetting]) -> list[Line]:
     return lines
 
 
-def _summary(result: RollResult, findings: Sequence[Line], width: Width) -> list[Line]:
+def _summary(
+    result: RollResult, taken_over: Mapping[str, events.TurnSoFar], findings: Sequence[Line], width: Width
+) -> list[Line]:
     """What calls for action comes last, so that it is still on the screen after a table of 2,000 hosts."""
     only_looked = result.outcome in ("dry-run", "refused") and not (result.hosts or result.left_changed)
     tally: list[Line] = [[Span("Nothing was changed.")]] if only_looked else _tally(result, width)
     sections = [
-        [] if only_looked else _host_table(result, width),
+        [] if only_looked else _host_table(result, taken_over, width),
         _clients(result, width),
+        _moved(result, width),
         findings,
         [*_verdict(result, width), *tally],
-        (_changed_for_now if result.outcome == "running" else _left_changed)(result.left_changed, width),
-        [[Span("To continue:")], [Span(result.resume_command, STRONG)]] if result.resume_command else [],
+        _still_changed(result, width),
+        layout.paragraph([], Span(again), width) if (again := wording.starting_again(result)) else [],
     ]
     return [line for section in sections if section for line in (BLANK, *section)]
 
 
-def _host_table(result: RollResult, width: Width) -> list[Line]:
+def _host_table(result: RollResult, taken_over: Mapping[str, events.TurnSoFar], width: Width) -> list[Line]:
     rows = [
         [
             word(host, STRONG),
-            Span(wording.fate(result, host), STYLES.get(turn.outcome, CAUTION)),
-            Span(wording.duration(turn.seconds)),
+            Span(fate := wording.fate(result, host), STYLES.get(fate, CAUTION)),
+            Span(wording.time_taken(turn, taken_over.get(host))),
             Span(wording.kernel_change(turn.kernel_before, turn.kernel_after)),
             Span("" if turn.packages is None else wording.package_counts(turn.packages)),
         ]
@@ -258,9 +283,18 @@ def _clients(result: RollResult, width: Width) -> list[Line]:
 
 
 def _verdict(result: RollResult, width: Width) -> list[Line]:
-    outcome, reason = wording.OUTCOMES[result.outcome], wording.reason(result)
-    style = f"{STRONG} {STYLES.get(result.outcome, CAUTION)}"
-    return layout.paragraph([Span(f"{outcome}: " if reason else f"{outcome}.", style)], Span(reason), width)
+    outcome, reason = wording.headline(result), wording.reason(result)
+    style = f"{STRONG} {STYLES.get(wording.tone(result), CAUTION)}"
+    lead = word(f"{outcome}: " if reason else f"{outcome}.", style)
+    lines = layout.paragraph([lead], Span(reason), width) if reason else layout.paragraph([], lead, width)
+    ticket = layout.paragraph([Span("  Ticket: ", QUIET)], word(result.ticket), width)
+    return [*lines, *ticket] if result.ticket else lines
+
+
+def _moved(result: RollResult, width: Width) -> list[Line]:
+    lines = _labelled(Span("Moved: ", CAUTION), map(wording.move, result.moved), width)
+    advice = layout.paragraph([layout.spaces(2)], Span(wording.ON_MOVING_BACK, QUIET), width)
+    return [*lines, *advice] if lines else []
 
 
 def _tally(result: RollResult, width: Width) -> list[Line]:
@@ -272,16 +306,23 @@ def _tally(result: RollResult, width: Width) -> list[Line]:
     return lines
 
 
-def _changed_for_now(outstanding: Sequence[Outstanding], width: Width) -> list[Line]:
-    """With no commands, since the run will undo them itself."""
-    texts = (Span(wording.left_changed(made)) for made in outstanding)
-    return [line for text in texts for line in layout.paragraph([Span("Changed for now: ")], text, width)]
+def _still_changed(result: RollResult, width: Width) -> list[Line]:
+    """With commands to undo them by hand only where fabroll has no way to do so."""
+    if result.outcome == "running":
+        return _labelled(Span("Changed for now: "), map(wording.left_changed, result.left_changed), width)
+    if result.next_command:
+        return _labelled(_LEFT_CHANGED, map(wording.left_changed, result.left_changed), width)
+    return _left_changed(result.left_changed, width)
+
+
+def _labelled(label: Span, texts: Iterable[str], width: Width) -> list[Line]:
+    return [line for text in texts for line in layout.paragraph([label], word(text), width)]
 
 
 def _left_changed(outstanding: Sequence[Outstanding], width: Width) -> list[Line]:
     lines: list[Line] = []
     for made in reversed(outstanding):  # The order in which to undo them.
-        lines += layout.paragraph([Span("Left changed: ", CAUTION)], Span(wording.left_changed(made)), width)
+        lines += _labelled(_LEFT_CHANGED, [wording.left_changed(made)], width)
         lines += layout.paragraph([layout.spaces(2)], Span(wording.undo_advice(made.change), QUIET), width)
         lines.append([layout.spaces(2), Span(wording.undo_command(made.change))])
     return lines

@@ -10,7 +10,7 @@ from fabroll.model.changes import Change, Outstanding
 from fabroll.model.errors import Refused
 from fabroll.model.events import TAKE_OUT, Outcome, PackageChange, Phase, PlanEntry
 from fabroll.model.findings import errors_in
-from fabroll.roll.progress import RollResult
+from fabroll.roll.progress import HostResult, RollResult
 
 STEPS: dict[Phase, str] = {
     "gate": "checking that it can be spared",
@@ -38,7 +38,9 @@ _PLAIN_EVENTS: dict[type[events.Event], str] = {
     events.Preparing: "preparing, while it stays in service",
     events.Prepared: "prepared",
     events.Patched: "patched",
+    events.Skipped: "the run goes on without it (--skip)",
 }
+ON_MOVING_BACK = "With --restore-placement, a run moves resources and leaders back when it ends."
 _MOST_HOSTS_OFFERED = 3
 _MOST_NAMED = 5
 _ONE_OF = {"services": "service", "ports": "port", "mounts": "mount", "addresses": "address"}
@@ -78,6 +80,8 @@ def happening(event: events.Event) -> str:
             return event.text
         case events.Reordered():
             return reordered(event)
+        case events.Soaking():
+            return soaking(event)
         case events.PackagesChanged():
             return _packages_in_brief(event.changes)
         case events.Compared():
@@ -93,6 +97,31 @@ def reordered(event: events.Reordered) -> str:
     hosts, ahead_of = some_of(event.hosts), some_of(event.ahead_of)
     verb = "go" if event.hosts[1:] else "goes"
     return f"The order has changed: {hosts} {verb} before {ahead_of}, because {event.reason}"
+
+
+def soaking(event: events.Soaking) -> str:
+    return f"Checking the cluster for {duration(event.seconds)} after {some_of(event.hosts)} (--between)"
+
+
+def before_take_over(turn: events.TurnSoFar) -> str:
+    """The lock has no times, and does not say which of the earlier operators did what."""
+    if turn.outcome is None:
+        return f"in hand before the take-over: {STEPS[turn.phase]}"
+    return f"{turn.outcome} before the take-over" + (f": {turn.reason}" if turn.reason else "")
+
+
+def time_taken(turn: HostResult, earlier: events.TurnSoFar | None) -> str:
+    """`earlier` is what another operator's run had done of the turn, in a time that is not known."""
+    if earlier is None or earlier.outcome == "untouched":
+        return duration(turn.seconds)
+    if earlier.outcome in ("done", "skipped") or not turn.seconds:
+        return "before the take-over"
+    return f"{duration(turn.seconds)} since the take-over"
+
+
+def move(moved: events.Move) -> str:
+    before, after = (some_of(hosts) or "no host" for hosts in (moved.before, moved.after))
+    return f"{moved.thing} ({moved.cluster}) began on {before} and is now on {after}"
 
 
 def some_of(names: Sequence[str]) -> str:
@@ -154,6 +183,38 @@ def only_taken_out(plan: Sequence[PlanEntry]) -> set[str]:
     return {entry.host for entry in plan if entry.action == TAKE_OUT}
 
 
+def headline(result: RollResult) -> str:
+    """An outcome that sounds good must not hide what is still wrong."""
+    outcome = OUTCOMES[result.outcome]
+    if result.outcome in ("done", "aborted") and (out := result.out_of_service):
+        return f"{outcome}, but {some_of(out)} {'are' if out[1:] else 'is'} still out of service"
+    if result.outcome == "aborted" and result.exit_status:
+        return f"{outcome}, but not everything is back in order"
+    return outcome
+
+
+def tone(result: RollResult) -> str:
+    """The outcome whose colour the headline has."""
+    if result.outcome == "aborted" and result.exit_status:
+        return "failed"
+    return "unfinished" if result.outcome == "done" and result.out_of_service else result.outcome
+
+
+def next_step(result: RollResult) -> str:
+    """What the next command is for."""
+    if result.outcome == "taken-out":
+        return "To put it back"
+    return "To continue" if result.next_command == result.resume_command else "Type this next"
+
+
+def starting_again(result: RollResult) -> str:
+    """For a run that began, and ended early with nothing to continue."""
+    is_early = result.run_id and result.outcome in ("refused", "failed", "interrupted")
+    if is_early and not (result.next_command or result.left_changed or result.done or result.failed):
+        return "There is nothing to resume or undo. The same command starts the run again."
+    return ""
+
+
 def reason(result: RollResult) -> str:
     """Why the run ended, without repeating findings that are shown in full nearby."""
     errors = errors_in(result.findings)
@@ -164,21 +225,23 @@ def reason(result: RollResult) -> str:
 
 def tally(result: RollResult) -> dict[str, list[str]]:
     """The hosts under each fate that befell any."""
-    fates = {
-        "done": result.done,
-        "in hand": result.in_hand,
-        "failed": result.failed,
-        "skipped": result.skipped,
-        _paused_as(result): result.rebooting,
-        "untouched": [host for host in result.untouched if host not in result.rebooting],
-    }
-    return {name: hosts for name, hosts in fates.items() if hosts}
+    fates: dict[str, list[str]] = {}
+    begun = (*result.done, *result.in_hand, *result.failed, *result.skipped, *result.rebooting)
+    for host in begun:
+        its_fate = fate(result, host)
+        fates.setdefault("failed" if its_fate == "unfinished" else its_fate, []).append(host)
+    if untouched := [host for host in result.untouched if host not in result.rebooting]:
+        fates["untouched"] = untouched
+    return fates
 
 
 def fate(result: RollResult, host: str) -> str:
     if host in result.in_hand:
         return "in hand"
-    return _paused_as(result) if host in result.rebooting else result.hosts[host].outcome
+    outcome = result.hosts[host].outcome
+    if host in result.rebooting or (result.outcome == "taken-out" and outcome == "unfinished"):
+        return _paused_as(result)
+    return "skipped, out of service" if outcome == "skipped" and host in result.out_of_service else outcome
 
 
 def _paused_as(result: RollResult) -> str:

@@ -44,16 +44,15 @@ def test_a_failed_run_says_what_is_left_and_how_to_go_on(summary):
         "  1 untouched: m3",
         "",
         "Left changed: m2 is in standby",
-        "  To undo it by hand, as root on m1, m2 or m3:",
-        "  crm_attribute --node m2 --name standby --delete --comment 'two words'",
         "",
         "To continue:",
         runs.RESUME,
     ]
 
 
-def test_changes_are_listed_in_the_order_to_undo_them(summary):
-    lines = summary([*runs.killed(), events.Changing(runs.standby("m3"))])
+def test_with_no_next_command_changes_are_listed_in_the_order_to_undo_them_by_hand(summary):
+    given_up = events.RunEnded("failed", resumable=False)
+    lines = summary([*runs.killed(), events.Changing(runs.standby("m3")), given_up])
     commands = [tuple(shlex.split(line)) for line in lines if "crm_attribute" in line]
     assert commands == [runs.standby("m3").change.undo, runs.standby("m2").change.undo]
 

@@ -48,7 +48,7 @@ def test_a_terminal_gives_it_a_line_and_no_row(live, tty):
 )
 def test_left_changed_says_where_to_undo_it(log, pipe, via, where):
     made = Outstanding("", "monitor", Change(PAUSE.change.summary, via, ("pause",), ("unpause",)))
-    run = [*BEGUN[:2], events.Changing(made)]
+    run = [*BEGUN[:2], events.Changing(made), events.RunEnded("failed", resumable=False)]
     log.summary(Progress(run).result())
     left = "the monitoring is paused (for the whole run)"
     assert f"Left changed: {left}\n  To undo it by hand, {where}:\n  unpause\n" in pipe.getvalue()
