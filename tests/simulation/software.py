@@ -358,9 +358,8 @@ class ScriptedPacemaker(Software):
         if operation == "--query":
             return Output(0, f"<xpath-query>{self._lock or ''}<crm_config/></xpath-query>")
         holder = re.search(r"starts-with\(@description,'(.*)'\)", arguments[1])
-        may = (
-            self._lock is None if operation == "--create" else f'description="{holder[1]}' in str(self._lock)
-        )
+        held = str(self._lock).replace("&quot;", '"')
+        may = self._lock is None if operation == "--create" else f'description="{holder[1]}' in held
         if may:
             self._lock = None if operation == "--delete" else arguments[-1]
         return Output(0 if may else 105)
