@@ -1,4 +1,4 @@
-"""The page for the change ticket: during a run with --report, or afterwards with `report`."""
+"""What the journals tell: the list of runs, and the page for a ticket, during a run or afterwards."""
 
 import os
 import sys
@@ -8,19 +8,24 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from fabroll.cli.task import task
+from fabroll.inventory import values
 from fabroll.model.errors import UsageError
 from fabroll.model.events import Event, Waiting
+from fabroll.output.answers import show_history
 from fabroll.output.report import render_report
 from fabroll.output.terminal import Terminal
-from fabroll.roll.journal import is_live, journal_path, past_runs, read_journal
+from fabroll.roll.history import History, journal_for, look_into, read_history
+from fabroll.roll.journal import past_runs
 from fabroll.roll.progress import Progress, RollResult
 from fabroll.roll.request import Request
 
 _LONGEST_NAME = 255
 _ARGUMENTS = {
-    "run": "The run's id, or the path of its journal.",
+    "run": "The run's id as history lists it, or enough of its beginning, or the path of its journal.",
     "report": "The HTML file to write (default: fabroll-RUN.html).",
 }
+_RUNS_LISTED = 10
+_LAST = {"last": f"How many runs to list (default: {_RUNS_LISTED})."}
 
 
 @dataclass(frozen=True)
@@ -56,9 +61,7 @@ def _show_report(terminal: Terminal, written: Report) -> None:
 def report(request: Request) -> Report:
     """Write a run's journal as one HTML page. Without --run, the latest run (of these hosts, if named)."""
     journal = _find_journal(request)
-    was_live = os.path.isfile(journal) and is_live(journal)
-    events = read_journal(journal)
-    is_running = was_live or is_live(journal)  # It may have ended, or been resumed, while it was read.
+    events, is_running = look_into(journal)
     path = _writable(request.arguments["report"] or f"fabroll-{journal.stem}.html")
     if path.exists() and path.samefile(journal):
         raise UsageError(f"{path} is the journal itself; give --report another file")
@@ -67,10 +70,27 @@ def report(request: Request) -> Report:
     return Report(str(path), str(journal), Progress(events).result(is_live=is_running))
 
 
+@task(show_history, ("inventory", "group", "limit"), _LAST, json_on_error={"runs": []})
+def history(request: Request) -> History:
+    """List this machine's runs (of these hosts, if named), newest first. Connects to nothing."""
+    last = request.arguments["last"]
+    try:
+        most = _RUNS_LISTED if last is None else values.count(last)
+    except ValueError as error:
+        raise UsageError(f"--last {last}: {error}") from None
+    if request.flags and not request.has_hosts:
+        raise UsageError("--group and --limit choose among hosts, so give --inventory too")
+    return read_history(_named_hosts(request), most)
+
+
+def _named_hosts(request: Request) -> set[str] | None:
+    return {entry.name for entry in request.roster().targets} if request.has_hosts else None
+
+
 def _find_journal(request: Request) -> Path:
     if run := request.arguments["run"]:
-        return Path(run) if os.path.exists(run) or os.sep in str(run) else journal_path(run)
-    names = {entry.name for entry in request.roster().targets} if request.has_hosts else None
+        return Path(run) if os.path.isfile(run) or os.sep in str(run) else journal_for(str(run))
+    names = _named_hosts(request)
     for path, started in past_runs():
         if names is None or not names.isdisjoint(started.hosts):
             return path

@@ -5,8 +5,11 @@ from collections.abc import Mapping
 from typing import Any
 
 from fabroll.clusters.pacemaker import Action, Verdict, judge_status
+from fabroll.inventory.values import listed
 from fabroll.model.findings import errors_in
+from fabroll.output.layout import CAUTION
 from fabroll.output.terminal import Terminal
+from fabroll.roll.history import History, PastRun
 from fabroll.roll.lock import Unlocked
 from fabroll.roll.moving import MoveResult
 from fabroll.steps.looking import HostFacts, LocalHost, Readiness
@@ -124,6 +127,29 @@ def show_unlocked(terminal: Terminal, unlocked: Unlocked) -> None:
         terminal.line("It left nothing changed.")
     terminal.left_changed(unlocked.left_changed)
     terminal.findings(unlocked.findings)
+
+
+def show_history(terminal: Terminal, history: History) -> None:
+    terminal.table(("Run", "Began", "Outcome", "Done", ""), map(_history_row, history.runs))
+    if not history.runs:
+        terminal.line("No run was found in this machine's journals.")
+    for why in history.damaged.values():
+        terminal.paragraph("Not listed: ", why, CAUTION)
+    if history.has_more:
+        terminal.line(f"There are older runs. To list more, add --last {len(history.runs) * 10}.")
+
+
+def _history_row(run: PastRun) -> tuple[str, ...]:
+    outcome = run.outcome if run.has_ended or run.outcome == "running" else "unfinished"
+    ticket = f", ticket {run.ticket}" if run.ticket else ""
+    what = " ".join(f"{run.task} of {listed(run.hosts, 3)} by {run.operator}{ticket}".split())
+    return (
+        run.run_id,
+        f"{run.began:%Y-%m-%d %H:%M}",
+        outcome,
+        f"{len(run.done):,} of {len(run.hosts):,}",
+        what,
+    )
 
 
 def _plain(value: object) -> str:
