@@ -14,6 +14,7 @@ from fabroll.extension.health import (
 )
 from fabroll.extension.leaders import Successors, rank_successors
 from fabroll.extension.processes import Process, for_each_process, is_running, parse_processes, process_probe
+from fabroll.extension.silent import places_of_silent
 from fabroll.extension.units import UnitRestart, check_units
 from fabroll.hosts import http
 from fabroll.hosts.facts import Facts, ToolCode, check_client, check_job_tools
@@ -66,7 +67,7 @@ __all__ = [  # noqa: RUF022 (by topic)
     "OutcomeUnknown", "Refused", "Unreachable", "UsageError", "WaitExpired",
     # Hosts
     "THIS_MACHINE", "Facts", "Host", "Survey", "first_answer", "hosts_by_place", "independent_groups",
-    "places_of", "Command", "Output", "script", "http", "call_hook", "hook_command",
+    "places_of", "places_of_silent", "Command", "Output", "script", "http", "call_hook", "hook_command",
     "Process", "for_each_process", "is_running", "parse_processes", "process_probe",
     "SHOW_UNITS", "Unit", "UnitRestart", "parse_units", "read_unit", "read_units",
     # Checks
