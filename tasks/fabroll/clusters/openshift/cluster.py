@@ -3,12 +3,13 @@
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import partial
 from math import inf
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from fabroll.clusters.openshift import facts
 from fabroll.clusters.openshift.master import Master
 from fabroll.clusters.pacemaker import DEFAULT_RESOURCE, RESOURCE, Pacemaker, PacemakerCode, plan_move
 from fabroll.extension import (
+    Change,
     Cluster,
     ClusterType,
     Code,
@@ -159,7 +160,7 @@ class ActivePassiveMasters(Cluster):
 
     def __init__(self, survey: Survey, masters: Mapping[str, Master], pacemaker: Pacemaker) -> None:
         self.name, self.members = f"openshift masters of {pacemaker.name}", list(masters)
-        self._masters, self._client = masters, pacemaker.client
+        self._masters, self._pacemaker, self._client = masters, pacemaker, pacemaker.client
         self._reboots = survey.settings.reboots
         first, cib = masters[self.members[0]], pacemaker.cib_at_survey
         agents = (f":{first.unit}", f":{first.unit}.service")
@@ -205,7 +206,7 @@ class ActivePassiveMasters(Cluster):
         must_move = self._reboots and len(status.nodes) > 1
         if must_move and status.active_node(self.resource) == client.nodes[turn.host]:
             others = rank_successors(turn, [node.name for node in status.nodes], client.host_of)
-            move = plan_move(client, self.resource, [others.lasting, others.best_first])
+            move = plan_move(client, self.resource, [others.lasting, others.best_first], "hand-over")
             move.carry_out(turn, self.why_silent)
 
     def hold(self, turn: Turn) -> None:
@@ -214,6 +215,12 @@ class ActivePassiveMasters(Cluster):
 
     def settle(self, turn: Turn) -> None:
         _await_steadily(turn, self._masters[turn.host], "the API at the cluster address", self.why_not_served)
+
+    def leave_out(self, turn: Turn) -> None:
+        self.restore(turn)
+
+    def rebuild(self, host: str, record: Mapping[str, Any]) -> Change | None:
+        return self._pacemaker.rebuild(host, record, hand_over=True)
 
     def why_not_served(self) -> str | None:
         try:

@@ -7,10 +7,14 @@ from ipaddress import ip_address
 from xml.etree.ElementTree import Element
 
 from fabroll.clusters.pacemaker.reading.normalise import find_xml, role_name
+from fabroll.clusters.pacemaker.records import PromotedRole
 from fabroll.clusters.pacemaker.status import Resource, Status
 
 # Kept beside our standby, so that every thread of a batch, and a resumed run, knows it.
 EXPECTED_STOPS = "fabroll-expected-stops"
+
+# The tools write "on", so an operator who asks for a standby while ours is in force makes it theirs.
+OUR_ON = "yes"
 
 _DEFAULT_TIMEOUT = 20.0
 _PARAMETERS_KEPT = ("ip", "ipv6addr", "directory", "rpcpipefs_dir", "rep_mode", "adjust_master_score")
@@ -84,13 +88,15 @@ class Cib:
     standby_until_reboot: Mapping[str, bool] = field(default_factory=dict)  # It beats the lasting attribute.
     starts: Mapping[tuple[str, str], str] = field(default_factory=dict)  # The start behind each instance.
     members: tuple[str, ...] = ()  # The nodes that vote.
-    promoted_role: str = "Promoted"  # As this cluster's schema spells it.
+    promoted_role: PromotedRole = "Promoted"  # As this cluster's schema spells it.
     ignores_quorum: bool = False
     maintenance_mode: bool = False
     expected_stops: frozenset[str] = frozenset()  # What our standby was foreseen to stop or demote.
     constraint_ids: tuple[str, ...] = ()
     standby: Mapping[str, LastingStandby] = field(default_factory=dict)  # By node.
     streaming: frozenset[tuple[str, str]] = frozenset()  # The replicas that the pgsql agent sees in order.
+    node_ids: Mapping[str, str] = field(default_factory=dict)
+    in_our_standby: frozenset[str] = frozenset()
 
     def within(self, name: str) -> list[Primitive]:
         return [it for it in self.primitives.values() if name == it.id or name in it.parents]
@@ -110,7 +116,8 @@ def parse_cib(text: str) -> Cib | None:
     if (root := find_xml(text)) is None or root.tag != "cib":
         return None
     transient = _node_attributes(root, "status/node_state", "transient_attributes/")
-    attributes = [*_node_attributes(root, "configuration/nodes/node"), *transient]
+    lasting_attributes = _node_attributes(root, "configuration/nodes/node")
+    attributes = [*lasting_attributes, *transient]
     nodes = root.findall("configuration/nodes/node")
     # Whoever lifts our standby by hand leaves the list behind.
     lasting = (_pairs(node, "instance_attributes") for node in nodes)
@@ -138,6 +145,12 @@ def parse_cib(text: str) -> Cib | None:
             (name.removesuffix("-status"), node) for node, name, value, _ in transient if value in _STREAMING
         ),
         standby={node.get("uname", ""): _lasting_standby(node) for node in nodes},
+        node_ids={node.get("uname", ""): node.get("id", "") for node in nodes},
+        in_our_standby=frozenset(
+            node
+            for node, name, value, id_ in lasting_attributes
+            if name == "standby" and (value == OUR_ON or re.fullmatch(r"fabroll-standby-.*-on", id_))
+        ),
     )
 
 

@@ -5,17 +5,19 @@ from __future__ import annotations
 import hashlib
 import re
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
-from fabroll.clusters.pacemaker import drain, edits, stack
+from fabroll.clusters.pacemaker import drain, edits, rebuilding, stack
 from fabroll.clusters.pacemaker.cib import Cib, parse_cib
 from fabroll.clusters.pacemaker.client import Client, Snapshot
 from fabroll.clusters.pacemaker.codes import HealthCode, PacemakerCode
 from fabroll.clusters.pacemaker.health import check_health, health_by_member, unhealthy_nodes
 from fabroll.clusters.pacemaker.prediction import Simulator
+from fabroll.clusters.pacemaker.records import Bans
 from fabroll.clusters.pacemaker.replicas import (
     ScoreHistory,
     check_agents,
@@ -29,6 +31,7 @@ from fabroll.clusters.pacemaker.status import Node, Status
 from fabroll.extension import (
     MEMBERSHIP,
     SHOW_UNITS,
+    Change,
     Cluster,
     ClusterType,
     FabrollError,
@@ -238,6 +241,24 @@ class Pacemaker(ClusterType):
                 if self._drains:
                     drain.return_to_standby(turn, client, before)
             raise
+
+    def leave_out(self, turn: Turn) -> None:
+        for change in filter(edits.hinders_other_nodes, turn.made()):
+            turn.undo(change)
+
+    def rebuild(self, host: str, record: Mapping[str, Any], *, hand_over: bool = False) -> Change | None:
+        """With `hand_over`, only the bans of that purpose, which belong to a type that builds on this one."""
+        known = rebuilding.record_in(record, self.cib_at_survey, self.client.nodes.get(host))
+        if known is None or hand_over != (isinstance(known, Bans) and known.purpose == "hand-over"):
+            return None
+        return rebuilding.rebuild(known, host, self.cib_at_survey, self.client, self._stack)
+
+    def out_of_service(self) -> Mapping[str, str]:
+        if not any(self._survey.probed(host, "pacemaker.node") for host in self.members):
+            return dict.fromkeys(self.members, "its cluster stack is not running")
+        snapshot = self.client.snapshot()
+        reasons = {node.name: drain.why_out(snapshot.cib, node) for node in snapshot.status.members}
+        return {self.client.host_of(node) or node: why for node, why in reasons.items() if why}
 
     def locks(self) -> Sequence[LockStore]:
         """Through a lone host, the CIB is out of reach until its stack is started, which needs the lock."""

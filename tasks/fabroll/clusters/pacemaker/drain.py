@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection
 from dataclasses import replace
 
 from fabroll.clusters.pacemaker import edits
+from fabroll.clusters.pacemaker.cib import Cib
 from fabroll.clusters.pacemaker.client import Client, Snapshot
 from fabroll.clusters.pacemaker.codes import HealthCode, PacemakerCode
 from fabroll.clusters.pacemaker.health import unhealthy_nodes
@@ -58,6 +59,23 @@ def note_moves(turn: Turn, before: Status, after: Status) -> None:
 def require_standby(node: Node) -> None:
     if not node.standby:
         raise Failed("it is no longer in standby; someone else has lifted that")
+
+
+def why_out(cib: Cib, node: Node) -> str | None:
+    """How a node is out of service, by anyone's hand."""
+    is_ours, is_transient = node.name in cib.in_our_standby, cib.standby_until_reboot.get(node.name)
+    is_asked_for = node.standby and not node.standby_on_fail
+    ways = [
+        (node.state in ("offline", "unclean", "pending"), node.state),
+        (node.state == "shutdown", "shutting down"),
+        (is_asked_for and is_ours, "in standby, which fabroll set"),
+        (is_asked_for and (is_transient or not is_ours), "in standby, which someone else set"),
+        (node.standby_on_fail, "in standby after a failure"),
+        (node.maintenance, "in maintenance"),
+        (edits.is_clone_taken_off(cib, node), "without an instance that fabroll has banned for a restart"),
+    ]
+    said = [way for holds, way in ways if holds]
+    return f"Pacemaker has it {', and '.join(said)}" if said else None
 
 
 def await_resources(turn: Turn, client: Client, before: Snapshot) -> None:
@@ -129,7 +147,7 @@ def return_to_standby(turn: Turn, client: Client, before: Snapshot) -> None:
     leads = any(node in nodes for nodes in status.primaries.values())
     others = replace(status, resources=tuple(it for it in status.resources if node not in it.nodes))
     if not leads and not others.stopped_since(before.status):
-        turn.apply(edits.standby(snapshot.cib, status.require_node(node), client.via))
+        turn.apply(edits.take_off(snapshot.cib, status.require_node(node), client.via, None))
 
 
 def await_rest(turn: Turn, client: Client, before: Snapshot, what: str, goal: Goal) -> Status:

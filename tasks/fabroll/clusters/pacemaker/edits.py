@@ -10,20 +10,21 @@ from xml.etree.ElementTree import Element, SubElement, tostring
 
 from defusedxml import ElementTree
 
-from fabroll.clusters.pacemaker.cib import EXPECTED_STOPS, Cib, LastingStandby
+from fabroll.clusters.pacemaker import records
+from fabroll.clusters.pacemaker.cib import EXPECTED_STOPS, OUR_ON, Cib, LastingStandby
 from fabroll.clusters.pacemaker.client import Client
+from fabroll.clusters.pacemaker.records import Ban, Purpose, Shortfall, read_record
 from fabroll.clusters.pacemaker.status import Node
 from fabroll.extension import Change, Command, Host, HostError, Output, script
 
-STEER = "steer"
+STEER: Purpose = "steer"
 
 _LOCK_ID = "fabroll-lock"
 _LOCK_PATH = f"/cib/configuration/resources/template[@id='{_LOCK_ID}']"
 # Pacemaker 2.1.5 cuts a value short at some characters beyond ASCII, so those are percent-encoded.
 _KEPT_AS_IS = string.punctuation.replace("%", " ")
 
-# The tools write "on", so an operator who asks for a standby while ours is in force makes it theirs.
-_OUR_ON = "yes"
+_IS_IN_STANDBY = " is in standby"
 
 # With a section that is always there, so that no match is not a failure like any other.
 _RESET_STANDBY = """\
@@ -43,53 +44,72 @@ done
 exit 1"""
 
 
-@dataclass(frozen=True)
-class Ban:
-    resource: str
-    node: str
-    role: str | None = None  # None keeps it off the node altogether.
-
-
-def standby(cib: Cib, node: Node, via: Sequence[str], stops: Sequence[str] = ()) -> Change:
+def standby(
+    found: LastingStandby,
+    node: Node,
+    via: Sequence[str],
+    stops: Sequence[str] = (),
+    shortfall: Shortfall | None = None,
+) -> Change:
     """As the node's only standby attribute, in its first set, where pcs, crmsh and crm_standby lift it."""
-    found, own = (
-        cib.standby.get(node.name, LastingStandby()),
-        f"fabroll-standby-{_label(node.id or node.name)}",
-    )
+    own = _standby_id(node)
     nodes = Element("nodes")
     entry = SubElement(nodes, "node", id=node.id or node.name, uname=node.name)
     attributes = SubElement(entry, "instance_attributes", id=found.set_id or own)
     if attributes.get("id") == own:
         attributes.set("score", "INFINITY")
-    if not found.is_on or found.value == _OUR_ON:  # Otherwise it is the operator's standby.
-        SubElement(attributes, "nvpair", id=found.id or f"{own}-value", name="standby", value=_OUR_ON)
+    undo, by_hand = _delete_standby(own), ["crm_standby", "--node", node.name, "--lifetime", "forever"]
+    if found.is_on and found.value != OUR_ON:  # It is the operator's standby.
+        by_hand = ["crm_attribute", "--node", node.name, "--name", EXPECTED_STOPS]
+    else:
+        SubElement(attributes, "nvpair", id=found.id or f"{own}-value", name="standby", value=OUR_ON)
     if stops:
         SubElement(attributes, "nvpair", id=f"{own}-stops", name=EXPECTED_STOPS, value=" ".join(stops))
-    summary, command, undo = f"{node.name} is in standby", _merge(nodes, "nodes"), _delete_standby(own)
     if found.id is None or found.id.startswith(own) or found.is_on:
-        return Change(summary, tuple(via), command, undo)
-    # `crm node online` leaves standby=off behind, and that is put back.
-    if_ours = f"//nodes//nvpair[@id='{found.id}'][@value='{_OUR_ON}']"
-    undo = script("standby-end", _RESET_STANDBY, if_ours, _set_value(found.id, found.value)[-1], *undo)
-    by_hand = shlex.join(("crm_standby", "--node", node.name, "--update", found.value))
-    return Change(summary, tuple(via), command, undo, by_hand)
+        by_hand += ["--delete"]
+    else:  # `crm node online` leaves standby=off behind, and that is put back.
+        if_ours = f"//nodes//nvpair[@id='{found.id}'][@value='{OUR_ON}']"
+        undo = script("standby-end", _RESET_STANDBY, if_ours, _set_value(found.id, found.value)[-1], *undo)
+        by_hand += ["--update", found.value]
+    had = (found.set_id, found.id, found.value)
+    record = records.Standby(node.name, *had, tuple(stops), shortfall or Shortfall()).as_data()
+    summary, command = f"{node.name}{_IS_IN_STANDBY}", _merge(nodes, "nodes")
+    return Change(summary, tuple(via), command, undo, shlex.join(by_hand), record=record)
+
+
+def shortfall_at_standby(made: Iterable[Change]) -> Shortfall | None:
+    """None if there is no standby among the changes. In an older journal, one has no record."""
+    for change in made:
+        if change.summary.endswith(_IS_IN_STANDBY):
+            record = read_record(change.record)
+            return record.shortfall if isinstance(record, records.Standby) else Shortfall()
+    return None
+
+
+def _standby_id(node: Node) -> str:
+    return f"fabroll-standby-{_label(node.id or node.name)}"
 
 
 def _delete_standby(own: str) -> Command:
     """Our set stays if pcs or crm_attribute has added an attribute to it. Older runs named ours `-on`."""
-    ours = (
-        f"@id='{own}-value' and (@value='{_OUR_ON}' or @value='off') or @id='{own}-on' or @id='{own}-stops'"
-    )
+    ours = f"@id='{own}-value' and (@value='{OUR_ON}' or @value='off') or @id='{own}-on' or @id='{own}-stops'"
     only_ours = f"@id='{own}' and not(nvpair[not({ours})])"
     sets = "//nodes/node/instance_attributes"
     return _delete_all(f"{sets}[{only_ours}] | {sets}[not({only_ours})]/nvpair[{ours}]")
 
 
 def take_off(
-    cib: Cib, node: Node, via: Sequence[str], clone: str | None, stops: Sequence[str] = ()
+    cib: Cib,
+    node: Node,
+    via: Sequence[str],
+    clone: str | None,
+    stops: Sequence[str] = (),
+    shortfall: Shortfall | None = None,
 ) -> Change:
     """Take one clone off the node, by a ban, or else everything, by standby."""
-    return bans("restart", node, [Ban(clone, node.name)], via) if clone else standby(cib, node, via, stops)
+    if clone:
+        return bans("restart", node, [Ban(clone, node.name)], via)
+    return standby(cib.standby.get(node.name, LastingStandby()), node, via, stops, shortfall)
 
 
 def is_clone_taken_off(cib: Cib, node: Node) -> bool:
@@ -99,10 +119,15 @@ def is_clone_taken_off(cib: Cib, node: Node) -> bool:
 def keep_standby_until_reboot(node: Node, via: Sequence[str]) -> Change:
     """The reboot takes away the operator's own transient standby; undoing this gives it back."""
     undo = script("standby-until-reboot", _STANDBY_UNTIL_REBOOT, node.name, _label(node.id or node.name))
-    return Change(f"{node.name} is owed the transient standby that it had", tuple(via), ("true",), undo)
+    by_hand = shlex.join(("crm_standby", "--node", node.name, "--lifetime", "reboot", "--update", "on"))
+    summary, record = (
+        f"{node.name} is owed the transient standby that it had",
+        records.TransientStandby(node.name),
+    )
+    return Change(summary, tuple(via), ("true",), undo, by_hand, record=record.as_data())
 
 
-def bans(purpose: str, node: Node, wanted: Iterable[Ban], via: Sequence[str]) -> Change:
+def bans(purpose: Purpose, node: Node, wanted: Sequence[Ban], via: Sequence[str]) -> Change:
     """All in one update. Never a positive score, which would overrule the agent on who may be promoted."""
     prefix = _ban_prefix(purpose, node)
     constraints, summaries = Element("constraints"), []
@@ -112,11 +137,26 @@ def bans(purpose: str, node: Node, wanted: Iterable[Ban], via: Sequence[str]) ->
         element.attrib |= {"score": "-INFINITY"} | ({"role": ban.role} if ban.role else {})
         summaries.append(f"{ban.resource} is banned from {'leading on ' if ban.role else ''}{ban.node}")
     undo = _delete_all(f"//constraints/rsc_location[starts-with(@id,'{prefix}')]")
-    return Change(", ".join(summaries), tuple(via), _merge(constraints, "constraints"), undo)
+    command, record = _merge(constraints, "constraints"), records.Bans(node.name, purpose, tuple(wanted))
+    return Change(
+        ", ".join(summaries), tuple(via), command, undo, _delete_by_hand(prefix), record=record.as_data()
+    )
 
 
 def is_steering(change: Change) -> bool:
     return f'id="fabroll-{STEER}-' in change.command[-1]
+
+
+def hinders_other_nodes(change: Change) -> bool:
+    """Whether it is meant only for the length of a move or a stop, and would keep a resource from running."""
+    prefixes = (f"'fabroll-{it}-" for it in (STEER, "move", "hand-over", "stop"))
+    return any(prefix in (change.undo or ("",))[-1] for prefix in prefixes)
+
+
+def may_be_disabled(resource: str, node: str, via: Sequence[str]) -> Change:
+    """A job on the node lets the resource run again. Should the node die first, any other member can."""
+    record, by_hand = records.Disabled(node, resource).as_data(), _delete_by_hand("fabroll-stop-")
+    return Change(f"{resource} may be disabled", tuple(via), ("true",), RELEASE, by_hand, record=record)
 
 
 def stop(name: str, primitives: Sequence[str]) -> Command:
@@ -160,6 +200,10 @@ def _merge(element: Element, scope: str) -> Command:
 
 def _delete_all(xpath: str) -> Command:
     return ("cibadmin", "--delete-all", "--force", "--xpath", xpath)
+
+
+def _delete_by_hand(prefix: str) -> str:
+    return f"""cibadmin --delete-all --force --xpath "//*[starts-with(@id,'{prefix}')]\""""
 
 
 RELEASE = _delete_all("//resources//meta_attributes[starts-with(@id,'fabroll-stop-')]")

@@ -16,6 +16,7 @@ from fabroll.clusters.pacemaker.codes import PacemakerCode
 from fabroll.clusters.pacemaker.constraints import with_bans, with_preferences
 from fabroll.clusters.pacemaker.reading import read_status
 from fabroll.clusters.pacemaker.reading.simulation import Action, read_actions, split_simulation
+from fabroll.clusters.pacemaker.records import Ban
 from fabroll.clusters.pacemaker.replicas import check_successors, electing_clones, elections, replicas
 from fabroll.clusters.pacemaker.status import Node, Status
 from fabroll.extension import Change, Command, Finding, Forecast, Host, HostError, script
@@ -147,7 +148,7 @@ class Simulator:
 
     def _steering_bans(
         self, before: Status, unsteered: Status, leaving: Sequence[Node], pending: Collection[str]
-    ) -> list[edits.Ban]:
+    ) -> list[Ban]:
         was, now, moving = before.primaries, unsteered.primaries, unsteered.moves_since(before)
         avoided = {*pending, *(node.name for node in leaving)}
         has_better_node = any(node.state == "online" and node.name not in avoided for node in before.nodes)
@@ -155,10 +156,7 @@ class Simulator:
             return []
         roles = dict.fromkeys(before.promoted_clones, self._cib.promoted_role)
         return [
-            edits.Ban(name, node, roles.get(name))
-            for name in moving
-            for node in pending
-            if node not in was[name]
+            Ban(name, node, roles.get(name)) for name in moving for node in pending if node not in was[name]
         ]
 
     def _judge(self, before: Status, after: Status, nodes: Sequence[Node]) -> list[Finding]:

@@ -13,6 +13,7 @@ from fabroll.clusters.pacemaker.codes import PacemakerCode
 from fabroll.clusters.pacemaker.constraints import with_bans, with_preferences
 from fabroll.clusters.pacemaker.drain import await_rest, empty_node, note_moves, nothing_lost
 from fabroll.clusters.pacemaker.prediction import Simulator
+from fabroll.clusters.pacemaker.records import Ban, PromotedRole, Purpose
 from fabroll.clusters.pacemaker.replicas import check_successors, electing_clones
 from fabroll.clusters.pacemaker.status import Status
 from fabroll.extension import (
@@ -157,9 +158,7 @@ class ResourceRestart:
 
     @property
     def _stopped_by_job(self) -> Change:
-        """The job lets the resource run again. Should its node die first, any other member can."""
-        via = self._client.without([self._host.name]).via
-        return Change(f"{self.name} may be disabled", via, ("true",), edits.RELEASE)
+        return edits.may_be_disabled(self.name, self._node, self._client.without([self._host.name]).via)
 
     def _limit(self, before: Snapshot) -> float:
         return max(self._host.settings.timeout, before.longest_restart)
@@ -269,7 +268,9 @@ class Move:
         return status.primaries.get(self.name, set())
 
 
-def plan_move(client: Client, name: str, choices: Sequence[Collection[str]]) -> Move:
+def plan_move(
+    client: Client, name: str, choices: Sequence[Collection[str]], purpose: Purpose = "move"
+) -> Move:
     """To one of the first set of nodes that the scheduler would accept."""
     cib = client.snapshot().cib
     findings: list[Finding] = []
@@ -283,7 +284,7 @@ def plan_move(client: Client, name: str, choices: Sequence[Collection[str]]) -> 
         role = cib.promoted_role if before.is_promotable(name) else None
         for allowed in (set(nodes) - {source} for nodes in choices):
             elsewhere = _bans(before, whole, allowed, role)
-            bans = edits.bans("move", before.require_node(source), elsewhere, client.via)
+            bans = edits.bans(purpose, before.require_node(source), elsewhere, client.via)
             moved = simulator.after(simulator.start, [bans.command])
             _, destination = moved.status.moves_since(before).get(whole, ("", ""))
             findings = list(check_successors(cib, before, moved.status))
@@ -298,6 +299,6 @@ def plan_move(client: Client, name: str, choices: Sequence[Collection[str]]) -> 
     raise Refused.over(findings)
 
 
-def _bans(status: Status, name: str, allowed: Collection[str], role: str | None = None) -> list[edits.Ban]:
+def _bans(status: Status, name: str, allowed: Collection[str], role: PromotedRole | None = None) -> list[Ban]:
     others = (node for node in status.nodes if node.name not in allowed and node.kind != "guest")
-    return [edits.Ban(name, node.name, role) for node in others]
+    return [Ban(name, node.name, role) for node in others]

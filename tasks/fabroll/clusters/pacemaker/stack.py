@@ -1,7 +1,9 @@
 """A node's cluster daemons: stopped for a patch, as Pacemaker's upgrade guide has it, and started again."""
 
+import shlex
 from collections.abc import Sequence
 
+from fabroll.clusters.pacemaker import records
 from fabroll.clusters.pacemaker.client import Client, status_on
 from fabroll.clusters.pacemaker.status import Status
 from fabroll.extension import Change, Failed, Host, Job, Turn, read_units, script
@@ -28,7 +30,32 @@ systemctl daemon-reload"""
 
 # One may have been removed by the patch, or refuse to be started by hand as SBD does. What stays down is
 # reported by the wait for the node, or by the comparison that follows it.
-_START = 'for unit; do systemctl start --no-block -- "$unit"; done; exit 0'
+# The names may come from a lock, so a unit is started only if it is of the stack or depends on it.
+_START = """\
+stack='(^|[= ])(corosync|corosync-qdevice|pacemaker)[.]service( |$)'
+for unit; do
+  { echo "$unit.service"; systemctl show --property=Requires,BindsTo,PartOf -- "$unit.service"; } |
+    grep -Eq "$stack" && systemctl start --no-block -- "$unit.service"
+done
+exit 0"""
+
+
+def stopped(host: str, node: str, stack: Sequence[str], running: Sequence[str]) -> Change:
+    stop = ("systemctl", "stop", "--no-block", "--", *reversed(stack))
+    start, by_hand = script("stack-start", _START, *running), shlex.join(("systemctl", "start", *running))
+    record = records.StackStopped(node, tuple(running)).as_data()
+    return Change(f"the cluster stack is stopped on {host}", (host,), stop, start, by_hand, record=record)
+
+
+def kept_stopped(host: str, node: str, units: Sequence[str]) -> Change:
+    return Change(
+        f"the cluster stack cannot be started on {host}",
+        (host,),
+        script("stack-keep-stopped", _KEEP_STOPPED, *units),
+        script("stack-allow-start", _ALLOW_START),
+        by_hand=f"rm -f {_DROP_IN.format('*')}; systemctl daemon-reload",
+        record=records.StackKeptStopped(node, tuple(units)).as_data(),
+    )
 
 
 def stop_stack(turn: Turn, client: Client, stack: tuple[str, ...]) -> None:
@@ -38,9 +65,7 @@ def stop_stack(turn: Turn, client: Client, stack: tuple[str, ...]) -> None:
         return
     units = read_units(host, tuple(dict.fromkeys((*stack, *_dependents(host, stack)))))
     if running := [unit.name for unit in units if unit.active or not unit.at_rest]:
-        stop = ("systemctl", "stop", "--no-block", "--", *reversed(stack))
-        start, by_hand = script("stack-start", _START, *running), f"systemctl start {' '.join(running)}"
-        turn.apply(Change(f"the cluster stack is stopped on {turn.host}", (turn.host,), stop, start, by_hand))
+        turn.apply(stopped(turn.host, node, stack, running))
 
     def look() -> str | None:
         if left := [str(unit) for unit in read_units(host, stack) if unit.active or not unit.at_rest]:
@@ -49,14 +74,7 @@ def stop_stack(turn: Turn, client: Client, stack: tuple[str, ...]) -> None:
         return None if state == "offline" else f"its peers see it as {state}"
 
     turn.wait("its cluster stack to stop", look)
-    keep_stopped = Change(
-        f"the cluster stack cannot be started on {turn.host}",
-        (turn.host,),
-        script("stack-keep-stopped", _KEEP_STOPPED, *(unit.name for unit in units)),
-        script("stack-allow-start", _ALLOW_START),
-        by_hand=f"rm -f {_DROP_IN.format('*')}; systemctl daemon-reload",
-    )
-    turn.apply(keep_stopped)
+    turn.apply(kept_stopped(turn.host, node, [unit.name for unit in units]))
 
 
 def allow_start(turn: Turn, host: Host) -> None:
