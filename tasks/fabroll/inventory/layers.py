@@ -1,11 +1,12 @@
 """Settings from each place that can give them, and the precedence among those places."""
 
+import os
 from collections.abc import Container, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from fabroll.inventory.ansible import Variables, first_set
-from fabroll.inventory.settings import CORE_SETTINGS, Setting, Settings, flag_for
+from fabroll.inventory.settings import CORE_SETTINGS, FROM_ENVIRONMENT, Setting, Settings, flag_for
 from fabroll.inventory.values import Given, hook, suggest
 from fabroll.model.errors import UsageError
 
@@ -64,6 +65,9 @@ class SettingsReader:
             self._require_settable_in_files(name, origin)
             if value is not None:
                 found[spelling] = Given(value, origin)
+        for name, variable in FROM_ENVIRONMENT.items():
+            if value := os.environ.get(variable):
+                found[name] = Given(value, f"{variable} in the environment")
         return {
             name: self.choose(name, found[spelling])
             for name, setting in self.known.items()

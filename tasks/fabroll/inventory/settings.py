@@ -22,7 +22,13 @@ ROLLING_TASKS = (
     *("rolling-restart", "reboot", "restart-services", "validate"),
     *("out-of-service", "take-out", "put-back", "abort"),
 )
-ALERTING = ("alertmanager", "notify")  # Every task that takes a host out or puts one back has these flags.
+# Every task that takes a host out or puts one back has these flags.
+ALERTING = (
+    *("alertmanager", "alertmanager_label", "alertmanager_credentials_file", "alertmanager_ca_file"),
+    *("blocking_alerts", "notify"),
+)
+# The variables that can give a secret, which every user of the machine could read on a command line.
+FROM_ENVIRONMENT = {"notify": "FABROLL_NOTIFY"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,10 +54,16 @@ class Setting(Generic[T]):
 
 
 def _setting(
-    default: T, parse: Callable[[object], Any], scope: Scope, help: str, on_resume: OnResume = "kept"
+    default: T,
+    parse: Callable[[object], Any],
+    scope: Scope,
+    help: str,
+    on_resume: OnResume = "kept",
+    *,
+    secret: bool = False,
 ) -> T:
-    setting = Setting("", parse, help, default=default, scope=scope, on_resume=on_resume)
-    return field(default=default, metadata={"setting": setting})
+    setting = Setting("", parse, help, default=default, scope=scope, on_resume=on_resume, secret=secret)
+    return field(default=default, repr=not secret, metadata={"setting": setting})
 
 
 @dataclass(frozen=True)
@@ -128,13 +140,22 @@ class Settings:
     restore_placement: bool = _setting(False, values.boolean, "run",
         "At the end, move resources and leaders back to the hosts where they began.", "changeable")
 
-    ticket: str | None = _setting(None, values.text, "flag",
+    ticket: str | None = _setting(None, values.short_line, "flag",
         "Why you are doing this, such as a change number. The lock, the silences and the report keep it.")
-    alertmanager: str | None = _setting(None, values.url, "run",
+    alertmanager: str | None = _setting(None, values.alertmanager_url, "run",
         "The URL of an Alertmanager in which to silence each host's alerts while it is out.", "changeable")
-    notify: str | None = _setting(None, values.url, "run",
-        "A webhook URL, as Slack and Mattermost give, to tell when the run starts, pauses, fails and ends.",
-        "forgotten")
+    alertmanager_label: str = _setting("instance", values.label_name, "run",
+        "The label in which an alert names its host (default: instance).", "changeable")
+    alertmanager_credentials_file: str | None = _setting(None, values.local_path, "run",
+        "A file on this machine with USER:PASSWORD or a bearer token for the Alertmanager.", "changeable")
+    alertmanager_ca_file: str | None = _setting(None, values.local_path, "run",
+        "The CA file, on this machine, to check the Alertmanager's certificate against.", "changeable")
+    blocking_alerts: tuple[str, ...] = _setting((), values.some_names, "run",
+        "The names of alerts, as a,b. No host goes down while one fires for anything but that host.",
+        "changeable")
+    notify: str | None = _setting(None, values.webhook_url, "run",
+        "A webhook URL to tell when the run starts, pauses, fails and ends. FABROLL_NOTIFY can hold it.",
+        "forgotten", secret=True)
 
     allow: tuple[str, ...] = _setting((), values.some_names, "run",
         "Takes the CODE of a finding to go ahead despite, or CODE:HOST for one host. Repeatable.",

@@ -6,8 +6,10 @@ from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from difflib import get_close_matches
 from os import PathLike, fspath
+from os.path import expanduser
+from pathlib import Path
 from typing import TypeVar
-from urllib.parse import urlsplit
+from urllib.parse import SplitResult, urlsplit
 
 from fabroll.model.errors import UsageError
 
@@ -111,7 +113,7 @@ def share(value: object) -> str:
     return written
 
 
-def url(value: object) -> str:
+def _web_address(value: object) -> SplitResult:
     try:
         parts = urlsplit(text(value))
         well_formed = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
@@ -119,9 +121,48 @@ def url(value: object) -> str:
         well_formed = False
     if not well_formed:
         raise ValueError("it must be an http:// or https:// URL")
-    if parts.username is not None:
+    return parts
+
+
+def url(value: object) -> str:
+    if _web_address(value).username is not None:
         raise ValueError("a password in a URL would show in the host's process list; use --health-command")
     return text(value)
+
+
+def webhook_url(value: object) -> str:
+    """It is asked from this machine, so it may have a password."""
+    _web_address(value)
+    if not re.fullmatch(r"[!-~]+", text(value)):
+        raise ValueError("it must have no spaces, and other characters than ASCII must be percent-encoded")
+    return text(value)
+
+
+def alertmanager_url(value: object) -> str:
+    """Also as a browser shows it. The journal and the lock keep it, so it can hold no credentials."""
+    if re.search(r"@|^[^#]*\?", text(value)):
+        raise ValueError(
+            "it must have no user, password or query; give credentials with "
+            "--alertmanager-credentials-file, or in FABROLL_ALERTMANAGER_CREDENTIALS"
+        )
+    return webhook_url(value).partition("#")[0].rstrip("/").removesuffix("/api/v2")
+
+
+def label_name(value: object) -> str:
+    if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", text(value)):
+        raise ValueError("it must be the name of one label, such as instance or node")
+    return text(value)
+
+
+def local_path(value: object) -> str:
+    """Absolute, since --resume may be typed in another folder."""
+    return str(Path(expanduser(text(value))).absolute())  # noqa: PTH111 (Path's raises for an unknown user.)
+
+
+def short_line(value: object) -> str:
+    if len(line := " ".join(text(value).split())) > _LONGEST_SHOWN or re.search(r"[\0-\x1f\x7f-\x9f]", line):
+        raise ValueError(f"it must have at most {_LONGEST_SHOWN} characters, and no control characters")
+    return line.encode(errors="replace").decode()  # JSON cannot hold a byte that was not UTF-8.
 
 
 def hook(value: object) -> Hook:

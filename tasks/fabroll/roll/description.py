@@ -21,6 +21,7 @@ _HEALTH_CHECKS = ("health_url", "health_port", "health_command")
 _SHOWN = (
     *("leader_command", "prepare", "before_host", "drain_command", "while_drained"),
     *(*_HEALTH_CHECKS, "stable_for", "ignore", "restore_command", "after_host"),
+    *("between", "alertmanager", "blocking_alerts", "notify"),
 )
 
 
