@@ -14,8 +14,11 @@ class Observer:
         self._verified = set()  # Seen healthy since then, and put back.
         self._failed = set()  # In this command.
         self._may_repeat = set()
+        self._skipped = set()
 
-    def command_begins(self):
+    def command_begins(self, task="rolling-restart", skip=()):
+        self._task = task
+        self._skipped |= set(skip)
         self._may_repeat |= {name for name in self._failed if not self._world[name].is_healthy}
         self._failed = set()
         self._changes_before = len(self._world.cluster_changes())
@@ -53,8 +56,10 @@ class Observer:
     def command_ended(self, result):
         world = self._world
         self._check_lists(result)
-        if result.outcome == "done":
-            if leftovers := [*world.locks(), *world.out_of_service(), *world.with_jobs()]:
+        if result.outcome in ("done", "aborted") and not result.exit_status:
+            silent = {name for name, machine in world.machines.items() if not machine.answers}
+            leftovers = {*world.locks(), *world.out_of_service(), *world.with_jobs()} - silent - self._skipped
+            if leftovers and self._task != "put-back":
                 self._broke(4, f"something is left on {', '.join(leftovers)}")
         elif result.outcome == "paused" and set(world.out_of_service()) - set(result.rebooting):
             self._broke(5, "it paused with a host out of service")
@@ -62,16 +67,17 @@ class Observer:
             self._broke(5, f"it ended as {result.outcome}, but had made changes")
         if result.run_id:
             told = {made.host for made in result.left_changed}
-            if untold := {*world.out_of_service(), *world.with_jobs()} - told:
+            untold = {*world.out_of_service(), *world.with_jobs()} - told
+            if untold and result.plan and self._task != "put-back":
                 self._broke(5, f"it did not say that {', '.join(untold)} is left changed")
-            if result.run_id in "".join(world.locks().values()) and not result.resume_command:
+            if result.run_id in "".join(world.locks().values()) and not result.next_command:
                 self._broke(5, "it kept its lock, and gave no command that continues")
 
     def _check_lists(self, result):
         listed = [*result.done, *result.failed, *result.skipped, *result.untouched]
         if sorted(listed) != sorted(entry.host for entry in result.plan):
             self._broke(5, f"the lists do not hold each host once: {listed}")
-        if not result.run_id:
+        if not result.run_id or self._task == "put-back":
             return
         for name in result.done:
             if not self._world[name].restarts:
@@ -80,8 +86,8 @@ class Observer:
                 self._broke(6, f"{name} is listed as done, and has lost a mount")
         for name in self._disturbed.intersection(result.untouched).difference(result.rebooting):
             self._broke(5, f"{name} is listed as untouched, and was not")
-        for name in result.skipped:
-            if self._world[name].restarts:
+        for name in set(result.skipped) - self._skipped:
+            if self._world[name].restarts and self._task != "abort":
                 self._broke(5, f"{name} is listed as skipped, and was restarted")
 
     def _check_spared(self, name):

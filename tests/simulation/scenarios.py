@@ -11,7 +11,7 @@ from fabroll.model.errors import UsageError
 from .process import Killed
 from .world import World
 
-_MOST_COMMANDS = 8
+_MOST_COMMANDS = 10
 
 
 @dataclass
@@ -23,18 +23,22 @@ class Scenario:
     def __str__(self):
         return f"{self.world.hosts} from {self.world.own_host}, {self.flags}, fault: {self.fault}"
 
-    def see_through(self, kill_at=None):
-        """Roll, then mend and resume until it is over. Returns every moment on the way."""
+    def see_through(self, kill_at=None, *, in_turns=False):
+        """Roll, then mend and resume until it is over. Returns every moment on the way.
+
+        With `in_turns`, each command comes from another machine, and takes the run over.
+        """
         world, moments, result = self.world, [], None
         for _ in range(_MOST_COMMANDS):
             result, turns_before = None, len(world.heard(events.HostEnded))
             with suppress(Killed):
-                result = self._go_on(kill_at, begun=bool(moments))
+                go_on = self._take_over if in_turns and moments else self._go_on
+                result = go_on(kill_at, begun=bool(moments))
             moments += world.process.moments
             if kill_at is not None:
                 kill_at = None if world.process.dead else kill_at - len(world.process.moments)
             ended = world.heard(events.RunEnded)
-            if ended and ended[-1].outcome == "done":
+            if ended and ended[-1].outcome in ("done", "aborted"):
                 return moments
             # A failure that was reported gets mended, even if the run was killed just afterwards.
             failed = any(turn.outcome == "failed" for turn in world.heard(events.HostEnded)[turns_before:])
@@ -57,11 +61,23 @@ class Scenario:
     def _go_on(self, kill_at, *, begun):
         if begun:
             try:
-                return self.world.roll(resume=True, yes=True, kill_at=kill_at)
+                result = self.world.roll(resume=True, yes=True, kill_at=kill_at)
+                if "had changed nothing" not in result.reason:
+                    return result
             except UsageError as error:
                 if "nothing to resume" not in str(error) or self.world.cluster_changes():
                     raise
         return self.world.roll(kill_at=kill_at, **self.flags)
+
+    def _take_over(self, kill_at, *, begun):
+        world = self.world
+        world.move_to_another_machine()
+        if world.locks():
+            result = world.roll(resume=True, take_over=True, kill_at=kill_at, **self.flags)
+            if " abort " not in (result.next_command or ""):
+                return result
+        result = world.abort(kill_at=kill_at)  # It was killed while it took its lock, or gave it back.
+        return result if any(world[name].restarts for name in world.hosts) else world.roll(**self.flags)
 
     def _recover(self, *, mend):
         world = self.world

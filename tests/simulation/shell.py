@@ -98,7 +98,7 @@ class Shell:
             "tools": "curl\nsystemd-run\ntimeout",
             "system": self._system(),
             "inhibitors": self._inhibitors(),
-            "lock": "present" if machine.files else "",
+            "lock": "\n".join(["present" * ("/var/lib/fabroll.lock" in machine.files), *machine.files]),
             "state.units": self._state_of_units(),
             "state.mounts": "".join(f"1 1 0:1 / {path} rw - ext4 /dev/sda rw\n" for path in machine.mounts),
             "boot.kernels": "" if machine.has_initramfs else "kernel=6.1.0-99",

@@ -3,6 +3,7 @@
 import json
 import os
 from contextlib import contextmanager
+from pathlib import Path
 from unittest.mock import patch
 
 from fabroll.clusters.registry import Registry
@@ -10,10 +11,11 @@ from fabroll.hosts.facts import parse_boot
 from fabroll.inventory.roster import Login
 from fabroll.model import events
 from fabroll.model.errors import FabrollError
-from fabroll.roll.lock import remove_lock
+from fabroll.roll.abort import abort, put_back
 from fabroll.roll.request import Request
-from fabroll.roll.rolling import roll
+from fabroll.roll.rolling import roll, take_out
 from fabroll.roll.topology import Topology
+from fabroll.roll.unlock import remove_lock
 
 from .clock import Clock, InlineExecutor
 from .cluster_types import PoolType, QuorumType
@@ -71,10 +73,32 @@ class World:
 
         `options` are flags, and the fields of a Request. Raises AssertionError if a promise is broken.
         """
+        return self._run(roll, self.request(hosts, **options), kill_at)
+
+    def abort(self, hosts=None, *, kill_at=None, **options):
+        return self._run(abort, self.request(hosts, task="abort", **options), kill_at)
+
+    def take_out(self, host, *, kill_at=None, **options):
+        request = self.request([host], task="take-out", peers=self._peers_of(host), mode="system", **options)
+        return self._run(take_out, request, kill_at)
+
+    def put_back(self, host, *, kill_at=None, **options):
+        options.setdefault("peers", self._peers_of(host))
+        return self._run(put_back, self.request([host], task="put-back", **options), kill_at)
+
+    def move_to_another_machine(self):
+        """One with no journals. Returns the state folder of the machine that was left."""
+        left, self.state_home = self.state_home, Path(self.state_home) / "colleague"
+        return left
+
+    def _peers_of(self, host):
+        return [name for name in self.hosts if name != host]
+
+    def _run(self, work, request, kill_at):
         with self.command(kill_at):
-            self.observer.command_begins()
+            self.observer.command_begins(request.task, request.flags.get("skip", ()))
             try:
-                result = roll(self.request(hosts, **options))
+                result = work(request)
             except FabrollError as error:
                 if error.result is None:
                     raise
@@ -92,12 +116,12 @@ class World:
             self.observer.run_given_up()
         return unlocked
 
-    def request(self, hosts=None, *, listeners=(), cluster_types=(), **options):
+    def request(self, hosts=None, *, task="rolling-restart", listeners=(), cluster_types=(), **options):
         fields = {name: options.pop(name) for name in ("ask", "stop") if name in options}
         if self.pools:
             options.setdefault("load_balancer", [pool.balancer for pool in self.pools])
         return Request(
-            task="rolling-restart",
+            task=task,
             named=[Login(name) for name in (self.hosts if hosts is None else hosts)],
             flags=options,
             connect=lambda name, login: Shell(self, login.address),
@@ -115,6 +139,7 @@ class World:
             patch("fabroll.hosts.waiting.time", self.clock),
             patch("fabroll.hosts.parallel.ThreadPoolExecutor", InlineExecutor),
             patch("fabroll.roll.loop.each", self.clock.side_by_side),
+            patch("fabroll.roll.abort.each", self.clock.side_by_side),
             patch("fabroll.steps.looking.own_boot", self._own_boot),
         ):
             try:
@@ -171,8 +196,15 @@ class World:
         return [name for name in self.hosts if name not in clustered]
 
     def locks(self):
-        files = {name: text for name, machine in self.machines.items() for text in machine.files.values()}
-        return files | {quorum.name: quorum.lock for quorum in self.quorums if quorum.lock}
+        return self._files(".lock") | {quorum.name: quorum.lock for quorum in self.quorums if quorum.lock}
+
+    def records(self):
+        """Of hosts that were left out."""
+        return self._files(".record")
+
+    def _files(self, ending):
+        files = ((name, *file) for name, machine in self.machines.items() for file in machine.files.items())
+        return {name: text for name, path, text in files if path.endswith(ending)}
 
     def out_of_service(self):
         withdrawn = set().union(*(it.idle_at for it in self.pools), *(it.on_standby for it in self.quorums))

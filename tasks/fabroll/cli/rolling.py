@@ -1,6 +1,6 @@
 """The tasks that take hosts out of service, the one that rehearses it, and the one that removes its lock."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any
@@ -8,17 +8,21 @@ from typing import Any
 from fabroll.cli.reporting import reporting
 from fabroll.cli.signature import CHANGING, LOOKING, READINESS, Signature, Target
 from fabroll.cli.task import task
+from fabroll.inventory.roster import parse_hosts
 from fabroll.inventory.settings import ALERTING
 from fabroll.model.errors import FabrollError, Failed, Stopped, UsageError
 from fabroll.model.events import PlanEntry, PlannedSetting
 from fabroll.model.findings import Finding
 from fabroll.output import answers
 from fabroll.output.terminal import Terminal
-from fabroll.roll.lock import Unlocked, remove_lock
+from fabroll.roll import abort as ending
+from fabroll.roll import rolling
+from fabroll.roll.next_command import put_back_command
 from fabroll.roll.progress import RollResult
 from fabroll.roll.request import OUT_OF_SERVICE, Request
 from fabroll.roll.rolling import one_host_out, roll
 from fabroll.roll.topology import Topology
+from fabroll.roll.unlock import Unlocked, remove_lock
 
 _DRAINING = ("load_balancer", "leader_command", "drain_command", "restore_command", "drain_timeout")
 _AROUND_A_HOST = (*LOOKING, *READINESS, *_DRAINING, "before_host", "after_host", "ignore", *ALERTING)
@@ -26,9 +30,11 @@ _PATCHING = ("prepare", "while_drained", "while_drained_timeout")
 _ONE_HOST = (*_AROUND_A_HOST, *CHANGING, *_PATCHING, "units", "restore_placement")
 _PACE = ("batch", "batch_by", "stop_after", "pause", "until", "between")
 _MANY_HOSTS = (*_ONE_HOST, "mode", "only_if_needed", *_PACE)
+_NO_RESTART = (*_AROUND_A_HOST, *CHANGING, "units")
 _RESUMING = ("resume", "skip", "take_over")
 
 _REPORT = {"report": "Write a self-contained HTML page about the run to this file, however it ends."}
+_FORGET = {"forget": "A host that was left out and is gone for good. Only its record is removed."}
 _NOTHING_DONE = {"outcome": "refused", "done": [], "failed": [], "skipped": [], "untouched": []}
 
 
@@ -50,10 +56,30 @@ def restart_services(request: Request) -> RollResult:
     return _roll_and_report(_for_one_host(request, "services"))
 
 
-def _roll_and_report(request: Request) -> RollResult:
+@task(Terminal.summary, _NO_RESTART, _REPORT, json_on_error=_NOTHING_DONE)
+def take_out(request: Request) -> RollResult:
+    """Take one host out of service, for as long as you need. No roll of its cluster starts meanwhile."""
+    request = _for_one_host(request, "system").with_flags(only_if_needed=False)
+    return _roll_and_report(request, rolling.take_out)
+
+
+@task(Terminal.summary, _NO_RESTART, _REPORT, json_on_error=_NOTHING_DONE)
+def put_back(request: Request) -> RollResult:
+    """Check one host that fabroll has taken or left out of service, and return it. From any machine."""
+    _for_one_host(request, "system")
+    return _roll_and_report(request, ending.put_back)
+
+
+@task(Terminal.summary, _NO_RESTART, _REPORT, json_on_error=_NOTHING_DONE)
+def abort(request: Request) -> RollResult:
+    """End an unfinished run, from any machine: put back each host that is healthy, and release the lock."""
+    return _roll_and_report(request, ending.abort)
+
+
+def _roll_and_report(request: Request, work: Callable[[Request], RollResult] = roll) -> RollResult:
     page = request.arguments["report"]
     with nullcontext(request) if page is None else reporting(request, page) as request:
-        return roll(request)
+        return work(request)
 
 
 def _for_one_host(request: Request, mode: str) -> Request:
@@ -88,17 +114,18 @@ def validate(request: Request) -> Validation:
     return Validation(True, result.findings, result.plan, result.settings)
 
 
-@task(answers.show_unlocked, (*LOOKING, "load_balancer", "dry_run", "yes"))
+@task(answers.show_unlocked, (*LOOKING, "load_balancer", "dry_run", "yes"), _FORGET)
 def unlock(request: Request) -> Unlocked:
-    """Remove the lock of a run that is dead, and list what that run left changed."""
-    return remove_lock(Topology.survey_for(request.with_flags(mode="system")))
+    """Remove the lock of a run that is dead, and list what it left changed. `abort` undoes that too."""
+    forget = [login.address for login in parse_hosts(request.arguments["forget"])]
+    return remove_lock(Topology.survey_for(request.with_flags(mode="system")), forget)
 
 
 @contextmanager
 def out_of_service(target: Target = None, /, **options: Any) -> Iterator[None]:
     """Lock, gate, hand over and drain one host; run the block; then wait until it is ready, and restore it.
 
-    If the block raises, so does this, and the host stays out of service until the run is resumed.
+    If the block raises, so does this, and the host stays out of service until `put-back` returns it.
     """
     if options.get("dry_run"):
         raise UsageError("out_of_service cannot skip its block, so it has no dry_run; use validate instead")
@@ -116,9 +143,9 @@ def out_of_service(target: Target = None, /, **options: Any) -> Iterator[None]:
     except Stopped as stopped:
         if raised is None or not isinstance(stopped.result, RollResult):
             raise
-        how = stopped.result.resume_command
+        how = put_back_command(request, request.roster().targets[0].name)
         if options.get("clusters") or any(map(callable, {**request.config, **request.flags}.values())):
-            how = "call fabroll.rolling_restart from Python, with the same arguments and resume=True"
+            how = "call fabroll.put_back from Python, with the same arguments"
         note = f"{stopped}, so it stays out of service. To put it back: {how}"
         raised.__dict__.setdefault("__notes__", []).append(note)  # As add_note does, from Python 3.11.
     if raised:

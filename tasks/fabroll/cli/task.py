@@ -135,6 +135,8 @@ class ClusterTask(Task[Any], Generic[R]):
                 terminal.findings(error.findings)
         if error and (result is None or not (json or sys.stdout.isatty())):
             Terminal(sys.stderr).error(str(error))
+            if command := getattr(result, "next_command", None):  # So that it is last in a log too.
+                Terminal(sys.stderr).command("Type this next", command)
         if json:
             write_json(self._document(result, error), sys.stdout)
         return error.exit_status if error else getattr(result, "exit_status", 0)

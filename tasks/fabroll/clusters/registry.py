@@ -29,7 +29,7 @@ BUILTIN: tuple[type[ClusterType], ...] = (Pacemaker, HAProxy, Etcd, Masters)
 
 ENTRY_POINT_GROUP = "fabroll.cluster_types"
 # Names that no setting may have.
-_TASK_ARGUMENTS = ("hosts", "json", "report", "file", "node", "to", "run", "help", "context")
+_TASK_ARGUMENTS = ("hosts", "json", "report", "file", "node", "to", "run", "forget", "help", "context")
 PYTHON_ARGUMENTS = ("clusters", "on_event")
 
 

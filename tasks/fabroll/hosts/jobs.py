@@ -1,7 +1,10 @@
 """Commands that systemd runs on our behalf, so that they outlive the connection and fabroll itself."""
 
+import re
 import shlex
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 from fabroll.hosts.host import Host
 from fabroll.model.changes import Change
@@ -79,12 +82,24 @@ class Job:
         start = script("job-start", _START, self._folder, body)
         discard = script("job-discard", _DISCARD, self._folder)
         by_hand = f"systemctl is-active $(cat {here}/unit) || rm -r {here}"
-        return Change(summary, (self.host.name,), start, discard, by_hand)
+        return Change(summary, (self.host.name,), start, discard, by_hand, record={"job": self.name})
+
+    @classmethod
+    def rebuild(cls, host: Host, summary: str, record: Mapping[str, Any]) -> Change | None:
+        """For a run that has only the lock. The job's command is not known, and its undo does not need it."""
+        name = record.get("job")
+        if record.get("kind") == "format-1" and "fabroll-job-discard" in (undo := record["undo"]):
+            name = undo[-1].removeprefix("fabroll-")
+        is_harmless = isinstance(name, str) and re.fullmatch(r"[\w.-]+", name)
+        return cls(host, str(name)).start(summary, ("false",), 1) if is_harmless else None
+
+    def is_started_by(self, change: Change) -> bool:
+        return self._folder in change.command
 
     def launch(self, turn: Turn, summary: str, command: Command, limit: float) -> None:
         """Start it, unless this turn has. What an abandoned run has left under its name is not ours."""
         start = self.start(summary, command, limit)
-        if not any(self._folder in change.command for change in turn.made()):
+        if not any(map(self.is_started_by, turn.made())):
             turn.undo(start)
         turn.apply(start)
 

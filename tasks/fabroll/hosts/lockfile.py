@@ -14,6 +14,7 @@ _PATH = f"{_FOLDER}/fabroll.lock"
 _READ = '[ ! -e "$1" ] || { cat "$1" && echo; }'
 LOCK_PROBE = f"""\
 [ ! -e {_PATH} ] || echo present
+echo {_FOLDER}/fabroll-out-*.record
 [ -w {_FOLDER} ] || echo read-only
 stat -f -c 'room %S %b %f %a %c %d %T' {_FOLDER}"""
 _ROOM = re.compile(r"^room (\d+) (\d+) (\d+) (\d+) (\d+) (\d+) (.*)", re.MULTILINE)
@@ -87,6 +88,14 @@ class LockFile:
 
 def is_present(probed: str) -> bool:
     return "present" in probed.splitlines()
+
+
+def left_out_path(name: str) -> str:
+    return f"{_FOLDER}/fabroll-out-{name}.record"
+
+
+def left_out_paths(probed: str) -> list[str]:
+    return re.findall(rf"{_FOLDER}/fabroll-out-[0-9A-Za-z-]+\.record", probed)
 
 
 def _why_unwritable(probed: str) -> str | None:

@@ -179,6 +179,9 @@ class Cluster:
     def settle(self, turn: Turn) -> None:
         """Wait until the cluster is at rest with the host back in it."""
 
+    def leave_out(self, turn: Turn) -> None:
+        """The run gives this host up. Undo what should not stay for long, but keep it out of service."""
+
     def end_run(self, turn: Turn) -> None:
         """Act when the run ends or pauses with no host in hand. This turn's `host` is empty."""
         turn.undo_all()

@@ -89,7 +89,7 @@ class TurnSoFar(msgspec.Struct, frozen=True, omit_defaults=True):
     patched: bool = False
     half_done: bool = False
     sent: dict[str, str] = {}
-    proven: frozenset[str] = frozenset()
+    proven: tuple[str, ...] = ()
     state_before: HostState | None = None
 
 
@@ -133,10 +133,11 @@ class TakenOver(Event, frozen=True):
     outstanding: tuple[Outstanding, ...]
     prepared: tuple[str, ...] = ()
     skipped: tuple[str, ...] = ()
+    is_ending: bool = False
 
 
 class Locked(Event, frozen=True):
-    """The run has the lock in all these places."""
+    """The run has the lock in all these places. There are none once it has begun to give it back."""
 
     places: tuple[str, ...]
 
@@ -168,6 +169,11 @@ class Displaced(Event, frozen=True):
 
 class RunResumed(Event, frozen=True):
     command_line: str = ""
+    task: str = ""  # "abort" or "put-back", where it is not --resume that has opened the journal.
+
+
+class Ending(Event, frozen=True):
+    """`abort` or `put-back` has the lock, and from now on the run restarts no host."""
 
 
 class Reordered(Event, frozen=True):
@@ -245,6 +251,12 @@ class Inspected(Event, frozen=True):
 
     host: str
     state: HostState
+
+
+class TakenOut(Event, frozen=True):
+    """`take-out` is over, and the host is the operator's to work on."""
+
+    host: str
 
 
 class Compared(Event, frozen=True):
@@ -344,6 +356,7 @@ AnyEvent = (
     Planned
     | RunStarted
     | RunResumed
+    | Ending
     | TakenOver
     | Locked
     | Skipped
@@ -362,6 +375,7 @@ AnyEvent = (
     | Preparing
     | Prepared
     | Inspected
+    | TakenOut
     | Compared
     | PackagesListed
     | PackagesChanged

@@ -10,8 +10,8 @@ from fabroll.model.findings import errors_in
 from fabroll.output.layout import CAUTION
 from fabroll.output.terminal import Terminal
 from fabroll.roll.history import History, PastRun
-from fabroll.roll.lock import Unlocked
 from fabroll.roll.moving import MoveResult
+from fabroll.roll.unlock import Unlocked
 from fabroll.steps.looking import HostFacts, LocalHost, Readiness
 from fabroll.steps.pacemaker import Placement, Prediction
 

@@ -12,8 +12,9 @@ from fabroll.model import events
 from fabroll.model.changes import Change, Outstanding
 from fabroll.model.cluster import Cluster
 from fabroll.model.commands import Output
-from fabroll.model.errors import FabrollError, Failed, HostError, Refused, WaitExpired, checked
-from fabroll.model.findings import Finding, errors_in
+from fabroll.model.errors import FabrollError, Failed, HostCode, HostError, Refused, WaitExpired, checked
+from fabroll.model.findings import Code, Finding, Rule, errors_in
+from fabroll.roll.alerts import alert_checks
 from fabroll.roll.topology import Topology
 from fabroll.roll.turn import HostTurn
 from fabroll.steps.reboot import check_inhibitors
@@ -23,10 +24,27 @@ _HOLD_EVERY = 1.0
 _MOST_DRAINS = 5
 
 
+class GateCode(Code):
+    TARGET_UNREACHABLE = Rule("Bring it back and resume, or go on without it with --skip.", waivable=False)
+
+
 def cluster_checks(topology: Topology, hosts: Sequence[str]) -> list[Check]:
     """Whether each cluster can spare a batch. Its hosts share these, or B hosts would cost B times B."""
     concerned = topology.members_by_cluster(hosts).items()
-    return [_check(topology, partial(cluster.may_leave, members)) for cluster, members in concerned]
+    asks: list[Callable[[], Sequence[Finding]]] = [
+        partial(it.may_leave, members) for it, members in concerned
+    ]
+    if silent := check_targets_answer(topology) if topology.settings.resume else []:
+        asks.append(lambda: silent)
+    return [_check(topology, ask) for ask in (*asks, *alert_checks(topology, hosts))]
+
+
+def check_targets_answer(topology: Topology) -> list[Finding]:
+    """For a resumed run, which begins although some of its targets are down."""
+    troubles = (topology.survey.troubles.get(entry.name) for entry in topology.survey.roster.targets)
+    silent = (it for it in troubles if it and it.code == str(HostCode.UNREACHABLE))
+    skip = topology.settings.skip
+    return [GateCode.TARGET_UNREACHABLE.finding(it.host, it.message) for it in silent if it.host not in skip]
 
 
 def host_checks(topology: Topology, name: str) -> list[Check]:

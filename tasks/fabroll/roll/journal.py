@@ -22,11 +22,13 @@ _ANNOUNCEMENTS = (
     events.RunStarted,
     events.Planned,
     events.RunResumed,
+    events.TakenOver,
+    events.Ending,
     events.Changing,
     events.Patching,
     events.Restarting,
 )
-_WORTH_SYNCING = (*_ANNOUNCEMENTS, events.Identified, events.Patched, events.RunEnded)
+_WORTH_SYNCING = (*_ANNOUNCEMENTS, events.Identified, events.Patched, events.Locked, events.RunEnded)
 
 
 class JournalError(FabrollError):
@@ -165,6 +167,15 @@ class Recorder:
         self._listeners = listeners
         self._broken: JournalError | None = None
         self._mutex = threading.RLock()
+
+    def listen(self, listener: Listener) -> None:
+        self._listeners = [*self._listeners, listener]
+
+    @contextmanager
+    def holding_still(self) -> Iterator[Progress]:
+        """No thread's event changes the progress meanwhile."""
+        with self._mutex:
+            yield self.progress
 
     def emit(self, event: Event) -> None:
         with self._mutex:

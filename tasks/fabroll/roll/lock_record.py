@@ -12,24 +12,36 @@ import msgspec
 from fabroll.model.changes import Outstanding
 from fabroll.model.findings import Code, Finding, Rule
 from fabroll.roll.journal import is_live, journal_path
+from fabroll.roll.so_far import RunSoFar
 
 _LONGEST_ID = 64  # It names a file.
 _ROOM = 112 * 1024  # It travels, escaped, as one argument of a command, which Linux limits to 128 KiB.
+_ROOM_FOR_PROGRESS = 96 * 1024
+_LONGEST_TEXT = 1000  # Of the ticket and the command line.
+_ID_AND_SERIAL = re.compile(r'[0-9A-Za-z-]+ \{"serial":\d+,')
 _ESCAPED = re.compile(rb"""["'&<>%!\\\x7f-\xff]""")
 _MORE_FOR_A_QUOTE = 11  # One is quoted for sh with three, and each of those is escaped for the login shell.
+
+STOP_IT_FIRST = "Wait for it, or stop it with Ctrl-C where it runs."
 
 
 class LockCode(Code):
     LOCKED = Rule(
-        "Wait for that run to end. If it is dead, use --resume where it ran, or `unlock` from anywhere.",
+        "See how it stands with `status`. If it is dead, use --resume --take-over, or `abort`.",
         waivable=False,
     )
-    UNFINISHED_RUN = Rule("Continue it with --resume, or give it up with `unlock`.", waivable=False)
+    UNFINISHED_RUN = Rule("Continue it with --resume, or end it with `abort`.", waivable=False)
     QUORUM_NOT_LOCKED = Rule("Name every member, with --peers or --inventory.", waivable=False)
-    LOCK_LOST = Rule("Find out who removed it. If no other run is under way, use --resume.", waivable=False)
-    LOCK_LEFT = Rule("When that host answers again, use --resume or `unlock`.", waivable=False)
+    LOCK_LOST = Rule(
+        "Someone has taken the run over, or ended it. `status` shows how it stands.", waivable=False
+    )
+    HOST_LEFT_OUT = Rule("Return it with `put-back` first, or name only the other hosts.")
+    PEER_LEFT_OUT = Rule(
+        "Return it with `put-back`, or if it is gone for good, use `unlock --forget`.", "warning"
+    )
+    LOCK_LEFT = Rule("When that host answers again, use `abort`, which removes it.", waivable=False)
     CHANGES_UNLISTED = Rule("See them all with the `report` task, on the machine where it ran.", "warning")
-    LOCK_OUT_OF_REACH = Rule("When it is back and this run is over, use `unlock`.", "warning")
+    LOCK_OUT_OF_REACH = Rule("When it is back and this run is over, use `put-back` on it.", "warning")
 
 
 @dataclass(frozen=True)
@@ -42,27 +54,54 @@ class LockRecord:
     left: tuple[Outstanding, ...] = ()  # So that `unlock` can list them without the journal.
     serial: int = 0  # Where copies of the lock differ, the highest is the latest.
     unlisted: int = 0  # How many more changes there are than `left` has room for.
-    format: int = 1
+    format: int = 2
+    ticket: str = ""
+    command: str = ""  # Only to be shown.
+    earlier: tuple[str, ...] = ()  # The ids that the run had before it was taken over, oldest first.
+    generation: int = 0  # It rises with the first write after a take-over, and counts before the serial.
+    progress: str = ""  # A packed `RunSoFar`. Format 1 has none.
 
     @property
-    def version(self) -> tuple[int, tuple[Outstanding, ...], int]:
-        return self.serial, self.left, self.unlisted
+    def ids(self) -> tuple[str, ...]:
+        return *self.earlier, self.run_id
 
-    def listing(self, left: Sequence[Outstanding]) -> LockRecord:
+    @property
+    def version(self) -> tuple[int, int]:
+        return self.generation, self.serial
+
+    @property
+    def recency(self) -> tuple[int, int, int]:
+        """Of two copies with one account, the one that has been taken over is the later."""
+        return *self.version, len(self.earlier)
+
+    def saying_what(self, other: LockRecord) -> LockRecord:
+        """With this holder, and the other's account of the run."""
+        account = ("serial", "left", "unlisted", "generation", "progress")
+        return replace(self, **{name: getattr(other, name) for name in account})
+
+    def listing(self, left: Sequence[Outstanding], so_far: RunSoFar | None = None) -> LockRecord:
         """The record with as much about these changes as fits. If that is news, its serial rises."""
-        # The undo is all that another machine needs, and the operator's own commands may hold secrets.
-        listed = [replace(made, change=replace(made.change, command=())) for made in left]
-        if _size(listed) > _ROOM:
+        progress = so_far.pack(_ROOM_FOR_PROGRESS) if so_far else ""
+        room = _ROOM - len(progress) - _size(self._texts)
+        # The operator's own commands may hold secrets, and the progress has the records.
+        listed = [replace(made, change=replace(made.change, command=(), record={})) for made in left]
+        if _size(listed) > room:
             listed = [
                 replace(it, change=replace(it.change, undo=())) if it.change.by_hand else it for it in listed
             ]
         sizes = accumulate(map(_size, listed))
-        fitting = tuple(made for made, size in zip(listed, sizes, strict=True) if size <= _ROOM)
-        updated = replace(self, left=fitting, unlisted=len(left) - len(fitting))
+        fitting = tuple(made for made, size in zip(listed, sizes, strict=True) if size <= room)
+        updated = replace(self, left=fitting, unlisted=len(left) - len(fitting), progress=progress)
         return self if updated == self else replace(updated, serial=self.serial + 1)
 
     def encode(self) -> str:
-        return f"{self.run_id} {_encode(self).decode()}"
+        """The serial comes first, so that a take-over can replace exactly the version that it has read."""
+        fields = {"serial": self.serial} | vars(self) | self._texts
+        return f"{self.run_id} {_encode(fields).decode()}"
+
+    @property
+    def _texts(self) -> dict[str, str]:
+        return {"ticket": self.ticket[:_LONGEST_TEXT], "command": self.command[:_LONGEST_TEXT]}
 
     @classmethod
     def decode(cls, content: str) -> LockRecord:
@@ -70,21 +109,29 @@ class LockRecord:
         run_id = re.split(r"[^0-9A-Za-z-]", content[:_LONGEST_ID], maxsplit=1)[0]
         try:
             return replace(msgspec.json.decode(content.partition(" ")[2], type=cls), run_id=run_id)
-        except msgspec.DecodeError:
+        except (msgspec.DecodeError, RecursionError):
             return cls(run_id)
 
     def __str__(self) -> str:
-        return f"run {self.run_id}, started by {self.operator} at {self.since}"
+        verb = "taken over" if self.earlier else "started"
+        ticket = f" for {self.ticket}" if self.ticket else ""
+        return f"run {self.run_id}, {verb} by {self.operator} at {self.since}{ticket}"
 
-    def as_obstacle(self) -> Finding:
+    def as_obstacle(self, where: str) -> Finding:
         journal = journal_path(self.run_id)
         if journal.exists() and not is_live(journal):
-            return LockCode.UNFINISHED_RUN.finding(None, f"{self}, is unfinished and still holds the lock")
-        return LockCode.LOCKED.finding(None, f"the cluster is locked by {self}")
+            message = f"{self}, is unfinished and still holds the lock, at {where}"
+            return LockCode.UNFINISHED_RUN.finding(None, message)
+        return LockCode.LOCKED.finding(None, f"the cluster is locked by {self}; the lock is at {where}")
+
+
+def version_prefix(content: str) -> str:
+    """How exactly this version of a lock begins. In format 1 only the id comes early enough."""
+    return found[0] if (found := _ID_AND_SERIAL.match(content)) else LockRecord.decode(content).run_id
 
 
 def _encode(value: object) -> bytes:
-    """Without two fields that few changes use, since room is short."""
+    """Without the fields that few changes use, since room is short."""
     return msgspec.json.encode(value).replace(b',"secret":"","id_pattern":"","record":{}', b"")
 
 

@@ -1,15 +1,18 @@
 """The loop over the hosts: who is next, and whether to go on."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
 
 from fabroll.hosts.parallel import each
 from fabroll.model import events
-from fabroll.model.errors import Interrupted
-from fabroll.roll.gate import cluster_checks
+from fabroll.model.changes import WHOLE_RUN
+from fabroll.model.cluster import Cluster
+from fabroll.model.errors import FabrollError, Interrupted, Refused
+from fabroll.roll.gate import check_targets_answer, cluster_checks
 from fabroll.roll.plan import Candidate, make_batches
 from fabroll.roll.request import Request
 from fabroll.roll.sequence import HostSequence, OwnRebootScheduled
+from fabroll.roll.soak import soak
 from fabroll.roll.turn import Changes, HostTurn
 
 
@@ -24,9 +27,12 @@ class Loop:
         self._expected = [entry.host for entry in self._progress.plan]  # As the operator was last told.
         self._pass_by_idle_hosts()
         done_before = self._count_done()
+        self._unsoaked = self._disturbed(self._progress.hosts)[-1:]
         try:
-            if in_hand := self._progress.in_hand:
-                self._take(in_hand)
+            for batch in self._batches_in_hand():
+                self._take(batch)
+            if silent := check_targets_answer(self._topology):
+                raise Refused.over(silent)
             while self._waiting:
                 if self._request.stop.pressed:
                     raise Interrupted("stopped on request")
@@ -34,6 +40,10 @@ class Loop:
                 if reason := self._why_pause(done):
                     return reason
                 batch = self._next_batch(done)
+                if self._topology.settings.between and self._unsoaked:
+                    finished, self._unsoaked = self._unsoaked, []
+                    soak(self._changes, finished, batch, self._request.stop)
+                    continue  # Whoever is next may have changed meanwhile.
                 self._tell_if_reordered(batch)
                 if not self._may_go_on(batch):
                     return f"paused before {', '.join(batch)}"
@@ -46,8 +56,21 @@ class Loop:
 
     def _count_done(self) -> int:
         """A host that was patched counts, although it is listed as skipped if it needed no reboot."""
-        patched = (host for host in self._progress.having("skipped") if self._progress.hosts[host].patched)
-        return len([*self._progress.having("done"), *patched])
+        return len(self._disturbed(self._progress.hosts))
+
+    def _disturbed(self, hosts: Iterable[str]) -> list[str]:
+        """Those that were restarted or patched, and are back in service."""
+        turns, finished = self._progress.hosts, set(self._progress.finished_with)
+        return [it for it in hosts if it in finished and (turns[it].outcome == "done" or turns[it].patched)]
+
+    def _batches_in_hand(self) -> list[list[str]]:
+        """Those that are down already come back together. The rest go as --batch now says."""
+        in_hand = [host for host in self._progress.in_hand if host in self._topology.survey.targets]
+        down = [host for host in in_hand if self._progress.hosts[host].committed]
+        rest = [it for it in self._topology.candidates(in_hand) if it.host not in down]
+        if not rest or len(in_hand) <= rest[0].batch_size:
+            return [in_hand] if in_hand else []
+        return [it for it in (down, *([one.host for one in batch] for batch in make_batches(rest))) if it]
 
     def _pass_by_idle_hosts(self) -> None:
         emit = self._changes.recorder.emit
@@ -105,6 +128,7 @@ class Loop:
             self._waiting.pop(host, None)
         later = [candidate.host for group in make_batches(self._waiting.values()) for candidate in group]
         each(HostSequence.run, sequences_for(self._request, self._changes, batch, later), width=len(batch))
+        self._unsoaked = self._disturbed(batch)
 
 
 def _why_reordered(early: Sequence[Candidate], passed: Sequence[Candidate], roles: Mapping[str, str]) -> str:
@@ -126,7 +150,7 @@ def sequences_for(
     request: Request, changes: Changes, batch: Sequence[str], later: Sequence[str] = ()
 ) -> list[HostSequence]:
     changes.batch = frozenset(batch)
-    done = changes.recorder.progress.having("done", "skipped")
+    done = changes.recorder.progress.finished_with
     checks = cluster_checks(changes.topology, batch)
 
     def turn_of(host: str) -> HostTurn:
@@ -134,3 +158,20 @@ def sequences_for(
         return HostTurn(host, changes, leaving=batch, pending=pending, done=done, stop=request.stop)
 
     return [HostSequence(turn_of(host), checks) for host in batch]
+
+
+def turn_for_the_run(changes: Changes, cluster: Cluster) -> HostTurn:
+    progress = changes.recorder.progress
+    return HostTurn(WHOLE_RUN, changes, cluster.name, pending=progress.remaining, done=progress.finished_with)
+
+
+def end_clusters(changes: Changes) -> None:
+    errors = []
+    for cluster in reversed(changes.topology.clusters):
+        try:
+            cluster.end_run(turn_for_the_run(changes, cluster))
+        except FabrollError as error:  # It is no reason to leave another cluster's changes standing.
+            errors.append(error)
+    if errors:
+        raise errors[0]
+    changes.undo_the_rest(WHOLE_RUN)

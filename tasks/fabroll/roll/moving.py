@@ -8,11 +8,12 @@ from fabroll.model import events
 from fabroll.model.changes import Outstanding
 from fabroll.model.errors import FabrollError, Interrupted, Refused, checked
 from fabroll.model.findings import Finding, errors_in
+from fabroll.roll.found_runs import check_lock
 from fabroll.roll.gate import Gate, LeavingTurn
-from fabroll.roll.lock import check_lock
+from fabroll.roll.next_command import from_anywhere
 from fabroll.roll.preflight import check_access
 from fabroll.roll.progress import RollResult
-from fabroll.roll.request import Request, command_for
+from fabroll.roll.request import Request
 from fabroll.roll.run import Run
 from fabroll.roll.topology import Topology
 from fabroll.roll.turn import HostTurn
@@ -73,7 +74,7 @@ class _Moving:
         return events.RunEnded("done")
 
     def _carry_out(self, topology: Topology, step: ResourceMove) -> None:
-        changes = self.run.begin(topology, command_for(self.run.request, self._roster, "unlock"))
+        changes = self.run.begin(topology, from_anywhere(self.run.request, "abort"))
         client = step.pacemaker.client
         host = client.hosts.get(client.host_of(step.source) or "") or client.hosts[client.via[0]]
         turn = HostTurn(host.name, changes, step.pacemaker.name)

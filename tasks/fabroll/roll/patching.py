@@ -1,7 +1,7 @@
 """The operator's own work on the hosts: --prepare on all of them, and then the patch on each."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 
@@ -11,7 +11,7 @@ from fabroll.hosts.jobs import SECONDS_TO_DIE, Job
 from fabroll.hosts.packages import package_changes, read_packages
 from fabroll.hosts.parallel import each
 from fabroll.model import events
-from fabroll.model.errors import FabrollError, Failed, HostError, Interrupted
+from fabroll.model.errors import FabrollError, Failed, HostError, Interrupted, WaitExpired
 from fabroll.roll.gate import GatedTurn
 from fabroll.roll.progress import PREPARATION
 from fabroll.roll.request import StopSwitch
@@ -31,6 +31,8 @@ def patch_host(turn: GatedTurn, host: Host) -> None:
             message = "zypper says that its patches need a reboot, and this run only restarts services"
             turn.emit(events.Found(NeedCode.REBOOT_STILL_NEEDED.finding(host.name, message)))
         turn.emit(events.Patched(host.name))
+        with suppress(HostError):  # So that whoever takes the run over does not patch it again.
+            turn.changes.confirm_lock(host.name)
     turn.undo_all()  # Only the patch's own files. Each cluster has a turn of its own.
 
 
@@ -49,6 +51,17 @@ def recording_packages(turn: HostTurn, host: Host) -> Iterator[None]:
         _compare_packages(turn, host)
         raise
     _compare_packages(turn, host)
+
+
+def await_abandoned_patch(turn: HostTurn, host: Host) -> None:
+    """For a run that is being ended. No host is put back while its packages are being changed."""
+    job = Job(host, "while-drained")
+    if any(job.is_started_by(change) for change in turn.made()):
+        turn.wait("--while-drained to end", job.why_not_over)
+        if job.exists() and (outcome := job.outcome()).ok:
+            turn.emit(events.Patched(host.name))
+        elif job.exists():
+            turn.note(f"--while-drained failed: {outcome.complaint}")
 
 
 def catch_up_on_packages(turn: HostTurn, host: Host) -> None:
@@ -82,7 +95,7 @@ def prepare_hosts(changes: Changes, stop: StopSwitch) -> None:
     due = [
         _Preparation(HostTurn(name, changes, PREPARATION, stop=stop), host)
         for name, host in hosts.items()
-        if name in to_come and host.settings.prepare
+        if name in to_come and name in changes.topology.survey.targets and host.settings.prepare
     ]
     failures: dict[str, str] = {}
 
@@ -99,6 +112,23 @@ def prepare_hosts(changes: Changes, stop: StopSwitch) -> None:
     if failures:
         reasons = "; ".join(f"{name}: {failures[name]}" for name in hosts if name in failures)
         raise Failed(f"{reasons}; so no host was taken out of service")
+
+
+def abandon_preparations(changes: Changes, only: Collection[str] | None = None) -> None:
+    """Stop what --prepare has left running, and remove its files. Whatever cannot be stays listed."""
+    begun = {made.host for made in changes.recorder.progress.outstanding if made.cluster == PREPARATION}
+
+    def abandon(name: str) -> None:
+        turn, job = HostTurn(name, changes, PREPARATION), Job(changes.topology.survey.hosts[name], "prepare")
+        with suppress(Failed, HostError, WaitExpired):
+            if job.why_not_over():
+                job.stop(turn, f"--prepare has been told to stop on {name}")
+            turn.undo_all()
+
+    each(
+        abandon,
+        [it for it in changes.topology.survey.members if it in begun and (only is None or it in only)],
+    )
 
 
 @dataclass(frozen=True)

@@ -2,20 +2,24 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 
 from fabroll.extension.health import PeerCode
 from fabroll.hosts.host import Host
 from fabroll.hosts.parallel import each, fresh_findings, one_look
 from fabroll.model.cluster import Cluster, Forecast
-from fabroll.model.errors import FabrollError, checked, findings_of
-from fabroll.model.events import TAKE_OUT, PlanEntry, Planned
+from fabroll.model.errors import FabrollError, Refused, checked, findings_of
+from fabroll.model.events import TAKE_OUT, Placement, PlanEntry, Planned
 from fabroll.model.findings import Finding, errors_in
+from fabroll.roll.alerts import check_alertmanager
+from fabroll.roll.found_runs import check_lock
 from fabroll.roll.gate import cluster_checks
-from fabroll.roll.lock import check_lock
+from fabroll.roll.placement import forecast_returns, read_placement
 from fabroll.roll.plan import Candidate, make_batches
+from fabroll.roll.request import Request
 from fabroll.roll.topology import Topology
 from fabroll.steps import validate
-from fabroll.steps.looking import own_host_warning
+from fabroll.steps.looking import LocalCode, own_host_warning
 from fabroll.steps.reboot_need import needs_reboot
 from fabroll.steps.survival import Names, check_survival
 from fabroll.steps.unhandled import check_unhandled
@@ -23,8 +27,8 @@ from fabroll.steps.validate import SurveyCode
 
 
 @one_look()
-def run_preflight(topology: Topology) -> tuple[Planned, list[Candidate]]:
-    """The plan, and the hosts that get a turn, as they stand."""
+def run_preflight(topology: Topology) -> tuple[Planned, list[Candidate], tuple[Placement, ...]]:
+    """The plan, the hosts that get a turn as they stand, and where things run."""
     survey = topology.survey
     findings = [
         *check_access(topology),
@@ -51,15 +55,44 @@ def run_preflight(topology: Topology) -> tuple[Planned, list[Candidate]]:
     moves: dict[str, list[str]] = defaultdict(list)
     checks = [
         lambda: _forecast(topology, order, moves),
-        lambda: _first_gate(topology, order[0]) if order else [],
+        lambda: check_first_gate(topology, order[0]) if order else [],
         lambda: check_lock(topology),
+        lambda: check_alertmanager(topology),
     ]
     findings += [finding for found in each(checked, checks) for finding in found]
     if topology.own_host and actions.get(topology.own_host):
         findings.append(own_host_warning(topology.own_host))
     findings = sorted(topology.waive(findings), key=lambda finding: finding.severity != "error")
-    plan = tuple(_entries(topology, batches, actions, moves))
-    return Planned(topology.settings.mode, plan, tuple(findings)), candidates
+    placement = read_placement(topology)
+    plan = forecast_returns(topology, placement, tuple(_entries(topology, batches, actions, moves)))
+    return Planned(topology.settings.mode, plan, tuple(findings)), candidates, placement
+
+
+def replanned(
+    topology: Topology, plan: Sequence[PlanEntry], to_come: Sequence[str]
+) -> tuple[tuple[PlanEntry, ...], list[Finding]]:
+    """Another operator's plan, with what this command's flags do to the hosts that are still to come."""
+    findings = [it for it in _check_something_restarts(topology) if it.host in to_come]
+    actions = dict(each(lambda host: (host, _action(topology, host, findings)), to_come))
+    return tuple(replace(entry, action=actions.get(entry.host) or entry.action) for entry in plan), findings
+
+
+def unconfirmed(request: Request, topology: Topology) -> list[Finding]:
+    if request.ask or topology.settings.yes or topology.settings.dry_run:
+        return []
+    message = "rebooting this very machine needs --yes"
+    return [LocalCode.OWN_HOST_UNCONFIRMED.finding(topology.own_host, message)]
+
+
+def confirm(request: Request, topology: Topology, count: int, first: str = "") -> None:
+    if topology.settings.yes or not request.ask or not (count or first):
+        return
+    hosts = f"{count} host{'s' * (count != 1)}" + (", this machine among them" if topology.own_host else "")
+    question = f"{'Reboot' if topology.settings.reboots else 'Restart the services on'} {hosts}?"
+    if topology.restarts_nothing:
+        question = f"Take {hosts} out of service?"
+    if not request.ask(f"{first} {question if count else ''}".strip()):
+        raise Refused("declined at the prompt")
 
 
 def check_access(topology: Topology) -> list[Finding]:
@@ -78,7 +111,7 @@ def _check_survival(topology: Topology, hosts: Sequence[str]) -> Iterator[Findin
         yield from check_survival(host, topology.survey.facts[host], Names(topology.exempt_on(host)))
 
 
-def _first_gate(topology: Topology, hosts: Sequence[str]) -> list[Finding]:
+def check_first_gate(topology: Topology, hosts: Sequence[str]) -> list[Finding]:
     """Without what the real gate will wait out. The forecast reports it if it is there to stay."""
     findings = fresh_findings(cluster_checks(topology, hosts))
     return [*topology.lasting_errors(findings), *(it for it in findings if it.severity == "warning")]

@@ -13,6 +13,7 @@ from fabroll.model.findings import Finding, errors_in
 from fabroll.model.host_state import HostState
 
 OWN_CHANGES = "fabroll"  # In place of a cluster, for the changes of a patch or a restart.
+NOT_REBUILT = "fabroll-not-rebuilt"  # Likewise for a change that is known only from a lock's text.
 PREPARATION = "fabroll-prepare"  # Likewise for --prepare, which gives a run no reason to keep its lock.
 
 _EXIT_STATUS = {"done": 0, "dry-run": 0, "refused": 2, "failed": 3, "paused": 4, "interrupted": 130}
@@ -50,7 +51,9 @@ class RollResult:
     run_id: str | None
     settings: list[events.PlannedSetting] = field(default_factory=list)
     clients_unmeasured: list[events.ClientsUnmeasured] = field(default_factory=list)
-    in_hand: list[str] = field(default_factory=list)  # Only while it is running. These are in no other list.
+    in_hand: list[str] = field(
+        default_factory=list
+    )  # While it runs, or after take-out. They are in no other list.
     ticket: str = ""
     next_command: str | None = None  # The one command to type next, if the run leaves anything to do.
     out_of_service: list[str] = field(default_factory=list)  # Those for which something is left changed.
@@ -70,9 +73,10 @@ class RollResult:
 class HostProgress:
     """One host's turn, across resumes."""
 
-    outcome: str | None = None  # None while the host is in hand.
+    outcome: events.HostOutcome | None = None  # None while the host is in hand.
     reason: str = ""
     seconds: float = 0.0
+    ended_at: float = 0.0
     kernel_before: str = ""
     kernel_after: str = ""
     phase: events.Phase = "gate"
@@ -111,7 +115,9 @@ class Progress:
         self.clients_unmeasured: list[events.ClientsUnmeasured] = []
         self.prepared: set[str] = set()
         self.skipped: list[str] = []  # By --skip.
-        self.places: tuple[str, ...] = ()  # Of the lock. The first release did not record them.
+        self.places: tuple[str, ...] | None = None  # Of the lock. Older releases did not record them.
+        self.is_ending = False
+        self.revision = 0  # It rises with each event that the lock may have to tell of.
         self.placement: tuple[events.Placement, ...] | None = None
         self.moves: tuple[events.Move, ...] = ()
         self.changed_clusters: set[str] = set()
@@ -124,6 +130,7 @@ class Progress:
             self.record(event)
 
     def record(self, event: Event) -> None:
+        self.revision += not isinstance(event, events.Waiting | events.Noted | events.Found)
         match event:
             case events.RunStarted():
                 self.started = event
@@ -142,18 +149,30 @@ class Progress:
                 self.prepared.add(event.host)
             case events.RunEnded():
                 self.ended = event
-            case events.TakenOver():
-                self._take_over(event)
+            case events.Locked() | events.TakenOver() | events.Ending() | events.Skipped():
+                self._record_control(event)
             case events.Changing() | events.Identified() | events.Undone():
                 self._record_change(event)
             case _:
                 self._record_turn(event)
 
+    def _record_control(self, event: Event) -> None:
+        match event:
+            case events.Locked():
+                self.places = event.places
+            case events.TakenOver():
+                self._take_over(event)
+            case events.Ending():
+                self.is_ending = True
+            case events.Skipped():
+                self.skipped.append(event.host)
+                if event.host in (*self.remaining, *self.in_hand):  # In case the run dies before `HostEnded`.
+                    self.hosts.setdefault(event.host, HostProgress()).outcome = "skipped"
+
     def _take_over(self, event: events.TakenOver) -> None:
-        for host, turn in event.turns.items():
-            self.hosts[host] = msgspec.convert(msgspec.to_builtins(turn), HostProgress)
+        self.hosts = msgspec.convert(msgspec.to_builtins(event.turns), dict[str, HostProgress])
         self.outstanding, self.prepared = list(event.outstanding), set(event.prepared)
-        self.skipped = list(event.skipped)
+        self.skipped, self.is_ending = list(event.skipped), event.is_ending
         self.resumed = self.ever_changed = True
 
     def _record_change(self, event: events.Changing | events.Identified | events.Undone) -> None:
@@ -206,16 +225,13 @@ class Progress:
             case events.HostEnded():
                 turn = self._heard_of(event.host, event.at)
                 turn.outcome, turn.reason, turn.kernel_after = event.outcome, event.reason, event.kernel
+                turn.ended_at = event.at
                 self._turns_ended.append(event)
             case _:
                 self._record_sighting(event)
 
     def _record_sighting(self, event: Event) -> None:
         match event:
-            case events.Locked():
-                self.places = event.places
-            case events.Skipped():
-                self.skipped.append(event.host)
             case events.Placed():
                 self.placement = event.placement
             case events.Displaced():
@@ -224,6 +240,8 @@ class Progress:
                 self.clients.append(event)
             case events.ClientsUnmeasured():
                 self.clients_unmeasured.append(event)
+            case events.TakenOut():
+                self._heard_of(event.host, event.at).committed = self.ever_changed = True
             case events.Inspected():
                 self._heard_of(event.host, event.at).state_before = event.state
             case events.PackagesListed():
@@ -257,9 +275,15 @@ class Progress:
 
     @property
     def left_out(self) -> list[str]:
-        """The hosts for which something is changed, apart from the files of --prepare."""
-        changed = (made.host for made in self.outstanding if made.host and made.cluster != PREPARATION)
-        return list(dict.fromkeys(changed))
+        """The hosts that are taken out, or have something changed apart from the files of --prepare."""
+        changed = [made.host for made in self.outstanding if made.host and made.cluster != PREPARATION]
+        is_taken_out = self.ended and self.ended.outcome == "taken-out"
+        return list(dict.fromkeys((*changed, *(self.in_hand if is_taken_out else ()))))
+
+    @property
+    def finished_with(self) -> list[str]:
+        """The hosts that need no restart any more, and may take over from others."""
+        return [host for host in self.having("done", "skipped") if host not in self.skipped]
 
     @property
     def finished(self) -> bool:
@@ -271,9 +295,9 @@ class Progress:
         killed = events.RunEnded("interrupted", "the run has not ended, or was killed")
         ended = self.ended or (events.RunEnded("running", "the run is still going") if is_live else killed)
         rebooting = self.having(None) if ended.outcome == "paused" else []
-        in_hand = self.having(None) if ended.outcome == "running" else []
+        in_hand = self.having(None) if ended.outcome in ("running", "taken-out") else []
         started = None if self.finished or ended.outcome == "running" else self.started
-        resume_command = started.resume_command if started else None
+        resume_command = (started.resume_command or None) if started else None
         return RollResult(
             outcome=ended.outcome,
             reason=ended.reason,

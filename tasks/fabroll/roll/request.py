@@ -1,7 +1,7 @@
 """One call of a task, and how the journal keeps it, so that --resume needs nothing but the hosts."""
 
 import shlex
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -19,6 +19,9 @@ from fabroll.model.errors import Refused, UsageError
 from fabroll.model.events import Event, Listener
 
 OUT_OF_SERVICE = "out-of-service"  # The task of a run that `fabroll.out_of_service` began.
+TAKE_OUT, PUT_BACK = "take-out", "put-back"
+ONE_HOST_OUT = (OUT_OF_SERVICE, TAKE_OUT, PUT_BACK)  # These restart nothing, and `put-back` finishes them.
+ROLLS = ("rolling-restart", "reboot", "restart-services")
 A_FUNCTION = "(a Python function)"
 
 
@@ -93,7 +96,7 @@ def stored_options(request: Request, roster: Roster) -> dict[str, object]:
 
 def restored(request: Request, options: Mapping[str, Any]) -> tuple[Request, list[str]]:
     """The original request with what may change taken from this one, and the flags that are ignored."""
-    _require_cluster_types(request, options.get("cluster_types", {}))
+    require_cluster_types(request, options.get("cluster_types", {}))
     known, given = request.registry.reader.known, request.registry.reader.from_flags(request.flags)
     flags, config = dict(options["flags"]), dict(options["config"])
     for name in [name for name, value in (config | flags).items() if value is None]:
@@ -113,6 +116,8 @@ def restored(request: Request, options: Mapping[str, Any]) -> tuple[Request, lis
         for name, value in _plain(request, given).items()
         if known[name].on_resume == "kept" and name != "inventory" and value != options["flags"].get(name)
     ]
+    configured = request.registry.reader.from_config(request.config)
+    config |= {name: it.given for name, it in configured.items() if known[name].on_resume == "forgotten"}
     named_now = {login.address: login for login in request.named}
     named = [
         now if (now := named_now.get(login.address)) and now.port == login.port else login
@@ -121,7 +126,7 @@ def restored(request: Request, options: Mapping[str, Any]) -> tuple[Request, lis
     return replace(request, named=named, flags=flags, config=config), ignored
 
 
-def _require_cluster_types(request: Request, needed: Mapping[str, str]) -> None:
+def require_cluster_types(request: Request, needed: Mapping[str, str]) -> None:
     if missing := [title for name, title in needed.items() if name not in request.registry.added]:
         raise UsageError(
             f"the run began with {' and '.join(missing)}, and would go on without its checks. "
@@ -146,9 +151,15 @@ def command_line(request: Request) -> str:
     words = [*request.program, request.task]
     if request.named:
         words += ["--hosts", ",".join(map(host_string, request.named))]
-    for name, value in request.flags.items():
-        is_implied = name == "mode" and request.task != "rolling-restart"
-        if value is None or value is False or is_implied:
+    names = (name for name in request.flags if name != "mode" or request.task == "rolling-restart")
+    return shlex.join([*words, *typed_flags(request, names)])
+
+
+def typed_flags(request: Request, names: Iterable[str]) -> list[str]:
+    """Those of these settings that were given as flags, without secrets and commands."""
+    words = []
+    for name in names:
+        if (value := request.flags.get(name)) is None or value is False:
             continue
         if value is True:
             words.append(flag_for(name))
@@ -157,7 +168,7 @@ def command_line(request: Request) -> str:
         else:
             items = value if isinstance(value, list | tuple) else [value]
             words += [flag_for(name), ",".join(without_credentials(str(item)) for item in items)]
-    return shlex.join(words)
+    return words
 
 
 def host_string(login: Login) -> str:

@@ -1,4 +1,4 @@
-"""Finding a cluster's unfinished run, and taking it up again with the options that it had."""
+"""Taking up an unfinished run again, from this machine's journal and with the options that it had."""
 
 from collections.abc import Collection, Iterator
 from contextlib import suppress
@@ -8,6 +8,7 @@ from pathlib import Path
 from fabroll.clusters.generic import Generic
 from fabroll.hosts.facts import read_boot
 from fabroll.hosts.host import Host
+from fabroll.hosts.parallel import each
 from fabroll.hosts.survey import Survey, take_survey
 from fabroll.hosts.systemd import read_system
 from fabroll.hosts.waiting import wait
@@ -15,19 +16,26 @@ from fabroll.inventory.roster import Roster
 from fabroll.model import events
 from fabroll.model.errors import Refused, UsageError, WaitExpired
 from fabroll.model.findings import Code, Finding, Rule
+from fabroll.roll.found_runs import Found, FoundRun
 from fabroll.roll.journal import Journal, is_live, past_runs, read_journal
-from fabroll.roll.lock_record import LockCode
+from fabroll.roll.lock import lock_stores
+from fabroll.roll.lock_record import STOP_IT_FIRST, LockCode
+from fabroll.roll.next_command import from_anywhere, next_for
 from fabroll.roll.progress import OWN_CHANGES, Progress
 from fabroll.roll.request import Request, command_line, restored
 from fabroll.roll.run import Run
+from fabroll.roll.so_far import RunSoFar, digest
 from fabroll.roll.topology import Topology
 
 
 class ResumeCode(Code):
     OTHER_MACHINE = Rule("Check that the name still means the same host; allow this if it was reinstalled.")
     CLUSTER_GONE = Rule("Start its software, or pass its Python type as clusters=, or --allow cluster-gone.")
-    FLAG_IGNORED = Rule("To roll with other settings, give this run up with `unlock` first.", "warning")
-    ABANDONED_RUN = Rule("See what it left changed with the `report` task.", "warning")
+    FLAG_IGNORED = Rule("To go on with the flags of this command line, add --take-over.", "warning")
+    ABANDONED_RUN = Rule(
+        "It was finished or given up elsewhere; `status` shows if any host is out.", "warning"
+    )
+    CANNOT_RESUME = Rule("Type the command that is shown last, or start a new run.", waivable=False)
 
 
 def latest_run(names: Collection[str], machines: Collection[str] = ()) -> tuple[Path, Progress] | None:
@@ -45,85 +53,155 @@ def check_earlier_run(survey: Survey) -> Iterator[Finding]:
     with suppress(UsageError):  # A damaged journal of another run is no reason to refuse this one.
         found = latest_run((), {survey.facts[host].machine for host in survey.members})
         if found and not found[1].finished and not is_live(found[0]):
-            yield ResumeCode.ABANDONED_RUN.finding(None, f"the earlier run {found[0].stem} is unfinished")
+            message = f"this machine never saw the end of the run {found[0].stem}, and its lock is gone"
+            yield ResumeCode.ABANDONED_RUN.finding(None, message)
 
 
-def take_up(run: Run, roster: Roster) -> list[Finding]:
-    """Open the unfinished run's journal, and give `run` its progress and its original request."""
-    path = _find_unfinished(run.request, roster)
-    try:
-        run.recorder.journal = Journal(path)
-    except BlockingIOError:
-        finding = LockCode.LOCKED.finding(None, f"run {path.stem} is still live on this machine")
-        raise Refused.over([finding]) from None
-    past = read_journal(path)  # Again, now that nobody else can add to it.
-    progress = Progress(past)
-    if progress.finished or not progress.started:
-        raise UsageError(f"run {path.stem} has just been finished by another command")
-    resumed = events.RunResumed(command_line(run.request))  # As it was typed.
-    run.request, ignored = restored(
-        replace(run.request, task=progress.started.task), progress.started.options
-    )
-    if run.request.roster().settings.dry_run:
-        run.recorder.journal.close()
-        run.recorder.journal = None
-    run.recorder.progress = progress
-    run.request.recall(past)
-    run.recorder.emit(resumed)
-    message = "{} is ignored: a resumed run keeps its settings"
-    return [ResumeCode.FLAG_IGNORED.finding(None, message.format(flag)) for flag in ignored]
-
-
-def await_hosts_in_hand(run: Run, roster: Roster) -> None:
-    """One may still be rebooting. If it never answers, the survey will say so."""
-    progress = run.recorder.progress
-    for entry in roster.targets:
-        if entry.name in progress.in_hand and progress.hosts[entry.name].committed:
-            with suppress(WaitExpired):
-                _await_steady(run, Host(entry, run.request.connect(entry.name, entry.login)))
-
-
-def _await_steady(run: Run, host: Host) -> None:
-    def look() -> str | None:
-        read_boot(host)
-        return "it is shutting down" if read_system(host).going_down else None
-
-    what, emit = "it to answer", run.recorder.emit
-    wait(what, look, host.settings.timeout, lambda saw: emit(events.Waiting(host.name, what, saw)))
-
-
-def check_same_hosts(survey: Survey, started: events.RunStarted) -> Iterator[Finding]:
-    if missing := set(started.hosts) - {entry.name for entry in survey.roster.targets}:
-        raise UsageError(f"the inventory no longer has the run's hosts: {', '.join(sorted(missing))}")
-    for host in survey.members:
-        if started.machines.get(host, survey.facts[host].machine) != survey.facts[host].machine:
-            yield ResumeCode.OTHER_MACHINE.finding(
-                host, "its machine id is not the one that the run began with"
-            )
-
-
-def check_same_clusters(topology: Topology, progress: Progress) -> Iterator[Finding]:
-    """Software that did not come back may leave no sign of its cluster, and the checks would go with it."""
-    assert progress.started
-    for kind, hosts in progress.started.hosts_by_type.items():
-        gone = set(hosts).intersection(topology.survey.members).difference(topology.hosts_by_type[kind])
-        for host in sorted(gone) if kind != Generic.__name__ else ():  # That one only takes what is left.
-            message = f"its {kind} cluster is no longer found on it, so the checks of that would be missing"
-            yield ResumeCode.CLUSTER_GONE.finding(host, message)
-    if "cluster_types" not in progress.started.options:  # In an older journal, only the changes can tell.
-        for name in sorted(progress.changed_clusters - {OWN_CHANGES, *(it.name for it in topology.clusters)}):
-            message = f"the run changed the cluster {name}, which is not found now, so its checks are missing"
-            yield ResumeCode.CLUSTER_GONE.finding(None, message)
-
-
-def _find_unfinished(request: Request, roster: Roster) -> Path:
+def find_journal(request: Request, roster: Roster) -> Path:
     found = latest_run({entry.name for entry in roster.targets})
     if found is None:  # The hosts may have been spelt differently then.
         found = latest_run(
             (), {facts.machine for facts in take_survey(roster, request.connect, {}).facts.values()}
         )
-    if found is None or found[1].finished:
-        raise UsageError(
-            "there is nothing to resume: this machine has no journal of an unfinished run on these hosts"
+    if found and not found[1].finished:
+        return found[0]
+    was_aborted = found and found[1].ended and found[1].ended.outcome == "aborted"
+    why = "this machine has no journal of an unfinished run on these hosts"
+    why = f"the run {found[0].stem} was aborted" if found and was_aborted else why
+    raise UsageError(
+        f"there is nothing to resume: {why}. For a run that another machine started, add --take-over. "
+        f"To see whether there is one, run: {from_anywhere(request, 'status')}"
+    )
+
+
+def open_journal(run: Run, path: Path) -> list[str]:
+    """Give `run` the journal's progress and its original request. Returns the flags that are ignored."""
+    try:
+        journal = Journal(path)
+    except BlockingIOError:
+        finding = LockCode.LOCKED.finding(
+            None, f"run {path.stem} is still live on this machine", STOP_IT_FIRST
         )
-    return found[0]
+        raise Refused.over([finding]) from None
+    try:
+        past = read_journal(path)  # Again, now that nobody else can add to it.
+        progress = Progress(past)
+        if progress.finished or not progress.started:
+            raise UsageError(f"run {path.stem} has just been finished by another command")
+        request, ignored = restored(
+            replace(run.request, task=progress.started.task), progress.started.options
+        )
+        is_dry = request.roster().settings.dry_run
+    except UsageError:
+        journal.close()
+        raise
+    if is_dry:
+        journal.close()
+    run.request, run.recorder.progress, run.recorder.journal = request, progress, None if is_dry else journal
+    run.request.recall(past)
+    return ignored
+
+
+def take_up(run: Run, roster: Roster) -> list[Finding]:
+    resumed = events.RunResumed(command_line(run.request))  # As it was typed.
+    ignored = open_journal(run, find_journal(run.request, roster))
+    if not run.request.roster().settings.dry_run:
+        run.notify(run.request.roster().settings)
+    run.recorder.emit(resumed)
+    message = "{} is ignored: a resumed run keeps its settings"
+    return [ResumeCode.FLAG_IGNORED.finding(None, message.format(flag)) for flag in ignored]
+
+
+def places_held(topology: Topology, progress: Progress) -> Collection[str]:
+    """Where the journal says that the lock is, except on a host that has been reinstalled."""
+    started = progress.started
+    assert started
+    facts = topology.survey.facts
+    same = {
+        host for host, machine in started.machines.items() if host in facts and facts[host].machine == machine
+    }
+    stores = [store for store in lock_stores(topology) if same.intersection(store.guards)]
+    if progress.places is None:
+        return [store.name for store in stores] if progress.ever_changed else ()
+    return [store.name for store in stores if store.name in progress.places]
+
+
+def require_own_lock(run: Run, topology: Topology, found: Found) -> FoundRun | None:
+    """Refuse if someone has ended the run or taken it over. None means that no copy of the lock was seen."""
+    progress = run.recorder.progress
+    started = progress.started
+    assert started
+    own = next((it for it in found.runs if started.run_id in it.ids), None)
+    gone = set(places_held(topology, progress)).difference(own.places if own else (), found.unreadable)
+    may_be_unseen = progress.places or progress.ever_changed or found.troubles or topology.survey.troubles
+    if own and own.record.run_id != started.run_id and not own.is_remnant:
+        message, run.next_command = f"it is now {own.record}", next_for(run.typed, own)
+    elif progress.plan and not (progress.remaining or progress.in_hand or progress.outstanding):
+        return own  # At the most, its lock is left to be removed.
+    elif gone or (own and own.record.run_id != started.run_id) or not (own or may_be_unseen):
+        message = "its lock is gone, so it was aborted, unlocked or finished by someone else"
+        message = message if progress.ever_changed else "it has no lock, and had changed nothing"
+        run.next_command = from_anywhere(run.request, "abort" if own else "status")
+    else:
+        return own
+    run.close_journal(message)
+    raise Refused.over(
+        [ResumeCode.CANNOT_RESUME.finding(None, f"run {started.run_id} cannot go on: {message}")]
+    )
+
+
+def await_hosts_in_hand(run: Run, topology: Topology, progress: Progress) -> bool:
+    """One may still be rebooting. Returns whether the survey is out of date."""
+    survey, awaited = topology.survey, []
+    for name in progress.in_hand:
+        if name in survey.hosts and name not in topology.settings.skip and progress.hosts[name].committed:
+            awaited.append(survey.hosts[name])
+    came_back = each(lambda host: _await_steady(run, host, host.name not in survey.facts), awaited)
+    return any(came_back)
+
+
+def _await_steady(run: Run, host: Host, was_missed: bool) -> bool:
+    what, emit, has_waited = "it to answer", run.recorder.emit, False
+
+    def look() -> str | None:
+        read_boot(host)
+        return "it is shutting down" if read_system(host).going_down else None
+
+    def on_miss(saw: str) -> None:
+        nonlocal has_waited
+        has_waited = True
+        emit(events.Waiting(host.name, what, saw))
+
+    if was_missed and not run.recorder.progress.is_ending:
+        advice = f"If it is gone for good, press Ctrl-C, and add --skip {host.name} to this command."
+        emit(events.Noted(None, f"{host.name} does not answer, and may still be rebooting. {advice}"))
+    try:
+        wait(what, look, host.settings.timeout, on_miss)
+    except WaitExpired:
+        return not was_missed  # The survey has yet to say that it does not answer.
+    return was_missed or has_waited
+
+
+def check_same_hosts(survey: Survey, so_far: RunSoFar) -> Iterator[Finding]:
+    for host in survey.members:
+        if so_far.machines.get(host, now := digest(survey.facts[host].machine)) != now:
+            message = "its machine id is not the one that the run began with"
+            yield ResumeCode.OTHER_MACHINE.finding(host, message)
+
+
+def check_same_clusters(topology: Topology, so_far: RunSoFar) -> Iterator[Finding]:
+    """Software that did not come back may leave no sign of its cluster, and the checks would go with it."""
+    concerned = set(topology.survey.members).difference(topology.settings.skip)
+    for kind, hosts in so_far.hosts_by_type.items():
+        gone = concerned.intersection(hosts).difference(topology.hosts_by_type[kind])
+        for host in sorted(gone) if kind != Generic.__name__ else ():  # That one only takes what is left.
+            message = f"its {kind} cluster is no longer found on it, so the checks of that would be missing"
+            yield ResumeCode.CLUSTER_GONE.finding(host, message)
+
+
+def check_changed_clusters(topology: Topology, progress: Progress) -> Iterator[Finding]:
+    """In the oldest journals, only the changes can tell which clusters there were."""
+    if progress.started and "cluster_types" not in progress.started.options:
+        for name in sorted(progress.changed_clusters - {OWN_CHANGES, *(it.name for it in topology.clusters)}):
+            message = f"the run changed the cluster {name}, which is not found now, so its checks are missing"
+            yield ResumeCode.CLUSTER_GONE.finding(None, message)

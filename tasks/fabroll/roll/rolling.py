@@ -1,26 +1,27 @@
 """The roll from end to end."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from fabroll.inventory.roster import Roster
+from fabroll.inventory.settings import flag_for
 from fabroll.model import events
-from fabroll.model.changes import WHOLE_RUN
-from fabroll.model.cluster import Cluster
 from fabroll.model.errors import FabrollError, Refused, UsageError
-from fabroll.model.findings import Finding, errors_in
+from fabroll.model.findings import errors_in
 from fabroll.roll import resume
 from fabroll.roll.clients import addresses_of, watching
+from fabroll.roll.continuing import Begun, resume_run, take_over
 from fabroll.roll.description import planned_checks, planned_settings, without_commands
-from fabroll.roll.loop import Loop, sequences_for
+from fabroll.roll.loop import Loop, end_clusters, sequences_for, turn_for_the_run
+from fabroll.roll.next_command import put_back_command
 from fabroll.roll.patching import prepare_hosts
-from fabroll.roll.plan import Candidate
-from fabroll.roll.preflight import check_access, run_preflight
+from fabroll.roll.placement import finish_placement, note_placement
+from fabroll.roll.preflight import confirm, run_preflight, unconfirmed
 from fabroll.roll.progress import RollResult
-from fabroll.roll.request import Request, command_for, command_line
+from fabroll.roll.request import TAKE_OUT, Request, command_for, command_line
 from fabroll.roll.run import Run
 from fabroll.roll.topology import Topology
-from fabroll.roll.turn import Changes, HostTurn
+from fabroll.roll.turn import Changes
 from fabroll.steps.looking import LocalCode
 
 
@@ -28,14 +29,38 @@ def roll(request: Request) -> RollResult:
     roster = request.roster()
     if roster.settings.pause and not (request.ask or roster.settings.dry_run):
         raise UsageError("--pause needs a terminal to ask on; --stop-after pauses without one")
+    for name in ("skip", "take_over"):
+        if getattr(roster.settings, name) and not roster.settings.resume:
+            raise UsageError(f"{flag_for(name)} is for a run that has stopped, so it needs --resume")
+    begin = take_over if roster.settings.take_over else resume_run if roster.settings.resume else _start
     run = Run(request)
     with run.accounting():
-        if begun := (_resume if roster.settings.resume else _start)(run, roster):
+        if begun := begin(run, roster):
             changes, candidates = begun
             prepare_hosts(changes, run.request.stop)
             with _under_way(changes):
                 if pause := Loop(run.request, changes).run(candidates):
                     run.ending = events.RunEnded("paused", pause)
+                    if not changes.recorder.progress.in_hand:  # Or this machine has seconds to live.
+                        note_placement(changes)
+                else:
+                    finish_placement(changes, run.request.stop)
+        else:
+            run.ending = events.RunEnded("dry-run")
+    return run.result
+
+
+def take_out(request: Request) -> RollResult:
+    """The first half of one host's turn. The run keeps its lock until `put-back`."""
+    run = Run(request)
+    with run.accounting():
+        if begun := _start(run, request.roster()):
+            changes, (candidate,) = begun
+            (sequence,) = sequences_for(request, changes, [candidate.host])
+            with _under_way(changes):
+                sequence.take_out()
+                note_placement(changes)
+            run.ending = events.RunEnded("taken-out", f"{candidate.host} is out of service")
         else:
             run.ending = events.RunEnded("dry-run")
     return run.result
@@ -56,13 +81,13 @@ def one_host_out(request: Request) -> Iterator[None]:
             yield
 
 
-def _start(run: Run, roster: Roster) -> tuple[Changes, Sequence[Candidate]] | None:
+def _start(run: Run, roster: Roster) -> Begun | None:
     """Everything up to the lock. A dry run gets no means of making changes."""
     topology = Topology.survey_for(run.request, roster)
-    planned, candidates = run_preflight(topology)
+    planned, candidates, placement = run_preflight(topology)
     findings = list(planned.findings)
     if any(finding.code == str(LocalCode.OWN_HOST) for finding in findings):
-        findings += _unconfirmed(run.request, topology)
+        findings += unconfirmed(run.request, topology)
     if not errors_in(planned.findings):
         findings += resume.check_earlier_run(topology.survey)
     settings = planned_settings(topology, run.request.registry.reader.known)
@@ -73,85 +98,32 @@ def _start(run: Run, roster: Roster) -> tuple[Changes, Sequence[Candidate]] | No
         raise Refused.over(findings)
     if topology.settings.dry_run:
         return None
-    _confirm(run.request, topology, len(candidates))
+    confirm(run.request, topology, len(candidates))
     resume_command = command_for(run.request, roster, "rolling-restart", "--resume")
-    return run.begin(topology, resume_command, without_commands(planned)), candidates
-
-
-def _resume(run: Run, roster: Roster) -> tuple[Changes, Sequence[Candidate]] | None:
-    findings = resume.take_up(run, roster)
-    progress, roster = run.recorder.progress, run.request.roster()
-    assert progress.started
-    resume.await_hosts_in_hand(run, roster)
-    topology = Topology.survey_for(run.request, roster)
-    findings += [*check_access(topology), *resume.check_same_hosts(topology.survey, progress.started)]
-    findings += resume.check_same_clusters(topology, progress)
-    to_come = {*progress.remaining, *progress.in_hand}
-    hosts = [entry.host for entry in progress.plan if entry.action and entry.host in to_come]
-    own = progress.hosts.get(topology.own_host or "")
-    is_own_sent = own and own.sent and own.outcome is None
-    if may_reboot_own := topology.own_host in hosts and not is_own_sent:
-        findings += _unconfirmed(run.request, topology)
-    for finding in (findings := topology.waive(findings)):
-        run.recorder.emit(events.Found(finding))
-    if errors_in(findings):
-        raise Refused.over(findings)
-    if topology.settings.dry_run:
-        return None
-    if may_reboot_own:
-        _confirm(run.request, topology, len(hosts))
-    changes = run.take_lock(topology, progress.started)
-    candidates = topology.candidates(hosts)
-    with suppress(FabrollError):  # This only orders them, and must not keep the host in hand waiting.
-        candidates = topology.look_at(candidates)
+    if run.request.task == TAKE_OUT:
+        resume_command = put_back_command(run.request, candidates[0].host)
+    changes = run.begin(topology, resume_command, without_commands(planned))
+    run.recorder.emit(events.Placed(placement))
     return changes, candidates
 
 
 @contextmanager
 def _under_way(changes: Changes) -> Iterator[None]:
     """From the lock to the last host: the clusters' changes for the whole run, and the clients' view."""
-    clusters, recorder = changes.topology.clusters, changes.recorder
-
-    def turn_of(cluster: Cluster) -> HostTurn:
-        done, pending = recorder.progress.having("done", "skipped"), recorder.progress.remaining
-        return HostTurn(WHOLE_RUN, changes, cluster.name, pending=pending, done=done)
 
     def end_run() -> None:
-        if recorder.progress.in_hand:
-            return
-        errors = []
-        for cluster in reversed(clusters):
-            try:
-                cluster.end_run(turn_of(cluster))
-            except FabrollError as error:  # It is no reason to leave another cluster's changes standing.
-                errors.append(error)
-        if errors:
-            raise errors[0]
-        changes.undo_the_rest(WHOLE_RUN)
+        if not changes.recorder.progress.in_hand:
+            end_clusters(changes)
 
-    with watching(addresses_of(clusters), recorder.emit):
+    with watching(addresses_of(changes.topology.clusters), changes.recorder.emit):
         try:
-            for cluster in clusters:
-                cluster.begin_run(turn_of(cluster))
+            for cluster in changes.topology.clusters:
+                cluster.begin_run(turn_for_the_run(changes, cluster))
             yield
         except Exception:
             with suppress(FabrollError):  # The first error is the one to report, and what is left is listed.
                 end_run()
+            if not changes.away:
+                note_placement(changes)
             raise
         end_run()
-
-
-def _unconfirmed(request: Request, topology: Topology) -> list[Finding]:
-    if request.ask or topology.settings.yes or topology.settings.dry_run:
-        return []
-    message = "rebooting this very machine needs --yes"
-    return [LocalCode.OWN_HOST_UNCONFIRMED.finding(topology.own_host, message)]
-
-
-def _confirm(request: Request, topology: Topology, count: int) -> None:
-    if topology.settings.yes or not request.ask or not count:
-        return
-    action = "Reboot" if topology.settings.reboots else "Restart the services on"
-    own = ", this machine among them" if topology.own_host else ""
-    if not request.ask(f"{action} {count} host{'s' * (count != 1)}{own}?"):
-        raise Refused("declined at the prompt")

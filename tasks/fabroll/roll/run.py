@@ -3,31 +3,47 @@
 import getpass
 import secrets
 import socket
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from datetime import datetime, timezone
 
+from fabroll.inventory.settings import Settings
 from fabroll.model import events
 from fabroll.model.errors import FabrollError, Interrupted, Refused, Stopped, UsageError
-from fabroll.model.findings import Finding
+from fabroll.model.findings import Finding, errors_in
+from fabroll.roll.found_runs import FoundRun
+from fabroll.roll.gate import GateCode
 from fabroll.roll.journal import FORMAT, Journal, Recorder, journal_path
+from fabroll.roll.left_out import remove_records, write_record
 from fabroll.roll.lock import Lock, lock_stores
-from fabroll.roll.lock_record import LockRecord
-from fabroll.roll.progress import RollResult
-from fabroll.roll.request import Request, stored_options
+from fabroll.roll.lock_record import LockCode, LockRecord
+from fabroll.roll.next_command import from_anywhere, put_back_command, typed_again, with_skip
+from fabroll.roll.notify import notifying
+from fabroll.roll.progress import Progress, RollResult
+from fabroll.roll.request import Request, command_line, stored_options
+from fabroll.roll.so_far import RunSoFar
 from fabroll.roll.topology import Topology
 from fabroll.roll.turn import Changes
 
-_ERRORS: dict[str, type[FabrollError]] = {"refused": Refused, "failed": Stopped, "interrupted": Interrupted}
+_ERRORS: dict[int, type[FabrollError]] = {2: Refused, 3: Stopped, 130: Interrupted}
+_HELD_BY_ANOTHER = {str(LockCode.LOCKED), str(LockCode.UNFINISHED_RUN), str(LockCode.LOCK_LOST)}
 
 
 class Run:
     def __init__(self, request: Request, *, resumable: bool = True) -> None:
-        self.request = request
+        self.request = self.typed = request  # The first gets the settings of the run that it continues.
         self.recorder = Recorder(request.listeners)
         self.resumable = resumable  # If not, the lock is kept only while something is left changed.
         self.ending = events.RunEnded("done")
+        self.next_command = ""  # For an early end that --resume would not mend.
+        self.old_records: Sequence[
+            FoundRun
+        ] = ()  # Of hosts that were left out, and that this run deals with.
+        self.keeps_lock_on_failure = True
         self._lock: Lock | None = None
+        self._changes: Changes | None = None
+        self._until_the_end = ExitStack()
 
     @property
     def result(self) -> RollResult:
@@ -39,29 +55,38 @@ class Run:
         cause: BaseException | None = None
         try:
             yield
-            result = self._end(self.ending)
+            self._end(self.ending)
         except KeyboardInterrupt:
-            result = self._end(events.RunEnded("interrupted", "stopped at once"))
+            self._end(events.RunEnded("interrupted", "stopped at once"), at_once=True)
             if not self.request.stop.pressed:  # It came from a caller's own process, which should end too.
                 raise
         except Exception as error:
             if isinstance(error, UsageError) and not self._lock:
                 raise
-            result = self._end(self._account_for(error))
+            self._end(self._account_for(error))
             is_expected = isinstance(error, FabrollError)
-            if result.outcome == "refused" and not is_expected:
+            if self.result.outcome == "refused" and not is_expected:
                 raise
             cause = error.__cause__ if is_expected else error
         finally:
+            self._until_the_end.close()
             self.recorder.close()
             self.request.stop.must_wait = False
-        if error_type := _ERRORS.get(result.outcome):
+        if error_type := _ERRORS.get((result := self.result).exit_status):
             raise error_type(result.reason, findings=result.findings, result=result) from cause
 
     def begin(
         self, topology: Topology, resume_command: str, planned: events.Planned | None = None
     ) -> Changes:
         """Start the journal and take the lock."""
+        self.start_journal(topology, resume_command)
+        if planned:
+            self.recorder.write(planned)
+        self.take_lock(topology)
+        return self.changes
+
+    def start_journal(self, topology: Topology, resume_command: str, after: FoundRun | None = None) -> None:
+        """`after` is the run that this one takes over."""
         run_id = f"{datetime.now(timezone.utc):%Y%m%dT%H%M%S%f}"[:-3] + f"Z-{secrets.token_hex(3)}"
         survey = topology.survey
         self.request.stop.must_wait = True
@@ -76,50 +101,130 @@ class Run:
             options=stored_options(self.request, survey.roster),
             resume_command=resume_command,
             hosts_by_type=dict(topology.hosts_by_type),
+            ticket=topology.settings.ticket or (after.record.ticket if after else ""),
+            earlier=after.ids if after else (),
         )
+        self.notify(topology.settings)
         self.recorder.emit(started)
-        if planned:
-            self.recorder.write(planned)
-        return self.take_lock(topology, started)
 
-    def take_lock(self, topology: Topology, started: events.RunStarted) -> Changes:
+    def close_journal(self, reason: str) -> None:
+        """For a run that somebody else has ended or taken over. Its account is out of date."""
+        self.recorder.write(events.RunEnded("interrupted", reason, resumable=False))
+        self.recorder.close()
+        self.recorder.progress = Progress()
+
+    def notify(self, settings: Settings) -> None:
+        self._until_the_end.enter_context(notifying(settings, self.recorder))
+
+    def take_lock(
+        self,
+        topology: Topology,
+        *,
+        found: FoundRun | None = None,
+        held_at: Collection[str] = (),
+        obsolete: Collection[str] = (),
+    ) -> LockRecord:
+        """Returns the latest that the lock said. `found` is what it said when the run was looked for."""
         self.request.stop.must_wait = True
+        progress, stores = self.recorder.progress, lock_stores(topology)
+        names = {store.name for store in stores}
+        stores += (store for store, _ in (found.copies if found else ()) if store.name not in names)
+        started = progress.started
+        assert started
         since = f"{datetime.fromtimestamp(started.at, timezone.utc):%Y-%m-%d %H:%M:%S} UTC"
-        self._lock = Lock(lock_stores(topology), LockRecord(started.run_id, started.operator, since))
-        self._lock.acquire(resuming=self.recorder.progress.resumed)  # `_end` gives a part back.
-        self._report(self._lock.check_reach(started.machines))
-        return Changes(topology, self.recorder, self._lock)
+        record = LockRecord(
+            started.run_id, started.operator, since, ticket=started.ticket, earlier=started.earlier
+        )
+        record = replace(record, command=command_line(self.request))
+        so_far = RunSoFar.at_first(topology.survey, progress, [store.name for store in stores])
+        if found and found.so_far:
+            so_far = so_far.continuing(found.so_far)
+        record = (
+            record.saying_what(found.record) if found else record.listing((), so_far.updated(progress, ()))
+        )
+        self._lock = Lock(stores, record)
+        latest = self._lock.acquire(
+            resuming=bool(found) or progress.resumed, held_at=held_at, obsolete=obsolete
+        )
+        self.recorder.emit(events.Locked(self._lock.places))  # Until then, `_end` gives a part back.
+        had_copies = found.hosts_with_a_copy if found and found.so_far else started.machines
+        self.report(self._lock.check_reach(it for it in had_copies if it in topology.survey.troubles))
+        self._changes = Changes(topology, self.recorder, self._lock, so_far)
+        return latest
+
+    @property
+    def changes(self) -> Changes:
+        """The means of making them, which only a run with the lock has."""
+        assert self._changes
+        return self._changes
 
     def _account_for(self, error: Exception) -> events.RunEnded:
         progress = self.recorder.progress
         failed = progress.setbacks("failed")
         turns = failed or progress.setbacks("untouched")[:1]
-        reason = "; ".join(f"{turn.host}: {turn.reason}" for turn in turns) or str(error)
+        reason = "; ".join(f"{turn.host}: {turn.reason}" for turn in turns if turn.reason) or str(error)
         if isinstance(error, FabrollError):
-            self._report(error.findings)
+            self.report(error.findings)
         else:
             reason = self.request.registry.blame(error) or f"unexpected error: {error!r}"
         if isinstance(error, Interrupted):
             return events.RunEnded("interrupted", reason if failed else str(error))
         return events.RunEnded("failed" if failed or progress.changed_since_resuming else "refused", reason)
 
-    def _end(self, ended: events.RunEnded) -> RollResult:
+    def _end(self, ended: events.RunEnded, *, at_once: bool = False) -> None:
         """A run can be resumed for as long as any part of its lock may remain."""
         self.recorder.seal()
-        resumable = bool(self._lock) or self.recorder.progress.resumed
-        if self._lock and self._is_over(ended.outcome):
-            self._report(remnants := self._lock.release())
-            resumable = bool(remnants)
-            if remnants and ended.outcome == "done":
-                ended = events.RunEnded("failed", "the work is done, but the lock could not be removed")
-        self.recorder.emit(events.RunEnded(ended.outcome, ended.reason, resumable))
-        return self.result
+        progress, lock = self.recorder.progress, self._lock
+        resumable = bool(lock) or progress.resumed
+        if lock and lock.is_lost:
+            resumable = False
+        elif lock and self._is_over(ended.outcome):
+            ended, resumable = self._give_lock_back(lock, ended)
+        elif self._changes and progress.plan and not at_once:
+            self._changes.publish(ended)
+        next_command = self._next_command(ended.outcome, resumable)
+        self.recorder.emit(events.RunEnded(ended.outcome, ended.reason, resumable, next_command))
+
+    def _give_lock_back(self, lock: Lock, ended: events.RunEnded) -> tuple[events.RunEnded, bool]:
+        progress = self.recorder.progress
+        try:
+            for host in dict.fromkeys(made.host for made in progress.outstanding):
+                write_record(self.changes.topology.survey, lock.record, self.changes.so_far(), host)
+        except FabrollError as error:  # Then only the lock knows what is left changed.
+            return events.RunEnded("failed", str(error)), True
+        if progress.places:
+            self.recorder.emit(events.Locked(()))
+        self.report(remnants := remove_records(self.old_records) or lock.release())
+        if remnants and ended.outcome == "done":
+            ended = events.RunEnded("failed", "the work is done, but the lock could not be removed")
+        return ended, bool(remnants) and ended.outcome != "aborted"
 
     def _is_over(self, outcome: events.Outcome) -> bool:
         progress = self.recorder.progress
-        is_under_way = self.resumable and (outcome == "paused" or progress.ever_changed)
-        return not progress.outstanding and (outcome == "done" or not is_under_way)
+        if outcome in ("done", "aborted") or (progress.is_ending and not self.keeps_lock_on_failure):
+            # What is left for one host goes into its record.
+            return all(made.host for made in progress.outstanding)
+        is_inherited = bool(progress.started and progress.started.earlier)
+        is_under_way = outcome in ("paused", "taken-out") or progress.ever_changed
+        return not (progress.outstanding or is_inherited or (self.resumable and is_under_way))
 
-    def _report(self, findings: Iterable[Finding]) -> None:
+    def _next_command(self, outcome: events.Outcome, resumable: bool) -> str:
+        progress, errors = self.recorder.progress, errors_in(self.recorder.progress.findings)
+        if self.next_command and outcome not in ("done", "aborted"):
+            return self.next_command
+        if (self._lock and self._lock.is_lost) or any(it.code in _HELD_BY_ANOTHER for it in errors):
+            return from_anywhere(self.request, "status")
+        if silent := [it.host for it in errors if it.code == str(GateCode.TARGET_UNREACHABLE) and it.host]:
+            return with_skip(self.result.resume_command or typed_again(self.typed), silent)
+        if any(it.code == str(LockCode.LOCK_LEFT) for it in errors) and not resumable:
+            return from_anywhere(self.request, "abort")
+        awaited = [it.host for it in errors if it.code == str(LockCode.HOST_LEFT_OUT)]
+        if outcome in ("done", "aborted") and not resumable:
+            awaited += [made.host for made in progress.outstanding]
+            awaited += [it.host for it in progress.findings if it.code == str(LockCode.LOCK_OUT_OF_REACH)]
+            awaited += progress.in_hand
+        return put_back_command(self.request, awaited[0]) if awaited and awaited[0] else ""
+
+    def report(self, findings: Iterable[Finding]) -> None:
         for finding in findings:
             self.recorder.emit(events.Found(finding))

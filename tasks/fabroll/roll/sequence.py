@@ -12,7 +12,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import dropwhile
-from typing import Literal, get_args
+from typing import get_args
 
 from fabroll.hosts.facts import read_boot
 from fabroll.hosts.next_boot import read_next_boot
@@ -22,10 +22,13 @@ from fabroll.model.cluster import BALANCER, Cluster, Service
 from fabroll.model.errors import FabrollError, Failed, Interrupted, Refused, WaitExpired
 from fabroll.model.events import Phase
 from fabroll.model.findings import Finding, errors_in
+from fabroll.roll.alerts import Silence
 from fabroll.roll.gate import Drain, DrainedTurn, Gate, GatedTurn, LeavingTurn, host_checks
 from fabroll.roll.local_hooks import run_local_hook
-from fabroll.roll.patching import catch_up_on_packages, patch_host, recording_packages
+from fabroll.roll.patching import await_abandoned_patch, catch_up_on_packages, patch_host, recording_packages
 from fabroll.roll.progress import HostProgress
+from fabroll.roll.rebuilding import check_rebuilt
+from fabroll.roll.request import PUT_BACK, TAKE_OUT
 from fabroll.roll.turn import HostTurn
 from fabroll.steps.compare import Comparison, record_state
 from fabroll.steps.reboot import Reboot, why_not_steady
@@ -60,6 +63,7 @@ class HostSequence:
         self._has_failed_before = self._name in self._progress.having("failed")
         self._taken: list[Phase] = []  # By this process.
         self._is_inspected = False
+        self._silence = Silence(turn.changes, turn.host)
 
     # The sequence
 
@@ -79,12 +83,15 @@ class HostSequence:
         for service in self._services:
             if not self._has_begun(service):
                 yield Step("restart", partial(self._restart, service), relies_on=drain)
-            yield Step("prove", partial(self._prove, service))
+            yield Step("prove", partial(self._prove, service, is_last=service is self._services[-1]))
         yield from self._steps_back()
 
     def _steps_back(self) -> list[Step]:
         if not self._past.committed:  # At the most it was drained, so there is nothing to wait for.
             return [Step("restore", self._restore)]
+        return self._checks_and_return()
+
+    def _checks_and_return(self) -> list[Step]:
         ready = Step("ready", self._await_ready)
         compare = Step("compare", self._compare, relies_on=ready)
         restore = Step("restore", self._restore, relies_on=compare)
@@ -120,6 +127,59 @@ class HostSequence:
                 yield
                 self._turn.emit(events.Patched(self._name))
             self._take(self._steps_back())
+
+    def take_out(self) -> None:
+        """The first half of the steps. The turn goes on in `bring_back`, perhaps days later."""
+        with self._started():
+            self._take([Step("gate", self._gate.pass_), Step("drain", self._hand_over_and_drain)])
+            self._inspect_and_pass_gate()
+            self._turn.emit(events.TakenOut(self._name))
+            self._turn.changes.confirm_lock(self._name)
+            self._silence.keep()
+
+    def bring_back(self) -> None:
+        """The second half, with no more patches or restarts. A host that fails a check stays out."""
+        self._turn.emit(events.HostStarted(self._name, self._topology.survey.facts[self._name].kernel))
+        try:
+            with self._host.kept_connected(), self._silence:
+                self._take(self._steps_to_end())
+        except OwnRebootScheduled:
+            self._turn.emit(events.HostEnded(self._name, "failed", "it is about to reboot"))
+        except FabrollError as error:
+            for finding in errors_in(error.findings):
+                self._turn.emit(events.Found(finding))
+            self._turn.emit(
+                events.HostEnded(self._name, "failed", str(error).removeprefix(f"{self._name}: "))
+            )
+        else:
+            self._end(*self._outcome_when_cut_short())
+
+    def _steps_to_end(self) -> Iterator[Step]:
+        past = self._past
+        its_changes = (made for made in self._progress.outstanding if made.host == self._name)
+        self._require_none(check_rebuilt(its_changes), "it cannot be put back, because")
+        await_abandoned_patch(self._drained_turn, self._host)
+        for cluster in reversed(self._clusters) if past.phase == "patch" else ():
+            cluster.after_patch(replace(self._drained_turn, cluster=cluster.name))
+        for service in self._topology.services_of(self._name):
+            if service.name in past.sent.keys() - past.proven and service.has_begun(past.sent[service.name]):
+                yield Step("prove", partial(self._prove, service))
+        # A drain command may have stopped what the checks ask for, and no restart has started it again.
+        is_checked = past.committed or (past.has_left and not self._host.settings.drain_command)
+        yield from self._checks_and_return() if is_checked else [Step("restore", self._restore)]
+
+    def _outcome_when_cut_short(self) -> tuple[events.HostOutcome, str]:
+        past, started = self._past, self._progress.started
+        services = {service.name for service in self._topology.services_of(self._name)}
+        if started and started.task in (TAKE_OUT, PUT_BACK):
+            return "done", "it was put back"
+        if self._topology.restarts_nothing and past.committed:
+            return ("done", "") if past.patched else ("skipped", self._topology.why_passed_by)
+        if past.proven and past.proven.issuperset(services):
+            return "done", ""
+        if past.committed:
+            return "skipped", "it was put back with its patch or restart unfinished"
+        return "untouched", ""
 
     # What is left to do
 
@@ -173,6 +233,7 @@ class HostSequence:
     # The steps
 
     def _hand_over_and_drain(self) -> None:
+        self._silence.begin()
         if hook := self._topology.settings.before_host:
             run_local_hook(self._turn, "before_host", hook)
             self._gate.expire()
@@ -239,20 +300,21 @@ class HostSequence:
         if errors := errors_in(self._topology.waive(findings)):
             raise Failed(f"{lead_in} {'; '.join(error.message for error in errors)}", findings=errors)
 
-    def _prove(self, service: Service) -> None:
+    def _prove(self, service: Service, *, is_last: bool = True) -> None:
         before, away = self._past.sent[service.name], self._turn.changes.away
         if isinstance(service, Reboot):
             if service.is_own_host and not service.is_over(before):
+                self._silence.keep()
                 raise OwnRebootScheduled
             away.add(self._name)
         service.prove(self._drained_turn, before)
         away.discard(self._name)
         self._turn.emit(events.Restarted(self._name, service.name))
-        if service is not self._services[-1]:
+        if not is_last:
             self._gate.expire()
 
     def _await_ready(self) -> None:
-        if self._topology.restarts_nothing:  # The block may have set a reboot going.
+        if self._topology.restarts_nothing or self._progress.is_ending:  # Someone may have rebooted it.
             self._drained_turn.wait("it to be up, and to stay up", partial(why_not_steady, self._host))
         if self._topology.settings.only_if_needed and self._topology.settings.reboots and self._past.proven:
             with suppress(FabrollError):
@@ -265,6 +327,8 @@ class HostSequence:
         self._require_none(
             check_patched_packages(self._name, self._past.packages or ()), "it was patched, but"
         )
+        if not self._past.committed:
+            return
         if (before := self._past.state_before) is None:
             self._turn.note("its turn began under an older fabroll, so it cannot be compared with how it was")
             return
@@ -285,10 +349,12 @@ class HostSequence:
     # How a turn ends
 
     @contextmanager
-    def _in_hand(self) -> Iterator[None]:
+    def _started(self) -> Iterator[None]:
         self._turn.emit(events.HostStarted(self._name, self._topology.survey.facts[self._name].kernel))
-        with self._host.kept_connected():
+        with self._host.kept_connected(), self._silence:
             try:
+                if self._past.is_out:
+                    self._silence.begin()
                 yield
             except OwnRebootScheduled:
                 raise
@@ -296,11 +362,16 @@ class HostSequence:
                 if not self._turn.changes.recorder.is_sealed:  # A second Ctrl-C allows no more changes.
                     self._give_up(error)
                 raise
-            if self._past.sent or (self._topology.restarts_nothing and self._past.patched):
-                self._end("done")
-            else:
-                why = self._topology.why_passed_by
-                self._end("skipped", f"it was patched, and {why}" if self._past.patched else why)
+
+    @contextmanager
+    def _in_hand(self) -> Iterator[None]:
+        with self._started():
+            yield
+        if self._past.sent or (self._topology.restarts_nothing and self._past.patched):
+            self._end("done")
+        else:
+            why = self._topology.why_passed_by
+            self._end("skipped", f"it was patched, and {why}" if self._past.patched else why)
 
     def _give_up(self, error: Exception) -> None:
         """The host goes back in service, unless its patch, its restart or its return is what went wrong."""
@@ -320,18 +391,19 @@ class HostSequence:
         with suppress(FabrollError):  # The first error is the one to report.
             self._end("failed" if past.committed or is_at_fault else "untouched", reason)
 
-    def _end(self, outcome: Literal["done", "failed", "skipped", "untouched"], reason: str = "") -> None:
+    def _end(self, outcome: events.HostOutcome, reason: str = "") -> None:
         """For a host that is in service. If --after-host is cut off, the turn has not ended."""
         rebooted = outcome == "done" and self._topology.settings.reboots
         kernel = "" if rebooted else self._past.kernel_before
-        with suppress(FabrollError):  # Neither is worth failing a healthy host for.
-            self._turn.changes.confirm_lock(self._name)
-            if rebooted:
-                kernel = read_boot(self._host).kernel
+        with suppress(FabrollError):  # It is not worth failing a healthy host for.
+            kernel = read_boot(self._host).kernel if rebooted else kernel
+        ended = partial(events.HostEnded, self._name, outcome, reason, kernel)
         try:
             if self._past.has_left:
                 run_local_hook(self._turn, "after_host", self._topology.settings.after_host, outcome)
         except Failed:
-            self._turn.emit(events.HostEnded(self._name, outcome, reason, kernel))
+            self._turn.emit(ended())
             raise
-        self._turn.emit(events.HostEnded(self._name, outcome, reason, kernel))
+        self._turn.emit(ended())
+        with suppress(FabrollError):  # Nor is this, and the next change checks the lock again.
+            self._turn.changes.confirm_lock(self._name)

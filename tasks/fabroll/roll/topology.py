@@ -16,7 +16,7 @@ from fabroll.model.cluster import Cluster, Service, independent_groups
 from fabroll.model.errors import FabrollError, UsageError, findings_of
 from fabroll.model.findings import Finding, Rule, errors_in
 from fabroll.roll.plan import Candidate, batch_sizes
-from fabroll.roll.request import OUT_OF_SERVICE, Request
+from fabroll.roll.request import OUT_OF_SERVICE, TAKE_OUT, Request
 from fabroll.steps import validate
 from fabroll.steps.looking import find_own_host
 from fabroll.steps.reboot import Reboot
@@ -83,7 +83,9 @@ class Topology:
         of_targets = validate.probes_for_targets(roster.settings)
         request.registry.register_probes(FACT_PROBES | validate.PROBES | of_targets, "fabroll itself")
         survey = take_survey(roster, request.connect, probes | validate.PROBES, of_targets)
-        return cls(survey, kinds, request.registry.rules, restarts_nothing=request.task == OUT_OF_SERVICE)
+        return cls(
+            survey, kinds, request.registry.rules, restarts_nothing=request.task in (OUT_OF_SERVICE, TAKE_OUT)
+        )
 
     @property
     def why_passed_by(self) -> str:
@@ -92,11 +94,14 @@ class Topology:
         return "it needs no reboot" if self.settings.reboots else "nothing to restart runs on it"
 
     def waive(self, findings: Iterable[Finding]) -> list[Finding]:
-        """The findings, once each, with the errors that --allow names turned into warnings."""
+        """The findings, once each, with the errors that --allow or --skip accepts turned into warnings."""
 
         def judged(finding: Finding) -> Finding:
             if finding.severity == "error" and self.settings.allows(finding.code, finding.host):
                 return replace(finding, severity="warning", message=f"{finding.message} (allowed)")
+            rule = self._rules.get(finding.code)
+            if finding.severity == "error" and finding.host in self.settings.skip and rule and rule.skippable:
+                return replace(finding, severity="warning", message=f"{finding.message} (skipped)")
             return finding
 
         return list(dict.fromkeys(map(judged, findings)))

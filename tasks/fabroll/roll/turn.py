@@ -16,20 +16,25 @@ from fabroll.model.commands import Command, Output
 from fabroll.model.errors import Failed, HostError, Interrupted, Refused, Unreachable
 from fabroll.roll.journal import Recorder
 from fabroll.roll.lock import Lock
-from fabroll.roll.progress import OWN_CHANGES
+from fabroll.roll.progress import NOT_REBUILT, OWN_CHANGES
 from fabroll.roll.request import StopSwitch
+from fabroll.roll.so_far import RunSoFar
 from fabroll.roll.topology import Topology
 
 
 class Changes:
     """The one place where the cluster is changed. All turns of a run share it."""
 
-    def __init__(self, topology: Topology, recorder: Recorder, lock: Lock) -> None:
+    def __init__(
+        self, topology: Topology, recorder: Recorder, lock: Lock, at_first: RunSoFar | None = None
+    ) -> None:
         self.topology, self.recorder, self._lock = topology, recorder, lock
         self.away: set[str] = set()  # Hosts that are rebooting, and not worth asking about the lock.
         self.batch: Collection[str] = ()  # Those that may go away at any moment.
         self._mutex = threading.Lock()  # Never held while a host is asked, or a batch's verdict would age.
         self._coming: list[Outstanding] = []
+        self._at_first = at_first or RunSoFar()
+        self._listed: tuple[int, list[Outstanding]] = (-1, [])  # The revision, and what was coming then.
 
     @contextmanager
     def about_to_make(self, made: Outstanding) -> Iterator[None]:
@@ -43,11 +48,28 @@ class Changes:
                 self._coming.remove(made)
 
     def confirm_lock(self, host: str) -> None:
-        """Check that the lock is still ours, and bring its list of what is changed up to date."""
-        with self._mutex:
-            left = list(self.recorder.progress.outstanding)
-            self._lock.list_changes(left + [it for it in self._coming if it.change.undo and it not in left])
+        """Check that the lock is still ours, and bring its account of the run up to date."""
+        needed = self.recorder.progress.revision
+        with self._mutex:  # One account serves all the hosts of a batch that have waited for it.
+            revision, coming = self._listed
+            if revision < needed or any(it not in coming for it in self._coming):
+                self._listed = self.recorder.progress.revision, list(self._coming)
+                self._list(self.so_far())
         self._lock.confirm(host, self.away, self.batch)
+
+    def publish(self, ending: events.RunEnded | None = None) -> None:
+        """Tell other machines how the run stands, if a copy of the lock can be reached."""
+        with self._mutex:
+            self._list(self.so_far().ended(ending) if ending else self.so_far())
+        self._lock.publish(self.recorder.progress.in_hand, self.away)
+
+    def so_far(self) -> RunSoFar:
+        with self.recorder.holding_still() as progress:
+            coming = [it for it in self._coming if it.change.undo and it not in progress.outstanding]
+            return self._at_first.updated(progress, [*progress.outstanding, *coming])
+
+    def _list(self, so_far: RunSoFar) -> None:
+        self._lock.list_changes(so_far.changes, so_far)
 
     def send(self, made: Outstanding, *, check: bool) -> Output:
         """Make a change that is in the journal."""
@@ -62,6 +84,8 @@ class Changes:
         return output
 
     def undo(self, made: Outstanding) -> None:
+        if made.cluster == NOT_REBUILT:
+            raise Failed(f"fabroll cannot undo from here that {made.change.summary}")
         self.confirm_lock(made.host)
         if made.change.id_pattern:  # The id was never heard, and only the command can give it.
             made = self._identify(made, self._run(made, made.change.command, HostError))

@@ -88,13 +88,14 @@ def test_losing_it_stops_the_run_before_the_next_change(world):
     result = reboot(world)
 
     assert (ending(result), codes(result)) == ((3, ["m1"], [], ["m2", "m3"]), {"lock-lost"})
-    assert world.roll(resume=True).outcome == "done"
+    assert " status " in result.next_command
+    assert (world.abort().exit_status, world.locks()) == (0, {})
 
 
 def test_a_lost_answer_about_the_lock_is_not_taken_for_a_reboot_sent(plain):
     def lose_answers():
         for name, machine in plain.machines.items():
-            machine.faults.broken["lock-read"] = OutcomeUnknown(name, "the connection closed")
+            machine.faults.broken["lock-replace"] = OutcomeUnknown(name, "the connection closed")
 
     plain.when(events.Restarting, lose_answers)
 

@@ -13,6 +13,7 @@ from fabroll.roll.journal import Recorder
 from fabroll.roll.lock import Lock
 from fabroll.roll.lock_record import LockRecord
 from fabroll.roll.run import Run
+from fabroll.roll.so_far import RunSoFar
 from fabroll.roll.topology import Topology
 from fabroll.roll.turn import Changes, HostTurn
 from tests.unit.stand_ins import Machine, survey_of
@@ -52,7 +53,7 @@ def names(count):
 
 def changes_for(batch, stores, on_change=lambda command: None, recorder=None):
     machines = [Machine(name, (), lambda command: on_change(command) or Output(0)) for name in batch]
-    lock = Lock(stores, LockRecord("run"))
+    lock = Lock(stores, LockRecord("run").listing((), RunSoFar()))
     lock.acquire()
     changes = Changes(Topology(survey_of(machines), [], {}), recorder or Recorder([]), lock)
     changes.batch = batch
@@ -154,7 +155,7 @@ def test_threads_that_a_second_ctrl_c_left_behind_change_nothing_while_the_lock_
             change(changes, "w000", undo=("undo",))
         return []
 
-    run._lock = mocker.Mock(release=release)
+    run._lock = mocker.Mock(release=release, is_lost=False)
     with pytest.raises(Interrupted, match="stopped at once") as stopped, run.accounting():
         raise KeyboardInterrupt
 

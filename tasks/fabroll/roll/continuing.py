@@ -1,0 +1,207 @@
+"""--resume, with or without --skip and --take-over: whether the run may go on, and with which hosts."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+
+from fabroll.inventory.roster import Roster
+from fabroll.inventory.values import suggest
+from fabroll.model import events
+from fabroll.model.errors import FabrollError, Refused, UsageError
+from fabroll.model.findings import Finding, errors_in
+from fabroll.roll import resume, takeover
+from fabroll.roll.alerts import check_alertmanager, expire_silences
+from fabroll.roll.found_runs import Found, FoundRun, find_runs
+from fabroll.roll.gate import check_targets_answer
+from fabroll.roll.left_out import leave_out
+from fabroll.roll.next_command import from_anywhere, next_for
+from fabroll.roll.patching import abandon_preparations
+from fabroll.roll.plan import Candidate, make_batches
+from fabroll.roll.preflight import check_access, check_first_gate, confirm, replanned, unconfirmed
+from fabroll.roll.progress import Progress
+from fabroll.roll.rebuilding import check_rebuilt, rebuild_changes, rebuilt
+from fabroll.roll.request import OUT_OF_SERVICE, ROLLS, Request, command_for, require_cluster_types
+from fabroll.roll.resume import ResumeCode
+from fabroll.roll.run import Run
+from fabroll.roll.so_far import CHECKS, RunSoFar
+from fabroll.roll.topology import Topology
+from fabroll.roll.turn import Changes
+
+Begun = tuple[Changes, Sequence[Candidate]]
+
+
+def resume_run(run: Run, roster: Roster) -> Begun | None:
+    """A dry run gets no means of making changes."""
+    findings = resume.take_up(run, roster)
+    progress = run.recorder.progress
+    started = progress.started
+    assert started
+    if progress.is_ending or started.task not in (*ROLLS, OUT_OF_SERVICE):
+        run.next_command = started.resume_command if started.task not in ROLLS else ""
+        _refuse_as_ending(run, started.run_id)
+    run.request = _with_skips(run.request, progress)
+    topology, found = _look(run, progress, lambda *seen: resume.require_own_lock(run, *seen))
+    own = resume.require_own_lock(run, topology, found)
+    so_far = RunSoFar.at_first(topology.survey, progress, ())
+    findings += resume.check_changed_clusters(topology, progress)
+    if not _may_go_on(run, topology, progress, so_far, findings):
+        return None
+    held_at = resume.places_held(topology, progress)
+    run.take_lock(topology, found=own, held_at=held_at, obsolete=found.remnant_ids)
+    return _go_on(run)
+
+
+def take_over(run: Run, roster: Roster) -> Begun | None:
+    topology = Topology.survey_for(run.request, roster)
+    held, so_far = _run_to_take_over(run, topology, find_runs(topology))
+    if errors_in(unnamed := takeover.check_all_named(run, topology, held)):
+        raise Refused.over(unnamed)
+    progress, before = takeover.progress_of(topology, so_far, held), run.request
+    run.request = _with_skips(takeover.with_values_of(run.request, so_far, CHECKS), progress)
+    is_same = run.request.roster() == before.roster()
+    topology, found = _look(run, progress, lambda *seen: None, topology if is_same else None)
+    held, so_far = _run_to_take_over(run, topology, found)
+    run.recorder.emit(takeover.as_event(topology, so_far, held))
+    plan, findings = replanned(
+        topology, so_far.plan, _to_come(topology, takeover.progress_of(topology, so_far, held))
+    )
+    findings += [*unnamed, *takeover.check_flags(topology, so_far, so_far.given)]
+    run.recorder.emit(planned := takeover.planned_again(run, topology, plan))
+    if not _may_go_on(run, topology, run.recorder.progress, so_far, findings, f"Take over {held.record}?"):
+        return None
+    run.next_command = from_anywhere(run.typed, "status")  # Its journal cannot be resumed yet.
+    run.start_journal(topology, command_for(run.request, roster, "rolling-restart", "--resume"), after=held)
+    latest = run.take_lock(topology, found=held, held_at=held.places, obsolete=found.remnant_ids)
+    takeover.adopt(run, topology, takeover.latest_so_far(topology, held, latest.progress), held, planned)
+    run.next_command = ""
+    if run.recorder.progress.is_ending:
+        _refuse_as_ending(run, held.record.run_id)
+    run.changes.publish()
+    return _go_on(run)
+
+
+def _run_to_take_over(run: Run, topology: Topology, found: Found) -> tuple[FoundRun, RunSoFar]:
+    if not (held := takeover.the_one_run(run, found)):
+        if troubles := [*topology.survey.troubles.values(), *found.troubles]:
+            raise Refused.over(troubles)
+        raise UsageError("there is nothing to take over: these hosts have no lock of an unfinished run")
+    so_far = held.what_it_says
+    if held.is_remnant:
+        why = f"its lock is gone from {held.gone_from[0]}, so it is over or never began"
+    elif not held.so_far:
+        why = "its lock does not say how far it has come, as when an older fabroll wrote it"
+    elif so_far.is_ending or so_far.task not in ROLLS:
+        why = "it has no more hosts to restart"
+    elif so_far.mode != topology.settings.mode:
+        why = f"it runs in {so_far.mode} mode, and this command in {topology.settings.mode} mode"
+    else:
+        require_cluster_types(run.request, so_far.cluster_types)
+        return held, so_far
+    run.next_command = next_for(run.typed, held)
+    raise Refused.over(
+        [ResumeCode.CANNOT_RESUME.finding(None, f"{held.record}, cannot be taken over: {why}")]
+    )
+
+
+def _refuse_as_ending(run: Run, run_id: str) -> None:
+    run.next_command = run.next_command or from_anywhere(run.request, "abort")
+    message = f"run {run_id} cannot be resumed, because all that is left of it is to put its hosts back"
+    raise Refused.over([ResumeCode.CANNOT_RESUME.finding(None, message)])
+
+
+def _with_skips(request: Request, progress: Progress) -> Request:
+    roster = request.roster()
+    known = [*(entry.host for entry in progress.plan), *(entry.name for entry in roster.peers)]
+    for host in (host for host in roster.settings.skip if host not in known):
+        raise UsageError(f"--skip names {host}, which is no host of this run{suggest(host, known)}")
+    skipped = list(dict.fromkeys((*progress.skipped, *roster.settings.skip)))
+    needed = {*progress.remaining, *progress.in_hand}.difference(skipped, (it.name for it in roster.targets))
+    if needed:
+        raise UsageError(
+            f"the run has yet to finish {', '.join(sorted(needed))}, and the inventory no longer has "
+            "that. Name it again, or go on without it with --skip"
+        )
+    return request.with_flags(skip=skipped) if skipped else request
+
+
+def _look(
+    run: Run, progress: Progress, require: Callable[[Topology, Found], object], known: Topology | None = None
+) -> tuple[Topology, Found]:
+    """The hosts once those in hand have stopped rebooting. `require` may refuse before any wait."""
+    topology = known or Topology.survey_for(run.request)
+    require(topology, found := find_runs(topology))
+    if resume.await_hosts_in_hand(run, topology, progress):
+        found = find_runs(topology := Topology.survey_for(run.request))
+    return topology, found
+
+
+def _to_come(topology: Topology, progress: Progress) -> list[str]:
+    due = {*progress.remaining, *progress.in_hand}.intersection(topology.survey.targets)
+    due.difference_update(topology.settings.skip)
+    return [entry.host for entry in progress.plan if entry.action and entry.host in due]
+
+
+def _may_go_on(
+    run: Run,
+    topology: Topology,
+    progress: Progress,
+    so_far: RunSoFar,
+    findings: list[Finding],
+    question: str = "",
+) -> bool:
+    """Raises if it may not, and is false for a dry run."""
+    hosts, skip = _to_come(topology, progress), topology.settings.skip
+    findings += [*_check_reach(topology, progress), *resume.check_same_hosts(topology.survey, so_far)]
+    findings += [*resume.check_same_clusters(topology, so_far), *check_alertmanager(topology)]
+    findings += check_rebuilt(rebuilt(topology, it) for it in progress.outstanding if it.host not in skip)
+    own = progress.hosts.get(topology.own_host or "")
+    if may_reboot_own := topology.own_host in hosts and not (own and own.sent and own.outcome is None):
+        findings += unconfirmed(run.request, topology)
+    # A skip is final, so it is recorded only if the next host could then go.
+    is_gate_next = hosts and set(progress.in_hand).issubset(skip)
+    if is_gate_next and set(skip) - set(progress.skipped) and not errors_in(topology.waive(findings)):
+        findings += check_first_gate(
+            topology, [it.host for it in make_batches(_standing(topology, hosts))[0]]
+        )
+    run.report(findings := topology.waive(findings))
+    if errors_in(findings):
+        raise Refused.over(findings)
+    if topology.settings.dry_run:
+        return False
+    if question or may_reboot_own:
+        confirm(run.request, topology, len(hosts), question)
+    return True
+
+
+def _check_reach(topology: Topology, progress: Progress) -> Iterator[Finding]:
+    """A host in hand that answers is seen through first, and the loop then stops at one that does not."""
+    survey, skip = topology.survey, topology.settings.skip
+    silent = check_targets_answer(topology)
+    away = {*(it.host for it in silent), *skip}.intersection(survey.troubles).difference(
+        entry.name for entry in survey.roster.balancers
+    )
+    yield from (finding for finding in check_access(topology) if finding.host not in away)
+    if not set(progress.in_hand).intersection(survey.targets).difference(skip):
+        yield from silent
+
+
+def _standing(topology: Topology, hosts: Sequence[str]) -> Sequence[Candidate]:
+    candidates = topology.candidates(hosts)
+    with suppress(FabrollError):  # This only orders them, and must not keep the host in hand waiting.
+        return topology.look_at(candidates)
+    return candidates
+
+
+def _go_on(run: Run) -> Begun:
+    changes, progress = run.changes, run.recorder.progress
+    rebuild_changes(changes)
+    expire_silences(changes)
+    for host in (host for host in changes.topology.settings.skip if host not in progress.skipped):
+        is_due, is_out = host in (*progress.remaining, *progress.in_hand), host in progress.left_out
+        run.recorder.emit(events.Skipped(host))
+        if is_due:
+            state = "it is still out of service" if is_out else "it was left as it is"
+            run.recorder.emit(events.HostEnded(host, "skipped", f"--skip named it, and {state}"))
+    for host in set(progress.skipped).intersection(progress.left_out):
+        leave_out(changes, host)
+    abandon_preparations(changes, progress.skipped)
+    return changes, _standing(changes.topology, _to_come(changes.topology, progress))
