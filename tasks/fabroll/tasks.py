@@ -18,3 +18,4 @@ from fabroll.cli.standalone import probe_local_host as probe_local_host
 from fabroll.cli.standalone import show_inventory as show_inventory
 from fabroll.cli.standalone import validate_pcs as validate_pcs
 from fabroll.cli.standalone import wait_for_api as wait_for_api
+from fabroll.cli.status import status as status

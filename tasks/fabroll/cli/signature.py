@@ -28,7 +28,7 @@ CHANGING = ("allow", "dry_run", "yes", "ticket")
 # From Python: a Connection, a Group or list of them, or else a Context or nothing, with `hosts=`.
 Target = Context | Iterable[fabric.Connection] | None
 
-TASK_NAMES = {OUT_OF_SERVICE, "status"}  # Each task adds its own as it is defined.
+TASK_NAMES = {OUT_OF_SERVICE}  # Each task adds its own as it is defined.
 
 
 @dataclass(frozen=True)

@@ -65,7 +65,7 @@ class Account:
         match event:
             case events.HostStarted() | events.StepStarted() | events.HostEnded():
                 self._record_phase(event)
-            case events.RunEnded(outcome="taken-out") if self._phase == "drain":
+            case events.TakenOut():
                 self._passed.add("drain")
             case events.Changing() if self._phase == "drain":
                 self._drain.append(event.made.change.summary)
@@ -111,9 +111,6 @@ def accounts_of(run: Sequence[Event], result: RollResult) -> list[Account]:
         elif isinstance(event, events.TakenOver):
             for host in event.turns.keys() & accounts.keys():
                 accounts[host].earlier = event.turns[host]
-        elif isinstance(event, events.RunEnded):
-            for account in accounts.values():
-                account.record(event)
     taken = [accounts[host] for host in result.hosts if host in accounts and accounts[host].entry.action]
     for account in taken:
         account.packages = result.hosts[account.entry.host].packages

@@ -119,12 +119,19 @@ def show_inventory(terminal: Terminal, described: Mapping[str, Any]) -> None:
 
 
 def show_unlocked(terminal: Terminal, unlocked: Unlocked) -> None:
+    verb = "Removed" if unlocked.removed else "Would remove"
+    part = "only a part of " if unlocked.remaining else ""
+    reach = ", as far as fabroll could reach" if errors_in(unlocked.findings) and not part else ""
     for run in unlocked.runs:
-        terminal.line(f"{'Removed' if unlocked.removed else 'Would remove'} the lock of {run}.")
-    if not unlocked.runs:
-        terminal.line("No lock was found.")
+        terminal.paragraph("", f"{verb} {part}the lock of {run}{reach}.")
+    if unlocked.remaining:
+        terminal.paragraph("It is still, or may be, at: ", listed(unlocked.remaining), CAUTION)
+    for host in unlocked.forgotten:
+        terminal.paragraph("", f"{verb} the record that {host} was left out{reach}. That undoes nothing.")
+    if not (unlocked.runs or unlocked.forgotten):
+        terminal.line(f"No lock was found{reach}.")
     elif not unlocked.left_changed:
-        terminal.line("It left nothing changed.")
+        terminal.line("It lists nothing that is left changed.")
     terminal.left_changed(unlocked.left_changed)
     terminal.findings(unlocked.findings)
 

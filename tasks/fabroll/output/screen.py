@@ -142,8 +142,9 @@ class HostTracker:
         host = self.in_hand.get(event.host)
         time_taken = wording.duration(event.at - host.since if host else 0)
         took = {"done": f" in {time_taken}", "failed": f" after {time_taken}"}
-        if event.host in self.taken_over and self.taken_over[event.host].outcome != "untouched":
-            took = {}  # Its turn began under another operator, at a time that is not known.
+        earlier = self.taken_over.get(event.host)
+        if not host or (earlier and earlier.outcome != "untouched"):
+            took = {}  # Another process began its turn, at a time that is not known here.
         return event.outcome + took.get(event.outcome, "") + (f": {event.reason}" if event.reason else "")
 
     def _start(self, host: str, at: float) -> HostInHand:

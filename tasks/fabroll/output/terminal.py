@@ -6,7 +6,7 @@ import json
 import os
 import sys
 import threading
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from typing import TextIO
 
 import msgspec
@@ -23,6 +23,7 @@ from fabroll.roll.progress import RollResult
 
 _SECONDS_BETWEEN_REDRAWS = 0.1
 _MOST_NAMED = 5
+_TAKING_UP = {"abort": "Aborting the unfinished run", "put-back": "Ending the run that took the host out"}
 _LEFT_CHANGED = Span("Left changed: ", CAUTION)
 
 
@@ -94,11 +95,15 @@ class Terminal:
 
     def command(self, purpose: str, command: str) -> None:
         """On a line of its own, which is never broken, so that it can be pasted."""
-        self._show([BLANK, *self._wrapped([], Span(f"{purpose}:")), [word(command, STRONG)]])
+        self._show([BLANK, *self._wrapped([], word(f"{purpose}:")), [word(command, STRONG)]])
 
-    def paragraph(self, lead: str, text: str, style: str = "") -> None:
-        """`lead` is in the style, and the text stays on one line unless the terminal is too narrow."""
-        self._show(self._wrapped([word(lead, style)], word(text)))
+    def paragraph(self, lead: str, text: str, lead_style: str = "", text_style: str = "") -> None:
+        """The text stays on one line, unless the terminal is too narrow."""
+        self._show(self._wrapped([word(lead, lead_style)], word(text, text_style)))
+
+    def blank(self) -> None:
+        """An empty line, unless the last one was."""
+        self._show([BLANK])
 
     def findings(self, findings: Iterable[Finding]) -> None:
         with self._lock:
@@ -135,7 +140,7 @@ class Terminal:
                 lines = self._wrapped([stamp], word(f"Taking over run {event.run_id} from {event.operator}"))
                 return [*lines, *self._screen.narrate(event)]
             case events.RunResumed():
-                return [[stamp, Span("Resuming the unfinished run")]]
+                return [[stamp, Span(_TAKING_UP.get(event.task, "Resuming the unfinished run"))]]
             case events.Found():
                 if event.finding in self._shown:
                     return []
@@ -192,8 +197,8 @@ def _read_answer() -> str:
         return ""
 
 
-def _plan(planned: events.Planned, over: Mapping[str, str], width: Width) -> list[Line]:
-    """`over` has the outcome of each host that a run which is taken over has finished with."""
+def _plan(planned: events.Planned, over: Container[str], width: Width) -> list[Line]:
+    """Without the hosts that are `over`, as after a take-over."""
     if not planned.plan:
         return []
     to_do = [entry for entry in planned.plan if entry.host not in over]
@@ -285,8 +290,11 @@ def _clients(result: RollResult, width: Width) -> list[Line]:
 def _verdict(result: RollResult, width: Width) -> list[Line]:
     outcome, reason = wording.headline(result), wording.reason(result)
     style = f"{STRONG} {STYLES.get(wording.tone(result), CAUTION)}"
-    lead = word(f"{outcome}: " if reason else f"{outcome}.", style)
-    lines = layout.paragraph([lead], Span(reason), width) if reason else layout.paragraph([], lead, width)
+    if reason and outcome == wording.OUTCOMES[result.outcome]:
+        lines = layout.paragraph([word(f"{outcome}: ", style)], Span(reason), width)
+    else:
+        lines = layout.paragraph([], word(f"{outcome}.", style), width)
+        lines += layout.paragraph([layout.spaces(2)], Span(reason), width) if reason else []
     ticket = layout.paragraph([Span("  Ticket: ", QUIET)], word(result.ticket), width)
     return [*lines, *ticket] if result.ticket else lines
 

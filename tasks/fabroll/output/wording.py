@@ -38,6 +38,7 @@ _PLAIN_EVENTS: dict[type[events.Event], str] = {
     events.Preparing: "preparing, while it stays in service",
     events.Prepared: "prepared",
     events.Patched: "patched",
+    events.TakenOut: "taken out of service",
     events.Skipped: "the run goes on without it (--skip)",
 }
 ON_MOVING_BACK = "With --restore-placement, a run moves resources and leaders back when it ends."
@@ -114,9 +115,9 @@ def time_taken(turn: HostResult, earlier: events.TurnSoFar | None) -> str:
     """`earlier` is what another operator's run had done of the turn, in a time that is not known."""
     if earlier is None or earlier.outcome == "untouched":
         return duration(turn.seconds)
-    if earlier.outcome in ("done", "skipped") or not turn.seconds:
+    if earlier.outcome in ("done", "skipped") and turn.outcome == earlier.outcome:
         return "before the take-over"
-    return f"{duration(turn.seconds)} since the take-over"
+    return f"{duration(turn.seconds)} since the take-over" if turn.seconds else ""
 
 
 def move(moved: events.Move) -> str:
@@ -185,7 +186,9 @@ def only_taken_out(plan: Sequence[PlanEntry]) -> set[str]:
 
 def headline(result: RollResult) -> str:
     """An outcome that sounds good must not hide what is still wrong."""
-    outcome = OUTCOMES[result.outcome]
+    outcome = (
+        "Nothing to abort" if result.outcome == "aborted" and not result.run_id else OUTCOMES[result.outcome]
+    )
     if result.outcome in ("done", "aborted") and (out := result.out_of_service):
         return f"{outcome}, but {some_of(out)} {'are' if out[1:] else 'is'} still out of service"
     if result.outcome == "aborted" and result.exit_status:
@@ -237,9 +240,9 @@ def tally(result: RollResult) -> dict[str, list[str]]:
 
 def fate(result: RollResult, host: str) -> str:
     if host in result.in_hand:
-        return "in hand"
+        return "out of service" if result.outcome == "taken-out" else "in hand"
     outcome = result.hosts[host].outcome
-    if host in result.rebooting or (result.outcome == "taken-out" and outcome == "unfinished"):
+    if host in result.rebooting:
         return _paused_as(result)
     return "skipped, out of service" if outcome == "skipped" and host in result.out_of_service else outcome
 

@@ -8,6 +8,8 @@ import pytest
 from fabroll.model import events
 from fabroll.model.events import Move, PlanEntry, TurnSoFar
 from fabroll.model.findings import Finding
+from fabroll.output.answers import show_unlocked
+from fabroll.roll.unlock import Unlocked
 from tests.unit.output import runs
 from tests.unit.output.page import Page
 from tests.unit.output.runs import at
@@ -153,6 +155,7 @@ def test_a_host_that_is_taken_out_has_not_failed(logged):
         runs.started(["m2"]),
         events.Planned("system", (PlanEntry("m2", "member", events.TAKE_OUT),), ()),
         *runs.turn("m2", 0, until="drain"),
+        events.TakenOut("m2", at=at(5)),
         events.RunEnded("taken-out", next_command=PUT_BACK, at=at(5)),
     ]
     assert logged(run)[-7:] == [
@@ -219,6 +222,40 @@ def test_what_ended_somewhere_else(logged):
 def test_a_run_that_leaves_nothing_is_started_again(logged, run, is_said):
     advice = "The same command starts the run again."
     assert logged(run)[-1].endswith(advice) == (advice in Page(run)["header"]) == is_said
+
+
+def test_an_abort_that_found_no_run_does_not_claim_one(logged):
+    assert logged([events.RunEnded("aborted", "there is no run")])[-2:] == [
+        "Nothing to abort.",
+        "  there is no run",
+    ]
+
+
+def test_a_turn_that_this_process_did_not_begin_has_no_duration(logged):
+    assert logged([events.HostEnded("m2", "failed", "no route", at=at(0))])[0].endswith(
+        "m2: failed: no route"
+    )
+
+
+@pytest.mark.parametrize(
+    ("unlocked", "told"),
+    [
+        (Unlocked(["run 1"], True, [], []), "Removed the lock of run 1.\n"),
+        (
+            Unlocked(["run 1"], True, [], [runs.NO_QUORUM], ["lb:/lock"]),
+            "Removed only a part of the lock of run 1.\nIt is still, or may be, at: lb:/lock\n",
+        ),
+        (
+            Unlocked(["run 1"], True, [], [runs.NO_QUORUM]),
+            "Removed the lock of run 1, as far as fabroll could",
+        ),
+        (Unlocked([], True, [], [runs.NO_QUORUM]), "No lock was found, as far as fabroll could reach."),
+        (Unlocked([], False, [], [], [], ["m2"]), "Would remove the record that m2 was left out."),
+    ],
+)
+def test_unlock_claims_no_more_than_it_did(log, pipe, unlocked, told):
+    show_unlocked(log, unlocked)
+    assert pipe.getvalue().startswith(told)
 
 
 def test_text_from_a_lock_is_never_obeyed(logged):

@@ -1,0 +1,19 @@
+"""The task that says what is going on, from any machine."""
+
+from fabroll.cli.signature import LOOKING, READINESS
+from fabroll.cli.task import task
+from fabroll.output.status import show_status
+from fabroll.roll.request import Request
+from fabroll.roll.status import Status, take_status
+
+_HEALTH = tuple(name for name in READINESS if name != "stable_for")
+
+
+@task(
+    show_status,
+    (*LOOKING, "load_balancer", "units", *_HEALTH, "allow"),
+    json_on_error={"runs": [], "out_of_service": []},
+)
+def status(request: Request) -> Status:
+    """Show the unfinished run on these hosts, and every host that is out of service. Changes nothing."""
+    return take_status(request)
