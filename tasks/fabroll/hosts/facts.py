@@ -61,16 +61,25 @@ def own_boot() -> Boot | None:
     return parse_boot(subprocess.run(script("boot", BOOT_PROBE), capture_output=True, text=True).stdout)
 
 
+class Inline(str):
+    """A probe that needs no subshell: it never exits, and leaves nothing set that another probe reads."""
+
+
+def only_with_systemd(probes: Mapping[str, str]) -> dict[str, str]:
+    """For probes whose answers are not looked at on a host that is refused for having none."""
+    return {key: Inline(f"{IS_INIT} && ({code}\n)") for key, code in probes.items()}
+
+
 _TOOLS = "curl python3 systemd-run timeout"
 FACT_PROBES = {
-    "uid": "id -u",
+    "uid": Inline("id -u"),
     "boot": BOOT_PROBE,
-    "fqdn": "timeout 3 hostname -f",
-    "addresses": "ip -o addr show scope global || hostname -I",
-    "route": "ip -o route get 192.0.2.1",  # Sends nothing: it only asks which address is the default.
-    "systemd": f"{IS_INIT} && echo yes",
-    "container": "[ -s /run/systemd/container ] && echo yes",
-    "tools": f'for tool in {_TOOLS}; do command -v "$tool" >/dev/null && echo "$tool"; done',
+    "fqdn": Inline("timeout 3 hostname -f"),
+    "addresses": Inline("ip -o addr show scope global || hostname -I"),
+    "route": Inline("ip -o route get 192.0.2.1"),  # Sends nothing: it only asks which address is the default.
+    "systemd": Inline(f"{IS_INIT} && echo yes"),
+    "container": Inline("[ -s /run/systemd/container ] && echo yes"),
+    "tools": Inline(f'for tool in {_TOOLS}; do command -v "$tool" >/dev/null && echo "$tool"; done'),
 }
 
 
@@ -131,8 +140,12 @@ _AT_ONCE = 'printf %s "$(ask "$@")"'  # Or each heading and answer would be a pa
 
 def ask_all(name: str, fragments: Mapping[str, str], *arguments: str) -> Command:
     """One script that prints each fragment's output under its key. One that fails prints nothing."""
-    parts = (f"printf '\\n{_HEADING}{key}\\n'\n({code}\n) 2>/dev/null" for key, code in fragments.items())
-    return script(name, "\n".join(("ask() {", *parts, "}", _AT_ONCE)), *arguments)
+    parts = (f"printf '\\n{_HEADING}{key}\\n'\n{_contained(code)}" for key, code in fragments.items())
+    return script(name, "\n".join(("ask() {", *parts, "} 2>/dev/null", _AT_ONCE)), *arguments)
+
+
+def _contained(code: str) -> str:
+    return code if isinstance(code, Inline) else f"({code}\n)"
 
 
 def answers(output: str) -> dict[str, str]:

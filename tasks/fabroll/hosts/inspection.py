@@ -25,28 +25,49 @@ _SHOWN = "|".join(
 _UNIT_TYPES = "*.service *.socket *.mount *.automount *.swap *.timer *.path"
 
 # The system's state is read before the units, so that no unit can fail unseen as the boot ends.
-# With --property, RHEL 7's systemctl stops at the first unit that lacks one of those named.
-# timedatectl starts a daemon, so a host that keeps no time is spared it.
-_UNITS = """\
-ports=$(systemctl is-system-running | {{ ss {ss_options}; read -r state; echo "system=$state"; }})
-{choose_units}
-units=$(systemctl show --state=running,failed -- "$@") || exit
-echo "$ports"; echo; echo "$units" | grep -E '^({shown})=|^$'; echo
-read -r range </proc/sys/net/ipv4/ip_local_port_range; echo "range=$range"
-case $units in *Id=chrony*|*Id=*ntp*|*Id=systemd-timesyncd*) LC_ALL=C timeout 5 timedatectl ;; esac"""
+_STATE_AND_PORTS = """\
+ports=$(systemctl is-system-running | {{ ss {ss_options}; read -r state; echo "system=$state"; }})"""
 
-# A port's owner is described by name, so that it is known even if it has ended since.
-_WITH_OWNERS = f"""\
-grep -shE '^(Name|SystemdService)=' /usr/share/dbus-1/system-services/*
-set -f
-files=$(echo "$ports" | sed -n 's|.*(".*",\\(pid=\\)*\\([0-9][0-9]*\\),.*|/proc/\\2/cgroup|p')
-groups=$([ -z "$files" ] || grep -sHE '^0::|:name=systemd:' $files); echo "$groups"
-set -- {_UNIT_TYPES} $(echo "$groups" | grep -o '[^/]*\\.service' | sort -u)"""
+# With --property, RHEL 7's systemctl stops at the first unit that lacks one of those named.
+_RUNNING = f"""\
+show() {{
+  shown=$({{ systemctl show "$@" && echo Complete=; }} | grep -E '^({_SHOWN}|Complete)=|^$')
+  case $shown in *Complete=) units=$units$shown$newline$newline ;; *) exit ;; esac
+}}
+show --state=running,failed -- $kinds"""
+
+_START = "units= newline='\n'"
+_REPORT = """\
+printf '%s\\n\\n' "$ports" "$units"
+read -r range </proc/sys/net/ipv4/ip_local_port_range; echo "range=$range"\
+"""
 
 # The other kinds of unit matter only if they have failed, and then the system is degraded.
-_WITHOUT_OWNERS = (
-    f"set -f; case $ports in *system=running) set -- *.service ;; *) set -- {_UNIT_TYPES} ;; esac"
-)
+_FEWEST_KINDS = f"set -f; kinds='{_UNIT_TYPES}'; case $ports in *system=running) kinds='*.service' ;; esac"
+
+# Read straight after the ports, before their processes can end.
+_GROUPS = f"""\
+grep -shE '^(Name|SystemdService)=' /usr/share/dbus-1/system-services/*
+set -f; files= kinds='{_UNIT_TYPES}'
+IFS=$newline; for line in $ports; do
+  case $line in *'("'*'",'*) pid=${{line##*'",'}}; pid=${{pid#pid=}}; file=/proc/${{pid%%,*}}/cgroup
+    case "$files " in *" $file "*) ;; *) files="$files $file" ;; esac
+  esac
+done; unset IFS
+groups=$([ -z "$files" ] || grep -sHE '^0::|:name=systemd:' $files); printf '%s\\n' "$groups\""""
+
+# A port's owner that is not listed as running may be starting, or may have left its processes behind.
+_OTHER_OWNERS = """\
+set --; IFS=/$newline; for unit in $groups; do
+  case $unit in *.service)
+    case $newline$units in *"${newline}Id=$unit$newline"*) ;; *) set -- "$@" "$unit" ;; esac
+  esac
+done; unset IFS
+[ $# = 0 ] || show -- "$@"\
+"""
+
+# timedatectl starts a daemon, so a host that keeps no time is spared it.
+_CLOCK = "case $units in *Id=chrony*|*Id=*ntp*|*Id=systemd-timesyncd*) LC_ALL=C timeout 5 timedatectl ;; esac"
 
 _OF_CONTAINERS = "docker|containerd|containers|kubelet|rancher|origin|machines|lxc|lxcfs|lxd|incus"
 _MOUNTED_BY_PROGRAMS = (
@@ -59,11 +80,18 @@ ip -o addr show scope global
 [ ! -d /etc/keepalived ] || grep -rhoE '^[[:space:]]*[0-9a-fA-F]+[.:][0-9a-fA-F.:]+' /etc/keepalived"""
 
 
+_WITH_OWNERS = "\n".join((_START, _GROUPS, _RUNNING, _OTHER_OWNERS, _REPORT))
+_WITHOUT_OWNERS = "\n".join((_START, _FEWEST_KINDS, _RUNNING, _REPORT))
+
+# What runs and what started it. Preflight needs no more: not the boot's progress, the clock or the addresses.
+ORIGINS_PROBE = f"ports=$(ss -lntup; echo system=unasked)\n{_WITH_OWNERS}"
+
+
 def probes(*, owners: bool) -> dict[str, str]:
     """To find the owners of ports is slow on a host with very many open files."""
-    ss_options, choose_units = ("-lntup", _WITH_OWNERS) if owners else ("-lntu", _WITHOUT_OWNERS)
-    units = _UNITS.format(ss_options=ss_options, choose_units=choose_units, shown=_SHOWN)
-    return {"state.units": units, "state.mounts": MOUNTS_PROBE, "state.addresses": _ADDRESSES}
+    ss_options, units = ("-lntup", _WITH_OWNERS) if owners else ("-lntu", _WITHOUT_OWNERS)
+    running = "\n".join((_STATE_AND_PORTS.format(ss_options=ss_options), units, _CLOCK))
+    return {"state.units": running, "state.mounts": MOUNTS_PROBE, "state.addresses": _ADDRESSES}
 
 
 def inspect(host: Host, *, owners: bool) -> HostState:
@@ -234,9 +262,9 @@ def unescape(field: str) -> str:
 
 # Addresses
 
-_PASSING_INTERFACES = re.compile(
-    r"docker|br-[0-9a-f]{12}|veth|cni|podman|flannel|cali|cilium|kube-|lxc|tun|ppp"
-)
+# How the names begin of those that a container platform or a tunnel makes when it needs them.
+MADE_ON_DEMAND = "docker|br-[0-9a-f]{12}|cni|podman|flannel|cali|cilium|kube-|lxc|tun|ppp"
+_PASSING_INTERFACES = re.compile(f"{MADE_ON_DEMAND}|veth")
 
 
 def _addresses(text: str) -> Iterator[Address]:

@@ -7,33 +7,45 @@ from dataclasses import dataclass
 from fabroll.hosts.facts import answers, ask_all
 from fabroll.hosts.host import Host
 from fabroll.hosts.inspection import MOUNTS_PROBE, unescape
+from fabroll.hosts.kernels import parse_release
 from fabroll.hosts.packages import HAS_RPM_DATABASE
 from fabroll.hosts.systemd import parse_properties
 
 # Each entry, with what is wrong with it in front. Network paths are never touched, since that can hang.
 _FSTAB = """\
+is_loaded() {
+  while read -r first second; do [ "${second:-$first}" != "$1" ] || return 0; done </proc/filesystems
+  return 1
+}
 while read -r source target type options _ || [ -n "$source" ]; do
   case $source in ''|'#'*) continue ;; esac
-  fault=none device=$(printf %b "$source")
+  fault=none device=$source
+  case $source in *\\\\*) device=$(printf %b "$source") ;; esac
   case $source,$options, in
     UUID=*|LABEL=*|PARTUUID=*|PARTLABEL=*)
       timeout 5 findfs "$device" >/dev/null; [ $? != 1 ] || fault=source ;;
     /dev/*|/*,loop,*) [ -e "$device" ] || fault=source ;;
   esac
   case $type in ''|auto|none|bind|swap|fuse.*|*,*) ;; *)
-    grep -qw -- "$type" /proc/filesystems || [ -e "/sbin/mount.$type" ] || modinfo "fs-$type" >/dev/null ||
-      fault=type ;;
+    is_loaded "$type" || [ -e "/sbin/mount.$type" ] || modinfo "fs-$type" >/dev/null || fault=type ;;
   esac
   printf '%s\\n' "$fault $source $target ${type:-auto} ${options:-defaults}"
 done </etc/fstab"""
 
 _OF_A_MOUNT = "Id,Where,FragmentPath,SourcePath,WantedBy,RequiredBy,ActiveEnterTimestampMonotonic"
+# Each unit is a call to systemd, so it is not asked about what is sure to be mounted again.
 _MOUNT_UNITS = f"""\
-systemctl show --property=FinishTimestampMonotonic; echo
 {MOUNTS_PROBE} | {{
-  set --
-  while read -r _ _ _ _ path _; do set -- "$@" "$(printf %b "$path")"; done
-  systemctl show --property={_OF_A_MOUNT} -- "$@"
+  set --; lasting=' / '
+  [ ! -r /etc/fstab ] || while read -r source target _ options _; do
+    case $source,$options in '#'*|*noauto*) ;; *) lasting="$lasting$target " ;; esac
+  done </etc/fstab
+  while read -r _ _ _ _ path _; do
+    case $lasting in *" $path "*) continue ;; esac
+    case $path in *\\\\*) path=$(printf %b "$path") ;; esac
+    set -- "$@" "$path"
+  done
+  [ $# = 0 ] || systemctl show --property={_OF_A_MOUNT} -- "$@"
 }}"""
 
 _KERNELS = """\
@@ -41,13 +53,15 @@ cd /boot || exit
 for file in vmlinu[xz]-*; do [ ! -e "$file" ] || echo "kernel=${file#*-}"; done
 for file in initr*; do [ ! -s "$file" ] || echo "initramfs=$file"; done
 read -r running </proc/sys/kernel/osrelease; echo "running=$running"
+[ -e grub/grubenv ] || [ -e grub2/grubenv ] || exit
 ! grep -qs '^GRUB_DEFAULT=.*saved' /etc/default/grub || grep -hs ^saved_entry= grub/grubenv grub2/grubenv"""
 
 _UNFINISHED = "half-installed|unpacked|half-configured|triggers-awaited|triggers-pending"
 # An interrupted rpm leaves the old and the new version both installed.
 _PACKAGES = f"""\
 for file in /var/lib/dpkg/updates/[0-9]*; do [ ! -e "$file" ] || echo manager=dpkg; done
-grep -E '^Package: |^Status: .* ({_UNFINISHED})$' /var/lib/dpkg/status | grep -B1 ^Status:
+grep -qE ' ({_UNFINISHED})$' /var/lib/dpkg/status &&
+  grep -E '^Package: |^Status: .* ({_UNFINISHED})$' /var/lib/dpkg/status | grep -B1 ^Status:
 for file in /var/lib/yum/transaction-all*[0-9]; do [ ! -e "$file" ] || echo manager=yum; done
 ! {{ {HAS_RPM_DATABASE}; }} ||
   timeout 20 rpm -qa --nodigest --nosignature --qf 'Twice: %{{NAME}}.%{{ARCH}}\\n' | sort | uniq -d"""
@@ -108,10 +122,9 @@ def fstab(found: Mapping[str, str]) -> Iterator[FstabEntry]:
 
 def mounted_by_hand(found: Mapping[str, str]) -> Iterator[str]:
     """What a script, the initramfs or a container's manager mounted during the boot will be there again."""
-    text = found.get("boot.mounts", "")
-    finished = re.search(r"^FinishTimestampMonotonic=([1-9]\d*)$", text, re.MULTILINE)
+    finished = re.search(r"^FinishTimestampMonotonic=([1-9]\d*)$", found.get("system", ""), re.MULTILINE)
     listed = {entry.mount_point: entry for entry in fstab(found)}
-    for unit in parse_properties(text):
+    for unit in parse_properties(found.get("boot.mounts", "")):
         path, file = unit.get("Where", "/"), unit.get("FragmentPath", "")
         was_in_fstab = unit.get("SourcePath") == "/etc/fstab"
         has_unit = file and not (was_in_fstab or file.startswith("/run/systemd/transient/"))
@@ -141,14 +154,9 @@ def kernel_without_initramfs(found: Mapping[str, str]) -> str | None:
         it for it in kernels if not {f"initrd.img-{it}", f"initramfs-{it}.img", f"initrd-{it}"} & {*files}
     ]
     default = max(
-        (it for it in kernels if it in saved), key=len, default=max(kernels, key=_as_rpm_orders, default=None)
+        (it for it in kernels if it in saved), key=len, default=max(kernels, key=parse_release, default=None)
     )
     return default if default in bare and running not in bare else None
-
-
-def _as_rpm_orders(version: str) -> list[tuple[int, str]]:
-    """A number is newer than a word, so 1160.119.el7 is newer than 1160.el7."""
-    return [(int(it), "") if it.isdigit() else (-1, it) for it in re.findall(r"[0-9]+|[a-zA-Z]+", version)]
 
 
 def unfinished_packages(found: Mapping[str, str]) -> dict[str, list[str]]:

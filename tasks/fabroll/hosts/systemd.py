@@ -14,15 +14,19 @@ SHOW_UNITS = "systemctl show --no-pager --"
 IS_INIT = "[ -d /run/systemd/system ]"  # As sd_booted(3) tells.
 
 # Before version 220 the schedule is kept in the same file, by systemd-shutdownd.
+# When the boot finished is for `next_boot.mounted_by_hand`, which is spared a call of its own.
 SYSTEM_PROBE = """\
-manager=$(systemctl show --property=SystemState,NJobs)
+manager=$(systemctl show --property=SystemState,NJobs,FinishTimestampMonotonic)
 echo "$manager"
 [ ! -e /run/systemd/shutdown/scheduled ] || cat /run/systemd/shutdown/scheduled
 case $manager in *NJobs=[1-9]*) systemctl list-jobs --no-legend | sed 's/^/job=/' ;; esac
 exit 0"""
 
+# Where systemd keeps such a link for each active unit, that spares a call to it.
 INHIBITORS_PROBE = f"""\
-{IS_INIT} && systemctl is-active --quiet systemd-logind || exit 0
+{IS_INIT} || exit 0
+[ -L /run/systemd/units/invocation:systemd-logind.service ] ||
+  systemctl is-active --quiet systemd-logind || exit 0
 busctl call org.freedesktop.login1 /org/freedesktop/login1 org.freedesktop.login1.Manager ListInhibitors"""
 
 

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from fabroll.hosts.host import Host
+from fabroll.hosts.kernels import parse_release
 from fabroll.model.commands import Output, script
 from fabroll.model.errors import Refused
 from fabroll.model.findings import Code, Finding, Rule
@@ -40,7 +41,6 @@ else echo 'it is not Debian or Ubuntu, and has neither needs-restarting nor zypp
 fi"""
 _STATUS_FOR_YES = {"flag-file": 1, "zypper": 102, "needs-restarting": 1}
 _NEED_LIMIT = 120  # dnf may first refresh its metadata.
-_FLAVOUR = re.compile(r"-(?!rc\d)(?=[a-z]|686\b)")  # As in 6.1.0-18-cloud-amd64 or 6.12.38+deb13-686-pae.
 
 
 class NeedCode(Code):
@@ -87,9 +87,9 @@ class Kernels:
     @property
     def newer(self) -> list[str]:
         """Those of the running one's flavour, the newest last."""
-        flavour, order = _flavour_and_order(self.running)
-        others = sorted((_flavour_and_order(release), release) for release in self.is_new)
-        return [release for (its, place), release in others if its == flavour and place > order]
+        running = parse_release(self.running)
+        others = sorted((parse_release(name), name) for name in self.is_new)
+        return [name for release, name in others if release.flavour == running.flavour and release > running]
 
     @property
     def call_for_reboot(self) -> bool:
@@ -104,10 +104,3 @@ def parse_kernels(said: str) -> Kernels:
     return Kernels(
         running, {release: age == "new" for age, release in images}, "modules-gone" in said.split()
     )
-
-
-def _flavour_and_order(release: str) -> tuple[str, tuple[list[int], bool, list[int]]]:
-    version, *flavour = _FLAVOUR.split(release, maxsplit=1)
-    upstream, *rest = re.split(r"[^\d.]", version, maxsplit=1)
-    numbers = [[int(number) for number in re.findall(r"\d+", part)] for part in (upstream, "".join(rest))]
-    return "".join(flavour), (numbers[0], "-rc" not in version, numbers[1])

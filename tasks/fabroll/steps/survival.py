@@ -13,7 +13,7 @@ from fabroll.model.events import PackageChange
 from fabroll.model.findings import Code, Finding, Rule
 from fabroll.model.host_state import HostState
 
-PROBES = inspection.probes(owners=True) | next_boot.PROBES | next_boot.MOUNT_UNITS_PROBE
+PROBES = {"state.units": inspection.ORIGINS_PROBE} | next_boot.PROBES | next_boot.MOUNT_UNITS_PROBE
 
 _ROOMY = 100 * 2**20  # A file system is full when it has less than this, and less than a fiftieth, free.
 _MOST_PACKAGES = 5

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from importlib.metadata import version
 
 from fabroll.extension.health import PeerCode
-from fabroll.hosts.facts import check_job_tools
+from fabroll.hosts.facts import check_job_tools, only_with_systemd
 from fabroll.hosts.lockfile import LOCK_PROBE
 from fabroll.hosts.survey import Survey
 from fabroll.hosts.systemd import INHIBITORS_PROBE, SYSTEM_PROBE, parse_inhibitors, parse_system
@@ -29,11 +29,11 @@ class SurveyCode(Code):
     )
 
 
-PROBES = {"system": SYSTEM_PROBE, "lock": LOCK_PROBE, **unhandled.PROBES}
+PROBES = {**only_with_systemd({"system": SYSTEM_PROBE}), "lock": LOCK_PROBE, **unhandled.PROBES}
 
 
 def probes_for_targets(settings: Settings) -> dict[str, str]:
-    return {"inhibitors": INHIBITORS_PROBE, **survival.PROBES} if settings.reboots else {}
+    return only_with_systemd({"inhibitors": INHIBITORS_PROBE, **survival.PROBES}) if settings.reboots else {}
 
 
 def check_survey(survey: Survey) -> Iterator[Finding]:

@@ -4,7 +4,7 @@ import pytest
 
 from fabroll.hosts import next_boot
 from fabroll.hosts.facts import Facts
-from fabroll.hosts.inspection import parse_mounts, parse_state, probes
+from fabroll.hosts.inspection import ORIGINS_PROBE, parse_mounts, parse_state, probes
 from fabroll.hosts.systemd import SHOW_UNITS, parse_units
 from fabroll.model.host_state import Address, Mount
 from fabroll.steps.survival import Names, check_next_boot, check_survival
@@ -135,8 +135,8 @@ def test_a_mount_that_is_newer_than_the_boot(kind, is_refused):
     probed = {
         "state.units": "system=running",
         "state.mounts": f"24 20 0:43 / /efi rw - {kind} none rw",
-        "boot.mounts": "FinishTimestampMonotonic=5\n\nId=e.mount\nWhere=/efi\n"
-        + "ActiveEnterTimestampMonotonic=9",
+        "system": "FinishTimestampMonotonic=5",
+        "boot.mounts": "Id=e.mount\nWhere=/efi\n" + "ActiveEnterTimestampMonotonic=9",
     }
 
     assert codes_for(probed) == ["mount-not-persistent"] * is_refused
@@ -174,6 +174,70 @@ def test_no_property_is_asked_for_that_a_unit_may_lack(tmp_path):
     assert [unit.name for unit in parse_units(tree.probe(f"{SHOW_UNITS} app"))] == ["app"]
 
 
+def host_with_two_listeners(tmp_path, by_name):
+    """`app` is running, and `left` has ended but left its process. `by_name` answers for named units."""
+    tree = Tree(tmp_path)
+    listed = (
+        'tcp LISTEN 0 5 *:80 *:* users:(("app",pid=8,fd=3),("app",pid=7,fd=3))\n'
+        'tcp LISTEN 0 5 *:81 *:* users:(("a b",9,3))\ntcp LISTEN 0 5 *:82 *:*'
+    )
+    tree.write("bin/ss", f"#!/bin/sh\necho '{listed}'", 0o755)
+    answer = f'case $* in *--state*) echo "{service("app")}";; show*) {by_name};; *) echo running;; esac'
+    tree.write("bin/systemctl", f'#!/bin/sh\necho "$*" >>{tmp_path}/asked\n{answer}', 0o755)
+    for pid, unit in ((7, "app"), (9, "left")):
+        tree.write(f"proc/{pid}/cgroup", f"0::/system.slice/{unit}.service\n")
+    return tree
+
+
+def look_at(tree, probe):
+    said = tree.probe(
+        probe.replace("=/proc/", "=$proc/").replace("units=", f"proc={tree.root}/proc units=", 1)
+    )
+    return parse_state({"state.units": said.replace(str(tree.root), "")})
+
+
+@pytest.mark.parametrize("probe", [ORIGINS_PROBE, probes(owners=True)["state.units"]], ids=["survey", "turn"])
+def test_only_a_ports_owner_that_is_not_running_is_asked_for_by_name(tmp_path, probe):
+    tree = host_with_two_listeners(tmp_path, f'echo "{service("left", SubState="exited")}"')
+
+    ports = look_at(tree, probe).ports
+
+    assert [(it.name, it.service) for it in ports] == [("80/tcp", "app"), ("81/tcp", "left"), ("82/tcp", "")]
+    assert "passing" not in {it.origin for it in ports}
+    assert (tmp_path / "asked").read_text().splitlines()[-1] == "show -- left.service"
+
+
+def test_an_owner_that_systemd_does_not_describe_makes_the_state_unreadable(tmp_path):
+    assert look_at(host_with_two_listeners(tmp_path, "exit 1"), ORIGINS_PROBE) is None
+
+
+def test_the_fstab_probe(tmp_path):
+    tree = Tree(tmp_path)
+    tree.write("proc/filesystems", "nodev\ttmpfs\n\text4\n")
+    tree.write("bin/modinfo", "#!/bin/sh\nexit 1", 0o755)
+    tree.write("bin/findfs", '#!/bin/sh\n[ "$1" = "LABEL=a b" ]', 0o755)
+    tree.write(
+        "etc/fstab", "LABEL=a\\040b /a ext4\nLABEL=c /c ext4\nnone /t tmpfs\nnone /e ext\nnone /n nodev"
+    )
+
+    said = tree.probe(next_boot.PROBES["boot.fstab"].replace("</", "< /"))
+
+    faults = [it.fault for it in next_boot.fstab({"boot.fstab": said})]
+    assert faults == ["none", "source", "none", "type", "type"]
+
+
+def test_systemd_is_asked_only_about_mounts_that_may_not_come_back(tmp_path):
+    tree = Tree(tmp_path)
+    paths = ("/", "/listed", "/listed/below", "/noauto", "/comment", r"/a\040b")
+    tree.write("proc/1/mountinfo", "".join(f"2 1 8:1 / {it} rw - ext4 /dev/a rw\n" for it in paths))
+    tree.write("etc/fstab", "a /listed ext4 rw\na /noauto ext4 rw,noauto\n#a /comment ext4 rw\n")
+    tree.write("bin/systemctl", '#!/bin/sh\nshift 3; printf "%s\\n" "$@"', 0o755)
+
+    said = tree.probe(next_boot.MOUNT_UNITS_PROBE["boot.mounts"].replace("</", "< /"))
+
+    assert said.splitlines() == ["/listed/below", "/noauto", "/comment", "/a b"]
+
+
 def test_addresses_that_come_and_go_are_left_out():
     listed = """\
 2: eth0    inet 10.0.0.5/24 brd 10.0.0.255 scope global dynamic eth0\\  valid_lft 800sec
@@ -199,6 +263,7 @@ def test_addresses_that_come_and_go_are_left_out():
         ("kernel=5 kernel=6 running=5", None),
         ("kernel=5.1 kernel=6.1 initramfs=initramfs-5.1.img running=5.1 saved_entry=0a1b-5.1", None),
         ("kernel=3.1-9.2.el7 kernel=3.1-9.el7 initramfs=initramfs-3.1-9.el7.img", "3.1-9.2.el7"),
+        ("kernel=6.13-rc7-amd64 kernel=6.13-amd64 initramfs=initrd.img-6.13-rc7-amd64", "6.13-amd64"),
         ("running=5", None),
     ],
 )

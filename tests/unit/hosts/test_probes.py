@@ -3,8 +3,10 @@
 import socket
 import subprocess
 
+import pytest
+
 from fabroll.extension.health import why_closed
-from fabroll.hosts.facts import answers, ask_all, parse_facts
+from fabroll.hosts.facts import answers, ask_all, only_with_systemd, parse_facts
 from fabroll.hosts.host import Host
 from fabroll.hosts.local import LocalShell
 from fabroll.inventory.roster import Entry, Login
@@ -17,6 +19,14 @@ def test_one_failing_fragment_costs_only_its_own_answer():
     )
     done = subprocess.run(command, capture_output=True, text=True, check=True)
     assert answers(done.stdout) == {"first": "a b", "broken": "", "last": "z"}
+
+
+@pytest.mark.parametrize(("is_init", "answer"), [("true", "asked"), ("false", "")])
+def test_a_probe_that_needs_systemd_is_skipped_without_it_and_harms_no_other(monkeypatch, is_init, answer):
+    monkeypatch.setattr("fabroll.hosts.facts.IS_INIT", is_init)
+    probes = only_with_systemd({"first": "echo asked; left=over; echo noise >&2; exit 3"})
+    done = subprocess.run(ask_all("test", probes | {"last": "echo z$left"}), capture_output=True, text=True)
+    assert (answers(done.stdout), done.stderr) == ({"first": answer, "last": "z"}, "")
 
 
 def test_the_default_address_comes_first():

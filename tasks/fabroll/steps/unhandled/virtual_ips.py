@@ -6,6 +6,8 @@ from collections.abc import Collection, Iterator
 from contextlib import suppress
 from ipaddress import IPv4Address, IPv6Address, ip_address
 
+from fabroll.hosts.inspection import MADE_ON_DEMAND
+
 _CONFIGURATION = (
     "/etc/network /etc/netplan /etc/systemd/network /run/systemd/network /etc/sysconfig/network "
     "/etc/sysconfig/network-scripts /etc/NetworkManager/system-connections "
@@ -27,8 +29,7 @@ timeout -s KILL 2 grep -RhowiFs $held {_CONFIGURATION}"""
 
 # Loopback, tunnels, and what container platforms make. Their addresses are nothing that clients follow.
 _NOT_A_SHARED_LINK = re.compile(
-    r"lo|(dummy|docker|br-|virbr|lxc|lxd|cni|podman|flannel|cali|cilium|kube-|nodelocaldns|ovn-"
-    r"|tun|tap|wg|ppp|tailscale|zt|vti|ipsec).*"
+    f"lo|({MADE_ON_DEMAND}|dummy|br-|virbr|lxd|nodelocaldns|ovn-|tap|wg|tailscale|zt|vti|ipsec).*"
 )
 _ADDRESS = re.compile(r"^\d+: (\S+)\s+(inet6?) ([0-9a-f.:]+)(.*)$", re.MULTILINE)
 _AUTOMATIC = re.compile(r"\b(dynamic|temporary|mngtmpaddr|peer)\b")
