@@ -74,7 +74,7 @@ class Observer:
                 self._broke(5, "it kept its lock, and gave no command that continues")
 
     def _check_lists(self, result):
-        listed = [*result.done, *result.failed, *result.skipped, *result.untouched]
+        listed = [*result.done, *result.failed, *result.skipped, *result.untouched, *result.in_hand]
         if sorted(listed) != sorted(entry.host for entry in result.plan):
             self._broke(5, f"the lists do not hold each host once: {listed}")
         if not result.run_id or self._task == "put-back":

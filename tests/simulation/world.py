@@ -108,10 +108,10 @@ class World:
             self.observer.command_ended(result)
         return result
 
-    def unlock(self, hosts=None, **flags):
+    def unlock(self, hosts=None, forget=(), **flags):
         with self.command():
             request = self.request(hosts, **flags)
-            unlocked = remove_lock(Topology.survey_for(request, request.roster()))
+            unlocked = remove_lock(Topology.survey_for(request, request.roster()), forget)
         if unlocked.removed:
             self.observer.run_given_up()
         return unlocked

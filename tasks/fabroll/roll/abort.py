@@ -13,6 +13,7 @@ from fabroll.model.findings import Code, Rule, errors_in
 from fabroll.roll import resume, takeover
 from fabroll.roll.alerts import expire_silences
 from fabroll.roll.found_runs import Found, FoundRun, find_runs
+from fabroll.roll.journal import past_runs
 from fabroll.roll.left_out import leave_out, remove_records, write_record
 from fabroll.roll.lock_record import LockCode
 from fabroll.roll.loop import end_clusters, sequences_for
@@ -142,7 +143,7 @@ def _open(run: Run, found: Found, held: FoundRun, question: str = "") -> Changes
     if not has_journal:
         require_cluster_types(run.request, so_far.cluster_types)
         task = so_far.task if so_far.task in (*ROLLS, *ONE_HOST_OUT) else "rolling-restart"
-        request = replace(run.request, task=PUT_BACK if is_record else task)
+        request = replace(_with_own_settings(run.request, held), task=PUT_BACK if is_record else task)
         mode = "services" if so_far.mode == "services" else "system"
         request = takeover.with_values_of(request, so_far, (*CHECKS, "units"))
         run.request = request.with_flags(mode=mode, resume=True, only_if_needed=False)
@@ -187,7 +188,9 @@ def _present(run: Run, topology: Topology, so_far: RunSoFar, held: FoundRun, *, 
     run.recorder.progress.record(planned := takeover.planned_again(run, topology, so_far.plan))
     run.request.recall([planned])
     findings = takeover.check_all_named(run, topology, held, is_record=is_record)
-    run.report([*findings, *takeover.check_flags(topology, so_far, ("health_command",))])
+    if any(turn.has_left and turn.outcome in (None, "failed") for turn in so_far.turns.values()):
+        findings += topology.waive(takeover.check_flags(topology, so_far, ("health_command",)))
+    run.report(findings)
     if errors_in(findings):
         raise Refused.over(findings)
 
@@ -204,6 +207,22 @@ def _open_own_journal(run: Run, held: FoundRun) -> bool:
     run.request = run.request.with_flags(**given, resume=True)
     run.recorder.emit(events.RunResumed(command_line(run.typed), run.typed.task))
     return True
+
+
+def _with_own_settings(request: Request, held: FoundRun) -> Request:
+    """If the run was on this machine, its journal has the commands that the lock is not trusted for."""
+    hosts, known = {entry.host for entry in held.what_it_says.plan}, request.registry.reader.known
+    ours = (started for _, started in past_runs() if started.run_id in held.ids)
+    if not (started := next((it for it in ours if hosts.intersection(it.hosts)), None)):
+        return request
+
+    def usable(layer: str) -> dict[str, object]:
+        stored = msgspec.convert(started.options.get(layer, {}), dict[str, object])
+        return {name: it for name, it in stored.items() if it is not None and name in known.keys() - _WHO}
+
+    return replace(
+        request, flags={**usable("flags"), **request.flags}, config={**usable("config"), **request.config}
+    )
 
 
 def _intent(held: FoundRun, progress: Progress) -> str:

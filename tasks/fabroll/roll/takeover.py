@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import msgspec
 
+from fabroll.extension.health import has_health_check
 from fabroll.inventory.settings import flag_for
 from fabroll.inventory.values import listed
 from fabroll.model import events
@@ -27,6 +28,7 @@ from fabroll.roll.topology import Topology
 class TakeOverCode(Code):
     HOST_NOT_NAMED = Rule("Name it as the run did. If it is gone for good, allow this.")
     PATCH_MISSING = Rule("Give --while-drained again, or allow this to go on without patching.")
+    CHECK_MISSING = Rule("Give --health-command again, or allow this to put hosts back without it.")
     FLAG_MISSING = Rule("Give it again if it should still apply.", "warning")
 
 
@@ -76,6 +78,8 @@ def check_flags(topology: Topology, so_far: RunSoFar, names: Collection[str]) ->
     for name in (name for name in names if name in so_far.given):
         if not any(getattr(entry.settings, name) for entry in targets):
             code = TakeOverCode.PATCH_MISSING if name == "while_drained" else TakeOverCode.FLAG_MISSING
+            if name == "health_command" and not all(has_health_check(entry.settings) for entry in targets):
+                code = TakeOverCode.CHECK_MISSING
             yield code.finding(None, f"the run had {flag_for(name)}, and this command has not")
 
 
