@@ -26,7 +26,11 @@ def test_a_dead_host_is_named_with_the_command_that_goes_on_without_it(pool):
     began = pool.clock.now
     result = pool.roll(resume=True, skip=["m1"], timeout=3600)
     assert (result.exit_status, result.done, result.skipped) == (0, ["m2", "m3"], ["m1"])
-    assert (result.out_of_service, pool.out_of_service(), pool.clock.now - began < 100) == (["m1"], ["m1"], True)
+    assert (result.out_of_service, pool.out_of_service(), pool.clock.now - began < 100) == (
+        ["m1"],
+        ["m1"],
+        True,
+    )
     assert " put-back --hosts m1 " in result.next_command
 
     pool["m1"].mend()

@@ -66,7 +66,10 @@ def test_a_first_process_that_is_alive_stops_before_its_next_change(world):
         roll(world.request(mode="system"))
 
     assert (world.cluster_changes(), set(world.locks())) == (changes, {"m1", "m2", "m3"})
-    assert (stopped.value.result.resume_command, " status " in stopped.value.result.next_command) == (None, True)
+    assert (stopped.value.result.resume_command, " status " in stopped.value.result.next_command) == (
+        None,
+        True,
+    )
 
 
 def test_what_the_holder_writes_while_it_is_being_taken_over_is_not_lost(mocker):
@@ -127,12 +130,18 @@ def test_a_restore_command_has_to_be_given_again(plain):
     ("options", "code", "next_command"),
     [
         ({}, "patch-missing", None),
-        ({**PATCH, "mode": "services", "units": "app"}, "cannot-resume", "--mode system --resume --take-over"),
+        (
+            {**PATCH, "mode": "services", "units": "app"},
+            "cannot-resume",
+            "--mode system --resume --take-over",
+        ),
         ({"hosts": ["m1", "m2"]}, "host-not-named", "--hosts m1,m2,m3 "),
         ({"load_balancer": None}, "host-not-named", "--load-balancer lb"),
     ],
 )
-def test_a_command_that_lacks_something_is_refused_with_the_lock_as_it_was(world, options, code, next_command):
+def test_a_command_that_lacks_something_is_refused_with_the_lock_as_it_was(
+    world, options, code, next_command
+):
     killed_at(world, events.Restarted, PATCH)
     world.move_to_another_machine()
     locks = world.locks()
@@ -213,4 +222,6 @@ def test_the_lock_of_a_large_fleet_has_room_for_its_progress():
         turns=dict.fromkeys(hosts, events.TurnSoFar("done", "", "6.1.0-1", "6.1.0-2")),
     )
 
-    assert RunSoFar.unpack(LockRecord.decode(LockRecord("run").listing((), so_far).encode()).progress) == so_far
+    assert (
+        RunSoFar.unpack(LockRecord.decode(LockRecord("run").listing((), so_far).encode()).progress) == so_far
+    )
