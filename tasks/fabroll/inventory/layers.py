@@ -7,7 +7,7 @@ from typing import Any
 
 from fabroll.inventory.ansible import Variables, first_set
 from fabroll.inventory.settings import CORE_SETTINGS, FROM_ENVIRONMENT, Setting, Settings, flag_for
-from fabroll.inventory.values import Given, hook, suggest
+from fabroll.inventory.values import Given, alertmanager_url, hook, suggest
 from fabroll.model.errors import UsageError
 
 _PREFIX = "fabroll_"
@@ -99,7 +99,8 @@ class SettingsReader:
 
     def choose(self, name: str, given: Given) -> Choice:
         setting = self.known[name]
-        return Choice(given.parsed(name, setting.parse, secret=setting.is_hidden), given.origin, given.value)
+        is_secret = setting.is_hidden or setting.parse is alertmanager_url  # A bad one may hold credentials.
+        return Choice(given.parsed(name, setting.parse, secret=is_secret), given.origin, given.value)
 
     def shared(self, layers: Mapping[str, Layer]) -> Layer:
         """What all targets have in common, which must include every setting of the run as a whole."""

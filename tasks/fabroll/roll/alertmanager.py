@@ -68,9 +68,12 @@ class Alertmanager:
         assert settings.alertmanager
         self._url = settings.alertmanager
         self._credentials_file = settings.alertmanager_credentials_file
-        self._authorization = _authorization(self._credentials_file)
-        self._tls = _trusting(settings.alertmanager_ca_file)
+        self._ca_file = settings.alertmanager_ca_file
         self._clock_ahead = timedelta()
+
+    def access(self) -> tuple[str, ssl.SSLContext | None]:
+        """Read for each request, since a token may be replaced during a long run. Raises `UsageError`."""
+        return _authorization(self._credentials_file), _trusting(self._ca_file)
 
     def now(self) -> datetime:
         """By its clock, which is the one that ends a silence."""
@@ -104,19 +107,17 @@ class Alertmanager:
 
     def _ask(self, method: str, path: str, document: object = None) -> Answer:
         try:
-            answer = exchange(method, f"{self._url}/api/v2/{path}", document, self._authorization, self._tls)
-        except NoAnswer as cause:
+            answer = exchange(method, f"{self._url}/api/v2/{path}", document, *self.access())
+        except (NoAnswer, UsageError) as cause:
             raise self._error(str(cause)) from None
         self._clock_ahead = datetime.fromtimestamp(answer.at, timezone.utc) - datetime.now(timezone.utc)
         return answer
 
     def _decoded(self, answer: Answer, kind: type[T]) -> T:
         if answer.status in (401, 403):
-            source = self._credentials_file or _CREDENTIALS
-            hint = f"give --alertmanager-credentials-file, or set {_CREDENTIALS}"
-            raise self._error(
-                f"{answer} to the credentials in {source}" if self._authorization else f"{answer}; {hint}"
-            )
+            if self._credentials_file or os.environ.get(_CREDENTIALS):
+                raise self._error(f"{answer} to the credentials in {self._credentials_file or _CREDENTIALS}")
+            raise self._error(f"{answer}; give --alertmanager-credentials-file, or set {_CREDENTIALS}")
         if not answer.ok:
             raise self._error(str(answer))
         try:

@@ -37,6 +37,7 @@ def check_alertmanager(topology: Topology) -> list[Finding]:
             raise UsageError("--blocking-alerts needs --alertmanager, to ask whether they fire")
         return []
     alertmanager, targets = Alertmanager(settings), {it.name for it in topology.survey.roster.targets}
+    alertmanager.access()
     try:
         alertmanager.silences()
         firing = _Blocking(topology, alertmanager, ()).firing() if settings.blocking_alerts else []
@@ -133,12 +134,15 @@ class Silence:
         self._changes, self._host, self._settings = changes, host, changes.topology.settings
         past = changes.recorder.progress.hosts.get(host)
         self._was_out = bool(past and past.has_left and past.outcome != "untouched")
+        self._is_under_way = bool(past and past.has_left and past.outcome is None)
         self._over = threading.Event()
         self._mutex = threading.Lock()  # So that no renewal comes after the end.
         self._alertmanager: Alertmanager | None = None  # From `begin` on.
         self._saved: SilenceRecord | None = None
 
     def __enter__(self) -> "Silence":
+        if self._is_under_way:  # Whichever phase it goes on in, it has yet to settle.
+            self.begin()
         return self
 
     def begin(self) -> None:

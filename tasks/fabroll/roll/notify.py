@@ -18,6 +18,7 @@ from fabroll.roll.progress import Progress
 from fabroll.roll.web import PATIENCE, NoAnswer, basic_authorization, exchange
 
 _LONGEST_REASON = 600
+_ENDING = ("abort", "put-back")  # They count as resumed, but restart nothing.
 _HEADLINES = {
     "started": "has started",
     "resumed": "is resumed",
@@ -27,7 +28,7 @@ _HEADLINES = {
     "failed": "has failed",
     "refused": "was refused",
     "interrupted": "was interrupted",
-    "aborted": "is aborted",
+    "aborted": "has ended the run",
     "taken-out": "has taken its host out of service",
 }
 _Post = dict[str, object]
@@ -38,32 +39,34 @@ class NotifyCode(Code):
 
 
 @contextmanager
-def notifying(settings: Settings, recorder: Recorder) -> Iterator[None]:
+def notifying(settings: Settings, recorder: Recorder, task: str = "") -> Iterator[None]:
+    """`task` is the one that was typed. An abort may write to the journal of the run that it ends."""
     if not settings.notify or settings.dry_run:
         yield
         return
     webhook, has_started = _Webhook(settings.notify, recorder), False
+    start = "taken-over" if settings.take_over else "resumed" if settings.resume else "started"
 
     def listen(event: events.Event) -> None:
         nonlocal has_started
         if isinstance(event, events.Locked) and not has_started:  # Without the lock, it is not yet a run.
             has_started = True
-            start = "taken-over" if settings.take_over else "resumed" if settings.resume else "started"
-            webhook.post(_post(start, recorder.progress))
+            webhook.post(_post("started" if task in _ENDING else start, task, recorder.progress))
         elif isinstance(event, events.RunEnded) and has_started:
-            webhook.post(_post(event.outcome, recorder.progress))
+            webhook.post(_post(event.outcome, task, recorder.progress))
 
-    recorder.listen(listen)  # type: ignore[attr-defined, unused-ignore]
+    recorder.listen(listen)
     try:
         yield
     finally:
         webhook.close()
 
 
-def _post(event: str, progress: Progress) -> _Post:
+def _post(event: str, task: str, progress: Progress) -> _Post:
     started = progress.started
     assert started
-    post: _Post = {"event": event, "run_id": started.run_id, "task": started.task, "hosts": started.hosts}
+    task = task or started.task
+    post: _Post = {"event": event, "run_id": started.run_id, "task": task, "hosts": started.hosts}
     post |= {"operator": started.operator, "ticket": started.ticket}
     details = {"Ticket": started.ticket, "Operator": started.operator, "Hosts": listed(started.hosts)}
     if progress.ended:
@@ -76,7 +79,7 @@ def _post(event: str, progress: Progress) -> _Post:
         post |= {"reason": reason, **lists, "next_command": result.next_command}
         details |= {name.replace("_", " ").capitalize(): listed(hosts) for name, hosts in lists.items()}
         details |= {"Reason": reason, "Next": result.next_command or ""}
-    lines = [f"fabroll {started.task} {_HEADLINES.get(event, 'has ended')} (run {started.run_id})."]
+    lines = [f"fabroll {task} {_HEADLINES.get(event, 'has ended')} (run {started.run_id})."]
     lines += [f"{name}: {_as_text(value)}" for name, value in details.items() if value]
     return {"text": "\n".join(lines), **post}
 
@@ -123,5 +126,5 @@ class _Webhook:
                 self._warn(_HEADLINES.get(str(post["event"]), "has ended"), cause)
 
     def _warn(self, news: str, cause: str) -> None:
-        message = f"the --notify webhook could not be told that the run {news}: {cause}"
+        message = f"the --notify webhook could not be told that fabroll {news}: {cause}"
         self._recorder.emit(events.Found(NotifyCode.NOT_NOTIFIED.finding(None, message)))

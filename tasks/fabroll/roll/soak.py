@@ -30,6 +30,7 @@ def soak(changes: Changes, finished: Sequence[str], next_batch: Sequence[str], s
     """Raises `Failed` over a lasting fault. One that clears by itself is left for the gate to wait out."""
     topology, emit = changes.topology, changes.recorder.emit
     seconds, until = topology.settings.between, topology.settings.until
+    finished = [host for host in finished if host not in topology.settings.skip]
     if not (seconds and finished):
         return
     emit(events.Soaking(tuple(finished), seconds))
@@ -64,6 +65,8 @@ def soak(changes: Changes, finished: Sequence[str], next_batch: Sequence[str], s
 
 def _health(topology: Topology, hosts: Sequence[str]) -> list[Finding]:
     def unwell() -> list[Finding]:
+        if troubles := [topology.survey.troubles[host] for host in hosts if host in topology.survey.troubles]:
+            return troubles
         standing = topology.look_at(topology.candidates(hosts))
         return [
             SoakCode.UNWELL_AFTER_RESTART.finding(it.host, it.unhealthy) for it in standing if it.unhealthy
