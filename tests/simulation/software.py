@@ -226,7 +226,7 @@ class ScriptedHAProxy(Software):
         return {host for host, server in self._servers.items() if server.state != "ready"}
 
     def configuration(self):
-        return [replace(server, connections=0, health="") for server in self._servers.values()]
+        return [replace(server, connections=0, health="", downs=0) for server in self._servers.values()]
 
     def _gets_requests(self, host):
         return self._servers[host].state == "ready" and self._servers[host].health != "down"

@@ -45,8 +45,10 @@ esac"""
 
 
 class PeerCode(Code):
-    PEER_NOT_READY = Rule("Mend that host first: the cluster cannot spare another while it is unwell.")
-    PEER_LEAVING = Rule("Let it come back, or cancel the shutdown with `shutdown -c`.")
+    PEER_NOT_READY = Rule(
+        "Mend that host first: the cluster cannot spare another while it is unwell.", skippable=True
+    )
+    PEER_LEAVING = Rule("Let it come back, or cancel the shutdown with `shutdown -c`.", skippable=True)
     UNHEALTHY = Rule("It goes first, and the run ends if the restart does not cure it.", severity="warning")
     NO_PEERS = Rule("Name the other members too, or give them with --peers or --inventory.")
     OUTAGE = Rule("Choose a time when the service may be away.", severity="warning")

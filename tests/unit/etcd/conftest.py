@@ -1,6 +1,7 @@
 import pytest
 
 from fabroll.clusters.etcd import Etcd
+from tests.unit.dead_hosts import with_dead
 from tests.unit.etcd.fake_etcd import FakeCluster, FakeMember, Network
 from tests.unit.stand_ins import Machine, Turn, survey_of
 
@@ -42,9 +43,9 @@ class Site:
         self.hosts[member.name] = Machine(member.name, (member.address,), self.network.answer, probed)
         return member
 
-    def discover_all(self, *targets, peers=(), **settings):
+    def discover_all(self, *targets, peers=(), dead=(), **settings):
         targets, peers = ([self.hosts[name] for name in names] for names in (targets or self.hosts, peers))
-        self.survey = survey_of(targets, peers=peers, **{"mode": "system", **settings})
+        self.survey = with_dead(survey_of(targets, peers=peers, **{"mode": "system", **settings}), *dead)
         return list(Etcd.discover(self.survey, []))
 
     def discover(self, *targets, **options):

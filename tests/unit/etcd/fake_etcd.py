@@ -140,6 +140,8 @@ class Network:
                     return self._etcdctl(command[5:], command[4])
                 except RefusalError as refusal:
                     return Output(1, "", f"Error: {refusal}")
+        if command_name(command) == "resolve":
+            return Output(2)
         raise AssertionError(command)
 
     def _curl(self, command):

@@ -1,20 +1,11 @@
 """Where a host is, if it does not answer."""
 
-from dataclasses import replace
-
 import pytest
 
 from fabroll.extension.silent import places_of_silent
 from fabroll.model.commands import Output
-from fabroll.model.errors import Unreachable
+from tests.unit.dead_hosts import with_dead
 from tests.unit.stand_ins import Machine, survey_of
-
-
-def with_dead(survey, *dead):
-    """The survey as it would be had these hosts not answered."""
-    troubles = {name: Unreachable(name, "no route to host").finding for name in dead}
-    facts = {name: facts for name, facts in survey.facts.items() if name not in dead}
-    return replace(survey, facts=facts, troubles=troubles)
 
 
 @pytest.mark.parametrize(

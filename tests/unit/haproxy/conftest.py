@@ -6,6 +6,7 @@ import pytest
 
 from fabroll.clusters.haproxy import HAProxy
 from fabroll.model.commands import Output, command_name
+from tests.unit.dead_hosts import with_dead
 from tests.unit.haproxy.fake_haproxy import INSTANCE, FakeHAProxy, FakeServer
 from tests.unit.stand_ins import Machine, Turn, survey_of
 
@@ -23,6 +24,7 @@ class Pool:
         self.lb = self.add_balancer("lb", self.haproxy)
         self.closed = set()  # Addresses that refuse connections.
         self.old_connections = 0
+        self.resolves = {}  # What the balancers' resolver says of each name.
 
     def add_process(self):
         self._processes.append(FakeHAProxy(self._directory / f"{len(self._processes)}.sock"))
@@ -39,8 +41,10 @@ class Pool:
         self.balancers.append(Machine(name, (f"192.0.2.{20 + len(self.balancers)}",), self._answer, probed))
         return self.balancers[-1]
 
-    def discover(self, **settings):
-        self.survey = survey_of(list(self.hosts.values()), balancers=self.balancers, **settings)
+    def discover(self, dead=(), **settings):
+        self.survey = with_dead(
+            survey_of(list(self.hosts.values()), balancers=self.balancers, **settings), *dead
+        )
         (cluster,) = HAProxy.discover(self.survey, [])
         return cluster
 
@@ -55,6 +59,8 @@ class Pool:
         name = command_name(command)
         if name == "connect":
             return Output(1, "", "refused") if command[4] in self.closed else Output(0)
+        if name == "resolve":
+            return Output(0, self.resolves.get(command[4], ""))
         if name == "ss":
             return Output(0, "heading\n" + "connection\n" * self.old_connections)
         assert name.startswith("haproxy-")

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 INSTANCE = "==process== 7\n==details==\ninstance\n"  # How the probe begins a configuration.
 _COLUMNS = (
     "pxname,svname,qcur,qmax,scur,smax,slim,stot,bin,bout,dreq,dresp,ereq,econ,eresp,wretr,wredis,"
-    "status,weight,act,bck,tracked,check_status"
+    "status,weight,act,bck,chkfail,chkdown,tracked,check_status"
 )
 _STATE_COLUMNS = "be_id be_name srv_id srv_name srv_addr srv_op_state srv_admin_state srv_check_port"
 _FLAGS = {"ready": 0, "maint": 1, "drain": 8}
@@ -25,6 +25,8 @@ class FakeServer:
     tracks: str = ""
     connections: int = 0
     has_probation: bool = True
+    downs: int = 0
+    disabled: bool = False
 
     def status(self):
         if self.state == "maint":
@@ -36,6 +38,7 @@ class FakeServer:
         return ("DRAIN" if self.state == "drain" else "UP") + " 1/3" * (self.health == "probation")
 
     def set_state(self, state):
+        self.downs += state == "maint" != self.state and self.health != "down"
         if self.state == "maint" != state:
             self.health = "probation" if self.check and self.has_probation else "up"
         self.state = state
@@ -65,7 +68,7 @@ class FakeHAProxy:
 
     def reload(self):
         for server in self.servers.values():
-            server.state, server.health, server.connections = "ready", "probation", 0
+            server.state, server.health, server.connections, server.downs = "ready", "probation", 0, 0
 
     def states(self):
         return [server.state for server in self.servers.values()]
@@ -79,7 +82,7 @@ class FakeHAProxy:
             case ["show", "servers", "state"] if not self.is_ancient:
                 rows = (
                     f"2 {path.replace('/', ' 1 ')} {one.address.rpartition(':')[0]} 2 "
-                    f"{_FLAGS[one.state]} {one.check_port}\n"
+                    f"{_FLAGS[one.state] + 4 * one.disabled} {one.check_port}\n"
                     for path, one in self.servers.items()
                 )
                 return f"1\n# {_STATE_COLUMNS}\n{''.join(rows)}"
@@ -107,7 +110,14 @@ class FakeHAProxy:
         for path, one in self.servers.items():
             check = "" if one.state == "maint" else one.check
             cells = [*path.split("/"), 0, 0, one.connections, *[""] * 12, one.status(), one.weight]
-            cells += [int(not one.backup), int(one.backup), one.tracks, check]
+            cells += [
+                int(not one.backup),
+                int(one.backup),
+                0,
+                one.downs if one.check else "",
+                one.tracks,
+                check,
+            ]
             cells += [] if self.is_ancient else [one.address]
             lines.append(",".join(map(str, cells)) + ",\n")
         return "".join(lines)

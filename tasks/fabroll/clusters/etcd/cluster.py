@@ -1,6 +1,6 @@
 """One etcd cluster that has a member on a host to be restarted."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from typing import ClassVar
@@ -21,6 +21,7 @@ from fabroll.extension import (
     HostError,
     LockStore,
     PeerCode,
+    Refused,
     Roster,
     Rule,
     Standing,
@@ -39,7 +40,9 @@ _FIRST_TO_MOVE_LEADER = (3, 3)
 
 class EtcdCode(Code):
     ETCD_UNREADABLE = Rule("Start etcd, or disable its unit if the host is no longer a member.")
-    ETCD_MEMBER_UNHEALTHY = Rule("Mend that member, or restart its host alone, before any other goes down.")
+    ETCD_MEMBER_UNHEALTHY = Rule(
+        "Mend that member, or restart its host alone, before any other goes down.", skippable=True
+    )
     ETCD_NO_QUORUM = Rule("Take fewer members at a time, or bring more voting members into the cluster.")
     ETCD_NO_LEADER = Rule(
         "Let the election end. If it does not, see etcd's log.", waivable=False, passing=True
@@ -55,6 +58,7 @@ class _Health:
     trouble: str | None = None
     alarms: Sequence[Alarm] = ()
     departure: Finding | None = None  # Its host is about to go down, or cannot say that it is not.
+    is_skipped: bool = False
 
     @property
     def dependable(self) -> bool:
@@ -79,10 +83,11 @@ class Etcd(ClusterType):
     def __init__(self, name: str, survey: Survey, membership: Membership) -> None:
         self.name = name
         self.members = list(dict.fromkeys(filter(None, map(membership.host_of, membership.members))))
-        self.quorum_members = [membership.host_of(member) or str(member) for member in membership.voters]
         self._survey = survey
         self._membership = membership
-        self._lock = EtcdLock(membership, survey.targets)
+        self.quorum_members = list(map(self._place_of, membership.voters))
+        self._leadership = f"{name} leadership"
+        self._lock = EtcdLock(membership, survey.targets, survey.settings.skip)
         self._seen_well: set[str] = set()
         self._fallen: set[str] = set()  # Hosts whose member has failed during the run, before their turn.
 
@@ -106,7 +111,7 @@ class Etcd(ClusterType):
             earlier.update(going)
         hosts = [host for batch in batches for host in batch]
         leaders = self.standing(hosts).leaders if len(self._membership.voters) > 1 else ()
-        moves = {host: [f"{self.name} leadership"] for host in leaders}
+        moves = {host: [self._leadership] for host in leaders}
         return Forecast(list(dict.fromkeys(findings)), moves)
 
     def standing(self, hosts: Sequence[str]) -> Standing:
@@ -160,16 +165,47 @@ class Etcd(ClusterType):
             if status.version < _FIRST_TO_MOVE_LEADER:
                 turn.note("etcd is too old to be told to hand over, and will elect a leader as it stops")
                 continue
-            ranked = rank_successors(turn, self._membership.voters, self._membership.goes_down_with)
+            skip, host_of = self._survey.settings.skip, self._membership.host_of
+            voters = [one for one in self._membership.voters if host_of(one) not in skip]
+            ranked = rank_successors(turn, voters, self._membership.goes_down_with)
             # Where no voting member stays, the gate has already said what that means.
             if successor := next((one for one in ranked.best_first if self._examine(one).dependable), None):
                 self._move_leader(turn, member, successor)
+                turn.wait(f"{self.name} to have a leader that stays", partial(self._why_leader_leaves, turn))
 
     def await_ready(self, turn: Turn) -> None:
         for member in self._membership.going([turn.host]):
             # A learner's goal is fixed once, or a busy leader would stay ahead for ever.
             goal = cache(lambda: self._membership.status(self._membership.leader()).committed)
             turn.wait(f"{member} to catch up", partial(self._why_behind, member, goal))
+
+    def out_of_service(self) -> Mapping[str, str]:
+        return self.standing(self.members).unhealthy
+
+    def placement(self) -> Mapping[str, Sequence[str]]:
+        if len(self._membership.voters) < 2:
+            return {}
+        return {self._leadership: [self._place_of(self._membership.leader())]}
+
+    def move_back(self, turn: Turn, thing: str, hosts: Sequence[str]) -> None:
+        membership = self._membership
+        membership.refresh()
+        leader = membership.leader()
+        if not (first := next((one for one in membership.voters if self._place_of(one) in hosts), None)):
+            raise Refused(f"{hosts[0]} is no longer a voting member")
+        if first == leader:
+            return
+        if membership.status(leader).version < _FIRST_TO_MOVE_LEADER:
+            raise Refused("etcd is too old to be told to hand over")
+        healths = [it for it in each(self._examine, membership.voters) if not it.is_skipped]
+        if findings := [*_why_undependable(healths), *_alarms(membership.members, healths)]:
+            raise Refused.over(findings)
+        self._move_leader(turn, leader, first)
+
+        def look() -> str | None:
+            return None if (leading := membership.leader()) == first else f"{leading} leads"
+
+        turn.wait(f"{first} to lead", look)
 
     def locks(self) -> Sequence[LockStore]:
         """A run that has every voting member locks each by its file, and writes nothing to etcd."""
@@ -186,14 +222,18 @@ class Etcd(ClusterType):
         if self._membership.status(leader).leader_id == leader.id:
             raise Failed(f"{leader} did not hand over to {successor}: {output.complaint}")
 
-        def look() -> str | None:
-            leading = self._membership.leader()
-            return f"{leading} leads" if leading in self._membership.going(turn.leaving) else None
+    def _why_leader_leaves(self, turn: Turn) -> str | None:
+        leading = self._membership.leader()
+        return f"{leading} leads" if leading in self._membership.going(turn.leaving) else None
 
-        turn.wait(f"{self.name} to have a leader that stays", look)
+    def _place_of(self, member: Member) -> str:
+        return self._membership.host_of(member) or str(member)
 
     def _examine(self, member: Member) -> _Health:
-        health = _Health(member, self._membership.host_of(member))
+        host = self._membership.host_of(member)
+        health = _Health(member, host, is_skipped=host in self._survey.settings.skip)
+        if health.is_skipped and host in self._survey.troubles:  # To ask again would only time out.
+            return replace(health, trouble="its host does not answer")
 
         def ask_member() -> list[_Health]:
             try:
@@ -230,14 +270,11 @@ def _judge(
         message = "it is etcd's only voting member, so etcd is away while it restarts"
         yield PeerCode.OUTAGE.finding(host, message)
         return
-    if staying and all(health.trouble == _NO_LEADER for health in staying):
+    if {health.trouble for health in staying if not health.is_skipped} == {_NO_LEADER}:
         yield EtcdCode.ETCD_NO_LEADER.finding(None, "etcd has no leader")
         return
     yield from _why_undependable(staying)
-    names = {member.id: str(member) for member in members}
-    for alarm in dict.fromkeys(alarm for health in staying for alarm in health.alarms):
-        message = f"{names.get(alarm.member_id, 'etcd')} has raised {alarm.name}"
-        yield EtcdCode.ETCD_ALARM.finding(None, message)
+    yield from _alarms(members, staying)
     left, quorum = sum(health.dependable for health in staying), voters // 2 + 1
     if left < quorum:
         who = "it" if host else ", ".join(leaving)
@@ -245,6 +282,13 @@ def _judge(
             f"without {who}, {left} of etcd's {voters} voting members would be left, and it needs {quorum}"
         )
         yield EtcdCode.ETCD_NO_QUORUM.finding(host, message)
+
+
+def _alarms(members: Sequence[Member], healths: Sequence[_Health]) -> Iterator[Finding]:
+    names = {member.id: str(member) for member in members}
+    for alarm in dict.fromkeys(alarm for health in healths for alarm in health.alarms):
+        message = f"{names.get(alarm.member_id, 'etcd')} has raised {alarm.name}"
+        yield EtcdCode.ETCD_ALARM.finding(None, message)
 
 
 def _why_undependable(healths: Sequence[_Health]) -> Iterator[Finding]:
@@ -281,6 +325,9 @@ class UnreadableEtcd(Cluster):
         else:
             status = partial(self._client.status, self._client.layout.client_url)
             turn.wait("etcd to answer", lambda: None if status().leader_id else _NO_LEADER)
+
+    def out_of_service(self) -> Mapping[str, str]:
+        return {self.members[0]: f"etcd does not answer: {self._reason}"}
 
     def locks(self) -> Sequence[LockStore]:
         may_have_locked = self._client.host.settings.resume and not self._is_given_up

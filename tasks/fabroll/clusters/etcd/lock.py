@@ -25,9 +25,9 @@ class EtcdLock:
 
     guards = ()
 
-    def __init__(self, membership: Membership, targets: Sequence[str]) -> None:
+    def __init__(self, membership: Membership, targets: Sequence[str], skipped: Sequence[str] = ()) -> None:
         self.name = f"etcd {membership.cluster_id:x}:{KEY}"
-        self._membership, self._targets = membership, set(targets)
+        self._membership, self._targets, self._skipped = membership, set(targets), set(skipped)
         self._last_to_answer: Member | None = None
         self._revision = 0  # The newest that any member has shown.
 
@@ -49,7 +49,8 @@ class EtcdLock:
         return content if held is None else held
 
     def replace(self, run_id: str, content: str) -> bool:
-        return _is_of(run_id, self._write(content, only_if=lambda value: _is_of(run_id, value)))
+        held = self._write(content, only_if=lambda value: _is_of(run_id, value))
+        return _is_of(run_id, held) or held == _cut(content)  # It was written, and the answer was lost.
 
     def remove(self, run_id: str) -> None:
         try:
@@ -60,7 +61,7 @@ class EtcdLock:
 
     def _write(self, content: str | None, only_if: Callable[[str | None], bool]) -> str | None:
         """Returns what the key held before."""
-        value = content and content.encode()[:_MOST_BYTES].decode(errors="ignore")
+        value = content and _cut(content)
 
         def write(client: Client, url: str) -> str | None:
             for _ in range(_ATTEMPTS):
@@ -87,8 +88,9 @@ class EtcdLock:
         """The one that answered last is asked first, and then those that the run does not restart."""
         membership, errors, unreachable = self._membership, [], set()
 
-        def rank(member: Member) -> tuple[bool, bool]:
-            return member != self._last_to_answer, membership.host_of(member) in self._targets
+        def rank(member: Member) -> tuple[bool, bool, bool]:
+            host = membership.host_of(member)
+            return member != self._last_to_answer, host in self._skipped, host in self._targets
 
         for member in sorted(membership.voters, key=rank):
             for client, url in membership.routes(member):
@@ -112,22 +114,34 @@ class LeftoverKey:
     """For a resumed run that does not take the key, although it may have at first. It only removes it."""
 
     name: str
-    find: Callable[[], EtcdLock]  # Called at the end, when etcd answers.
+    find: Callable[[], EtcdLock]  # It fails until etcd answers.
     guards: Sequence[str] = ()
     _content: str | None = None
 
     def read(self) -> str | None:
-        return self._content
+        try:
+            return self._content or self.find().read()
+        except HostError:
+            return None
 
     def create(self, content: str) -> str:
         self._content = content
         return content
 
     def replace(self, run_id: str, content: str) -> bool:
-        return _is_of(run_id, self._content)
+        if is_held := _is_of(run_id, self._content):
+            self._content = content
+        return is_held
 
     def remove(self, run_id: str) -> None:
-        self.find().remove(run_id)
+        """After a take-over the key has one of the run's earlier ids, which its lock names."""
+        lock = self.find()
+        holder = (lock.read() or "").partition(" ")[0]
+        lock.remove(holder if holder and f'"{holder}"' in (self._content or "") else run_id)
+
+
+def _cut(content: str) -> str:
+    return content.encode()[:_MOST_BYTES].decode(errors="ignore")
 
 
 def _is_of(run_id: str, value: str | None) -> bool:

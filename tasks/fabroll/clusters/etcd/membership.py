@@ -18,6 +18,7 @@ from fabroll.extension import (
     hosts_by_place,
     http,
     places_of,
+    places_of_silent,
 )
 
 T = TypeVar("T")
@@ -31,6 +32,7 @@ class Membership:
     members: Sequence[Member]  # As last listed.
     host_at: Mapping[str, str]  # The host that has an address or a name.
     clients: dict[int, Client] = field(default_factory=dict)  # Those on our hosts, by member id.
+    silent_at: Mapping[str, str] = field(default_factory=dict)  # Like `host_at`, of hosts that do not answer.
 
     @property
     def voters(self) -> list[Member]:
@@ -44,7 +46,8 @@ class Membership:
         if client := self.clients.get(member.id):
             return client.host.name
         places = (urlsplit(url).hostname or "" for url in (*member.peer_urls, *member.client_urls))
-        return next((self.host_at[place] for place in places if place in self.host_at), None)
+        by_address = (self.host_at[place] for place in places if place in self.host_at)
+        return next(by_address, self.silent_at.get(member.name))
 
     def goes_down_with(self, member: Member) -> str | None:
         """Its host, unless restarting that leaves the member running."""
@@ -105,12 +108,15 @@ def find_memberships(survey: Survey) -> tuple[dict[str, Membership], dict[Client
         for host in survey.members
         for layout in parse_layouts(survey.probed(host, "etcd"))
     ]
-    targets = set(survey.targets)
+    targets = {entry.name for entry in survey.roster.targets}  # A dead one's cluster may hold the lock.
     restarted = {client for client in clients if client.host.name in targets and client.goes_down}
     if not restarted and not (clients and survey.settings.reboots):
         return {}, {}
-    host_at = hosts_by_place({host: places_of(survey, host) for host in survey.hosts})
+    silent = places_of_silent(survey, clients[0].host)
+    host_at = hosts_by_place({host: places_of(survey, host) for host in survey.hosts} | silent)
     clusters, unlisted = _sort_into_clusters(clients, host_at)
+    for cluster in clusters:
+        cluster.silent_at = hosts_by_place(silent)
 
     def loses_a_member(one: Membership) -> bool:
         """Also one that only its peers know of, as in a container with its own network."""

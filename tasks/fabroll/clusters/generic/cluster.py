@@ -1,7 +1,7 @@
 """The hosts that share the operator's checks and commands, as one cluster."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from typing import ClassVar
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, ClassVar
 
 from fabroll.clusters.generic.answerers import Answerers
 from fabroll.clusters.generic.leaders import LeaderCode, ask_leader_command, check_leader_command
@@ -11,12 +11,14 @@ from fabroll.extension import (
     Change,
     Cluster,
     ClusterType,
+    Code,
     Command,
     Finding,
     Forecast,
     Host,
     HostError,
     PeerCode,
+    Rule,
     Service,
     Settings,
     Standing,
@@ -37,6 +39,7 @@ from fabroll.extension import (
     read_units,
     steadily,
     unwell,
+    values,
     why_unhealthy,
 )
 
@@ -44,9 +47,16 @@ from fabroll.extension import (
 # or there is no check to make of them.
 _WITNESSES = 16
 
+_DRAINED = "is drained by --drain-command"
+_DRAIN_RECORD = {"kind": "drain-command"}
+
+
+class SkipCode(Code):
+    TOO_FEW_WOULD_STAY = Rule("Bring a skipped host back into service, or take fewer hosts at a time.")
+
 
 class Generic(ClusterType):
-    own_codes = (LeaderCode,)
+    own_codes = (LeaderCode, SkipCode)
     probes: ClassVar = {"generic.nginx": NGINX_PROBE}
 
     def __init__(self, survey: Survey, members: Sequence[str], others: Sequence[Cluster]) -> None:
@@ -85,20 +95,18 @@ class Generic(ClusterType):
     def may_leave(self, hosts: Sequence[str]) -> Sequence[Finding]:
         if nobody_stays := check_some_stay(self.members, [hosts]):
             return nobody_stays
-        first = self.members.index(hosts[0])
+        first, skip = self.members.index(hosts[0]), self._survey.settings.skip
         nearest_first = [*reversed(self.members[:first]), *self.members[first:]]  # Those were restarted last.
-        peers = [self._hosts[peer] for peer in nearest_first if peer not in hosts]
+        peers = [self._hosts[peer] for peer in nearest_first if peer not in hosts and peer not in skip]
         asked = peers if self._asks_everyone else peers[:_WITNESSES]
         findings = check_peers(asked, self._why_not_ready)
-        return [*findings, *self._answerers.check_urls(peer.name for peer in asked)]
+        findings += self._answerers.check_urls(peer.name for peer in asked)
+        return [*findings, *self._check_enough_stay(hosts, peers, findings)]
 
     def drain(self, turn: Turn) -> None:
-        settings = self._hosts[turn.host].settings
-        drain, restore = settings.drain_command, settings.restore_command
-        if drain and restore:
-            commands = (_as_command(drain, turn.host), _as_command(restore, turn.host))
-            turn.apply(Change(f"{turn.host} is drained by --drain-command", (turn.host,), *commands))
-        if callable(drain):
+        if change := self._drain_of(turn.host):
+            turn.apply(change)
+        if callable(drain := self._hosts[turn.host].settings.drain_command):
             call_hook("drain_command", drain, self._hosts[turn.host])
 
     def services(self, host: str) -> Sequence[Service]:
@@ -117,6 +125,53 @@ class Generic(ClusterType):
         if callable(restore := self._hosts[turn.host].settings.restore_command) and turn.made():
             call_hook("restore_command", restore, self._hosts[turn.host])
         turn.undo_all()
+
+    def rebuild(self, host: str, record: Mapping[str, Any]) -> Change | None:
+        """The commands are this command line's. A dead host is in no group, so any will do."""
+        is_older = record.get("kind") == "format-1" and str(record.get("summary")).endswith(_DRAINED)
+        is_ours = host in self.members or host in self._survey.troubles
+        return self._drain_of(host) if is_ours and (is_older or record == _DRAIN_RECORD) else None
+
+    def out_of_service(self) -> Mapping[str, str]:
+        return unwell((self._hosts[member] for member in self.members), self._why_not_ready)
+
+    def placement(self) -> Mapping[str, Sequence[str]]:
+        """As in the preflight, the peers are asked only if no target leads."""
+        targets = set(self._survey.targets)
+        for are_targets in (True, False) if self.has_leaders else ():
+            asked = [self._hosts[member] for member in self.members if (member in targets) == are_targets]
+            answers = zip(asked, each(ask_leader_command, asked), strict=True)
+            if leaders := [host.name for host, answer in answers if answer.leads]:
+                return {"leadership": leaders}
+        return {}
+
+    def _drain_of(self, host: str) -> Change | None:
+        settings = self._hosts[host].settings
+        if not (settings.drain_command and settings.restore_command):
+            return None
+        drain, restore = (_as_command(it, host) for it in (settings.drain_command, settings.restore_command))
+        return Change(f"{host} {_DRAINED}", (host,), drain, restore, record=_DRAIN_RECORD)
+
+    def _check_enough_stay(
+        self, leaving: Sequence[str], peers: Sequence[Host], of_peers: Sequence[Finding]
+    ) -> Iterator[Finding]:
+        """Every other peer has to be well, but a skipped one need not be, so now they have to be counted."""
+        survey = self._survey
+        skipped = [it for it in survey.settings.skip if it in self.members or it in survey.troubles]
+        if not (skipped := [host for host in skipped if host not in leaving]):
+            return
+        total = len({*self.members, *skipped})
+        majority = total // 2 + 1
+        needed = majority if self.has_leaders and total - len(leaving) >= majority else 1
+        staying = len({peer.name for peer in peers} - {finding.host for finding in of_peers})
+        if staying < needed:  # One that fabroll has drained passes its checks, and serves nobody.
+            alive = (self._hosts[host] for host in skipped if host in self.members)
+            asked = [host for host in alive if not host.settings.drain_command]
+            staying += len(asked) - len(check_peers(asked, self._why_not_ready))
+        if staying < needed:
+            left = f"only {staying} of {total} hosts, which is no majority," if staying else "no healthy peer"
+            message = f"with {values.listed(skipped)} skipped, {left} would stay in service"
+            yield SkipCode.TOO_FEW_WOULD_STAY.finding(leaving[0] if len(leaving) == 1 else None, message)
 
     def _await_health(self, turn: Turn) -> None:
         host = self._hosts[turn.host]

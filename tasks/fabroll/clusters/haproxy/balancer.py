@@ -1,11 +1,12 @@
 """One HAProxy process: finding its socket, reading its servers, and changing their state."""
 
 import re
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from shlex import quote
 
-from fabroll.clusters.haproxy.servers import SHOW_SERVERS, Config, Server, parse_servers
+from fabroll.clusters.haproxy.records import SAFE_PATH, SwitchRecord, from_first_format, parse_record
+from fabroll.clusters.haproxy.servers import MAINT, SHOW_SERVERS, Config, Server, State, parse_servers
 from fabroll.extension import (
     Change,
     Code,
@@ -70,6 +71,19 @@ _TOOLS = {
 }
 TOOL_NAMES = tuple(_TOOLS)
 
+# The same, short enough for a person to type. The socket's path follows.
+_TYPED_PYTHON = (
+    "-c 'import socket,sys;s=socket.socket(1);s.connect(sys.argv[1]);"
+    "s.send(sys.stdin.read().encode());print(s.makefile().read())'"
+)
+_TYPED = {
+    "socat": "socat stdio",
+    "perl": """perl -e 'socket S,1,1,0;connect S,pack"S Z*",1,pop or die$!;syswrite S,<STDIN>;print<S>'""",
+    "python3": f"python3 {_TYPED_PYTHON}",
+    "python2": f"python2 {_TYPED_PYTHON}",
+    "curl": "curl -sS --noproxy '*' telnet://localhost --unix-socket",
+}
+
 TOOL_PROBE = f"""\
 {is_running("haproxy")} || exit
 for tool in {" ".join(_TOOLS)}; do
@@ -87,6 +101,7 @@ said=$(tell '{SHOW_SERVERS}') || exit
 printf '%s\\n' "$said" | grep -Fw -e "$1" || printf '%s\\n' "$said\""""
 
 # `show servers state` has the last word, since `show stat` hides a drain behind DOWN.
+# A server given as PATH=N is left alone if it has gone down more than N times, or is `disabled`.
 # HAProxy answers a good `set server` with a blank line, and a bad one with text.
 _SWITCH = f"""\
 from=$1 to=$2; shift 2
@@ -96,12 +111,18 @@ orders=$(printf '%s\\n' "$said" | awk -v from="$from" -v to="$to" -v servers="$*
   split($0, stat, ",") > 18 {{
     status = stat[18]
     state[stat[1] "/" stat[2]] = status ~ /^MAINT/ ? "maint" : status ~ /^(DRAIN|DOWN)/ ? "drain" : "ready"
+    downs[stat[1] "/" stat[2]] = stat[23] + 0
     next
   }}
-  $1 ~ /^[0-9]+$/ && NF > 7 {{ state[$2 "/" $4] = $7 % 2 ? "maint" : int($7 / 8) % 2 ? "drain" : "ready" }}
+  $1 ~ /^[0-9]+$/ && NF > 7 {{
+    state[$2 "/" $4] = $7 % 2 ? "maint" : int($7 / 8) % 2 ? "drain" : "ready"
+    disabled[$2 "/" $4] = int($7 / 4) % 2
+  }}
   END {{
-    for (n = split(servers, name, " "); n; n--)
-      if (name[n] in state && index(from, state[name[n]])) printf "set server %s state %s;", name[n], to
+    for (n = split(servers, name, " "); n; n--) {{
+      if (split(name[n], it, "=") > 1 && (downs[it[1]] > it[2] + 0 || disabled[it[1]])) continue
+      if (it[1] in state && index(from, state[it[1]])) printf "set server %s state %s;", it[1], to
+    }}
   }}') || exit
 [ -n "$orders" ] || exit 0
 said=$(tell "${{orders%;}}") || exit
@@ -111,20 +132,7 @@ said=$(tell "${{orders%;}}") || exit
 # With no server named, `set server` changes nothing, and every version checks the level first.
 _INTRODUCTION = "show info;set server"
 _ADMIN_IS_TOLD = "Require 'backend/server'"
-_FIRST_ARGUMENT = len(script("", ""))
 _USUAL_SOCKET = "/var/lib/haproxy/stats"
-# HAProxy is lax about servers' names, and a semicolon in one would start another command.
-_SAFE_PATH = re.compile(r"[\w.:-]+/[\w.:-]+", re.ASCII)
-
-
-@dataclass(frozen=True)
-class Switch:
-    """A change of ours to some servers' state."""
-
-    change: Change
-    servers: Sequence[str]
-    to: str
-    back_to: str
 
 
 @dataclass(frozen=True, eq=False)
@@ -134,6 +142,7 @@ class Balancer:
     socket: str
     config: Config
     is_admin: bool = False
+    marks: tuple[str, ...] = ()  # What its machine is known by, however an operator spells its name.
 
     def __str__(self) -> str:
         return self.host.name
@@ -155,26 +164,49 @@ class Balancer:
             raise HostError(self.host.name, f"{self.socket} lists no servers, but says {said.strip()[:80]!r}")
         return [one for one in servers if at is None or one.endpoint.host in at or one.path in named]
 
-    def switch(self, servers: Iterable[Server], *, was: Sequence[str], to: str, back_to: str) -> Change:
+    def switch(
+        self,
+        servers: Sequence[Server],
+        failing: Mapping[str, bool],
+        *,
+        was: tuple[State, ...],
+        to: State,
+        back_to: State,
+    ) -> Change:
         """It touches only servers in a state of `was`, and its undo only those still as it left them."""
-        paths = [self._checked(server) for server in servers]
-        orders = "; ".join(f"set server {path} state {back_to}" for path in paths)
+        paths = tuple(map(self._checked, servers))
+        known = {path: failing[path] for path in paths if path in failing}
+        # Entering maintenance counts as going down, and so does entering it anew.
+        most_downs = {one.path: one.downs + 1 for one in servers if to == MAINT and not one.is_spare}
+        return self.switch_of(
+            SwitchRecord(self.marks, self.socket, paths, was, to, back_to, known, most_downs)
+        )
+
+    def switch_of(self, record: SwitchRecord) -> Change:
+        paths, to, back_to, most = record.servers, record.to, record.back_to, record.most_downs
+        limited = (f"{path}={most[path]}" if path in most else path for path in paths)
         return Change(
             f"{', '.join(paths)} {'is' if len(paths) == 1 else 'are'} in {to} on {self}",
             (self.host.name,),
-            self.script("haproxy-switch", _SWITCH, ",".join(was), to, *paths),
-            undo=self.script("haproxy-switch", _SWITCH, to, back_to, *paths),
-            by_hand=f"echo {quote(orders)} | socat stdio {quote(self.socket)}",
+            self.script("haproxy-switch", _SWITCH, ",".join(record.was), to, *paths),
+            undo=self.script("haproxy-switch", _SWITCH, to, back_to, *limited),
+            by_hand=self.typed("; ".join(f"set server {path} state {back_to}" for path in paths)),
+            record=record.as_data(),
         )
 
-    def switches_among(self, changes: Iterable[Change]) -> list[Switch]:
-        switches = []
-        for change in changes:
-            if change.undo and change.via == (self.host.name,) and len(change.command) > _FIRST_ARGUMENT:
-                socket, _, to, *servers = change.command[_FIRST_ARGUMENT:]
-                if socket == self.socket:
-                    switches.append(Switch(change, servers, to, back_to=change.undo[_FIRST_ARGUMENT + 2]))
+    def switches_among(self, changes: Iterable[Change]) -> dict[Change, SwitchRecord]:
+        """Oldest first. The changes of an older journal have no record, but their undo tells."""
+        switches = {}
+        for change in (it for it in changes if it.via == (self.host.name,)):
+            older = {"kind": "format-1", "undo": change.undo}
+            record = parse_record(change.record or from_first_format(older))
+            if isinstance(record, SwitchRecord) and record.socket == self.socket:
+                switches[change] = record
         return switches
+
+    def typed(self, line: str) -> str:
+        """What a person would type on the balancer to send this line to the socket."""
+        return f"echo {quote(line)} | {_TYPED[self.tool]} {quote(self.socket)}"
 
     def mark_down(self, server: Server) -> Change:
         """Nothing but its own checks can then bring it up."""
@@ -204,7 +236,7 @@ class Balancer:
         return script(name, f"{find}\n{tell}\n{body}", self.socket, *arguments)
 
     def _checked(self, server: Server) -> str:
-        if not _SAFE_PATH.fullmatch(server.path):
+        if not re.match(SAFE_PATH, server.path):
             raise Failed(
                 f"{self} has a server named {server.path!r}, which is not safe to send to its socket"
             )

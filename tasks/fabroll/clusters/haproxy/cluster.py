@@ -1,9 +1,10 @@
 """The hosts behind the run's load balancers, as one cluster."""
 
-from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
-from typing import ClassVar
+from typing import Any, ClassVar
 from urllib.parse import quote
 
 from fabroll.clusters.haproxy.address import client_url, most_telling
@@ -11,10 +12,12 @@ from fabroll.clusters.haproxy.balancer import SOCKET, TOOL_PROBE, Balancer, HAPr
 from fabroll.clusters.haproxy.drain import Drain
 from fabroll.clusters.haproxy.frontends import check_own_frontends
 from fabroll.clusters.haproxy.gate import ALIAS_PROBE, Backends, Gate, Table, find_owners
+from fabroll.clusters.haproxy.rebuild import rebuild_change
 from fabroll.clusters.haproxy.saved_state import watch_state_files
 from fabroll.clusters.haproxy.servers import CONFIG_PROBE, READY, Server, parse_configs
 from fabroll.extension import (
     BALANCER,
+    Change,
     Cluster,
     ClusterType,
     Failed,
@@ -24,6 +27,7 @@ from fabroll.extension import (
     LockFile,
     LockStore,
     PeerCode,
+    Refused,
     Roster,
     Standing,
     Survey,
@@ -33,9 +37,11 @@ from fabroll.extension import (
     each,
     gather_fresh,
     now,
+    values,
 )
 
 _FEW_HOSTS = 100  # The addresses of many more would not fit in one argument of a command.
+_MOST_NAMED = 4
 
 
 class HAProxy(ClusterType):
@@ -54,7 +60,10 @@ class HAProxy(ClusterType):
     def discover(cls, survey: Survey, found: Sequence[Cluster]) -> Iterable[Cluster | Finding]:
         def find(name: str) -> tuple[list[Balancer], list[Finding]]:
             configs = parse_configs(survey.probed(name, "haproxy"))
-            return find_balancers(survey.hosts[name], survey.probed(name, "haproxy-tool"), configs)
+            own, findings = find_balancers(survey.hosts[name], survey.probed(name, "haproxy-tool"), configs)
+            facts = survey.facts[name]
+            marks = (facts.machine, facts.fqdn, *facts.addresses[:1])
+            return [replace(balancer, marks=marks) for balancer in own], findings
 
         answers = each(find, survey.balancers)
         balancers = [balancer for own, _ in answers for balancer in own]
@@ -68,8 +77,10 @@ class HAProxy(ClusterType):
         self._findings = list(findings)
         self._drains: dict[str, list[Drain]] = {}
         self._restarted: set[str] = set()
+        self._untouched: set[str] = set()  # By any earlier process of this run.
 
-        targets, listed = set(survey.targets), set()
+        # A dead target counts too: its backends hold the lock, and its servers may be held out.
+        targets, listed = {entry.name for entry in survey.roster.targets}, set()
         self._pools: Counter[tuple[Balancer, str]] = Counter()  # How many targets' servers each backend has.
         self._at_first: dict[Balancer, Backends] = {}
         for balancer, servers in table.items():
@@ -114,11 +125,14 @@ class HAProxy(ClusterType):
     def may_leave(self, hosts: Sequence[str]) -> Sequence[Finding]:
         def judge(balancer: Balancer) -> list[Finding]:
             near = self._near(balancer, hosts)
-            findings = self._gate(balancer, near).judge(hosts, self._survey.hosts)
+            findings = self._gate(balancer, near).judge(hosts, self._survey)
             # A few servers are enough for a yes. Only a no takes them all.
-            return self._gate(balancer).judge(hosts, self._survey.hosts) if findings and near else findings
+            return self._gate(balancer).judge(hosts, self._survey) if findings and near else findings
 
         return [*self._findings, *gather_fresh(*(partial(judge, one) for one in self._balancers))]
+
+    def begin_run(self, turn: Turn) -> None:
+        self._untouched = set(turn.pending)
 
     def drain(self, turn: Turn) -> None:
         for drain in (drains := self._drains_of(turn)):
@@ -144,16 +158,32 @@ class HAProxy(ClusterType):
         self._restarted.add(turn.host)
 
     def restore(self, turn: Turn) -> None:
-        if turn.host in self._restarted:
-            for drain in self._drains_of(turn):
+        for drain in self._drains_of(turn):
+            if turn.host in self._restarted or drain.is_stale(turn):
                 drain.prove(turn)
         super().restore(turn)
 
     def settle(self, turn: Turn) -> None:
-        drains = self._drains.pop(turn.host, [])
+        drains = self._drains_of(turn)
+        del self._drains[turn.host]
         drains += [Drain(one, self._owners, turn.host) for one in self._balancers if not one.is_admin]
         for drain in drains:
             turn.wait(f"{drain.balancer} to have it up", partial(drain.why_not_up, turn))
+
+    def rebuild(self, host: str, record: Mapping[str, Any]) -> Change | None:
+        return rebuild_change(self._survey, [one for one in self._at_first if one.is_admin], record)
+
+    def out_of_service(self) -> Mapping[str, str]:
+        # A balancer with a socket that can be read is among `_at_first`, whatever else is wrong with it.
+        read = {balancer.host.name for balancer in self._at_first}
+        unreadable = str(HAProxyCode.HAPROXY_UNREADABLE)
+        if unread := [it for it in self._findings if it.host not in read or it.code == unreadable]:
+            raise Refused.over(unread)
+        roster, seen = self._survey.roster, defaultdict[str, list[str]](list)
+        for gate in each(self._gate, self._at_first):
+            for entry in (*roster.targets, *roster.peers):
+                seen[entry.name] += [f"{it} on {gate.balancer}" for it in gate.backends.why_out(entry.name)]
+        return {host: values.listed([*dict.fromkeys(how)], _MOST_NAMED) for host, how in seen.items() if how}
 
     def locks(self) -> Sequence[LockStore]:
         pools = sorted({(balancer.host.name, backend) for balancer, backend in self._pools})
@@ -201,9 +231,10 @@ class HAProxy(ClusterType):
 
     def _gate(self, balancer: Balancer, near: set[str] | None = None) -> Gate:
         def held_by_us(server: Server) -> bool:
-            if self._survey.settings.resume and server.state != READY:
+            host = self._owners.host_of(balancer, server) or ""
+            if self._survey.settings.resume and server.state != READY and host not in self._untouched:
                 return True  # The earlier run may have drained it.
-            drains = self._drains.get(self._owners.host_of(balancer, server) or "", ())
+            drains = self._drains.get(host, ())
             return any(drain.balancer is balancer and drain.took_out(server) for drain in drains)
 
         return Gate(balancer, near, self._owners, held_by_us)

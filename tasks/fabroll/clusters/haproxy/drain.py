@@ -5,10 +5,11 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
-from fabroll.clusters.haproxy.balancer import Balancer, Switch
+from fabroll.clusters.haproxy.balancer import Balancer
 from fabroll.clusters.haproxy.gate import Owners
+from fabroll.clusters.haproxy.records import SwitchRecord
 from fabroll.clusters.haproxy.saved_state import correct_state_files
-from fabroll.clusters.haproxy.servers import DRAIN, MAINT, READY, Server
+from fabroll.clusters.haproxy.servers import DRAIN, MAINT, READY, Server, State
 from fabroll.extension import Failed, Turn
 
 
@@ -22,7 +23,9 @@ class Drain:
     in_maintenance: bool = False
     is_unfinished: bool = False  # True after an error, when the host may be only half out of service.
     _before: dict[str, Server] = field(default_factory=dict)  # As first seen in this turn.
-    _own_state: dict[str, str] = field(default_factory=dict)  # What each would be in, but for us.
+    _was_failing: dict[str, bool] = field(default_factory=dict)  # Before the turn, perhaps days ago.
+    _own_state: dict[str, State] = field(default_factory=dict)  # What each would be in, but for us.
+    _has_begun: bool = False  # In this process.
     _latest: Sequence[Server] = ()
     _was_reloaded: bool = False
     _files_are_correct: bool = False  # Not at first: a resumed run may have died just after a switch.
@@ -30,13 +33,18 @@ class Drain:
     def took_out(self, server: Server) -> bool:
         return server.path in self._before and self._before[server.path].live
 
+    def is_stale(self, turn: Turn) -> bool:
+        """Whether an earlier process took a working host out, so that anything may have happened to it."""
+        failing = [it for switch in self._switches(turn) for it in switch.failing.values()]
+        return not self._has_begun and not all(failing)
+
     def begin(self, turn: Turn) -> None:
         """Idle servers enter maintenance at once, where that is harmless to a connection that slips in."""
-        self.in_maintenance, self.is_unfinished = False, True
+        self.in_maintenance, self.is_unfinished, self._has_begun = False, True, True
         servers, config = self._look(turn), self.balancer.config
         is_harmless = all(config.spares_connections(one.path) and not one.connections for one in servers)
         if self._was_reloaded or not is_harmless:
-            self._switch(turn, [one for one in servers if one.state == READY], was=[READY], to=DRAIN)
+            self._switch(turn, [one for one in servers if one.state == READY], was=(READY,), to=DRAIN)
         else:
             self.enter_maintenance(turn)
 
@@ -63,7 +71,7 @@ class Drain:
 
     def enter_maintenance(self, turn: Turn) -> None:
         """A draining server still gets the clients that stick to it. One in maintenance gets none."""
-        self._switch(turn, [one for one in self._latest if one.state != MAINT], was=[READY, DRAIN], to=MAINT)
+        self._switch(turn, [one for one in self._latest if one.state != MAINT], was=(READY, DRAIN), to=MAINT)
         self._forget_switches(turn, DRAIN)
         self.in_maintenance = True
 
@@ -76,16 +84,26 @@ class Drain:
         if not self._latest or self.balancer.host.name in turn.leaving:  # Resumed, or it has just booted.
             turn.wait(f"{self.balancer} to answer", answers)
         due = self._due(self._latest)
-        if not all(self._can_be_proven_by_connecting(server) for server in due):
+        if not all(self._can_be_proven_by_connecting(one) or self._is_proven_in_use(one) for one in due):
             self._resume_checks(turn)
             turn.wait(f"{self.balancer}'s health check", lambda: self._why_not_passing(turn))
         connecting = [one for one in self._needed(due) if self._before.get(one.path, one).connecting_is_proof]
         for server in {server.endpoint: server for server in connecting}.values():
-            turn.wait(f"{server.path} to accept connections", partial(self.balancer.why_closed, server))
+            turn.wait(f"{server.path} to accept connections", partial(self._why_closed, turn, server))
 
     def why_not_up(self, turn: Turn) -> str | None:
         in_use = [server for server in self._look(turn) if server.state == READY]
         return next((f"{one} on {self.balancer}" for one in self._needed(in_use) if one.down), None)
+
+    def _why_closed(self, turn: Turn, server: Server) -> str | None:
+        reason = self.balancer.why_closed(server)
+        if reason and self._switches(turn) and self.is_back_in_service(turn):
+            self.enter_maintenance(turn)
+        return reason
+
+    def _is_proven_in_use(self, server: Server) -> bool:
+        """A reload may have put it back long ago. To drain it for a fresh check could empty its backend."""
+        return not self._has_begun and server.state == READY and server.vouched_for and not server.failing
 
     def _is_serving(self, turn: Turn) -> bool:
         ready = [server for server in self._look(turn) if server.state == READY]
@@ -97,12 +115,22 @@ class Drain:
         switches = self._switches(turn)
         for server in self._latest:
             ours = [switch for switch in switches if server.path in switch.servers]
-            if server.state != READY and all(switch.to != server.state for switch in ours):
-                self._own_state[server.path] = server.state
-            self._own_state.setdefault(server.path, ours[-1].back_to if ours else READY)
+            self._learn_own_state(turn, server, ours)
+            for switch in (switch for switch in ours if server.path in switch.failing):
+                self._was_failing.setdefault(server.path, switch.failing[server.path])
             if not (ours and server.state == MAINT):  # Our own maintenance hides its health.
                 self._before.setdefault(server.path, server)
+                self._was_failing.setdefault(server.path, server.failing)
         return self._latest
+
+    def _learn_own_state(self, turn: Turn, server: Server, ours: Sequence[SwitchRecord]) -> None:
+        is_mid_turn = bool(ours) or server.path in self._own_state
+        known = self._own_state.setdefault(server.path, ours[-1].back_to if ours else READY)
+        if server.state not in (READY, known) and not any(switch.explains(server) for switch in ours):
+            self._own_state[server.path] = server.state
+            if is_mid_turn:
+                what = f"{server.path} in {server.state} on {self.balancer}"
+                turn.note(f"someone else has put {what}, and the run leaves it so")
 
     def _due(self, servers: Iterable[Server]) -> list[Server]:
         """Those that are to go back into service."""
@@ -110,7 +138,7 @@ class Drain:
 
     def _needed(self, servers: Sequence[Server]) -> Sequence[Server]:
         """Those that have to work: the ones that did before, or all if none did."""
-        return [server for server in servers if not self._before.get(server.path, server).failing] or servers
+        return [server for server in servers if not self._was_failing.get(server.path)] or servers
 
     def _can_be_proven_by_connecting(self, server: Server) -> bool:
         before = self._before.get(server.path)
@@ -118,7 +146,7 @@ class Drain:
 
     def _resume_checks(self, turn: Turn) -> None:
         """In drain a server is checked, but gets no new clients."""
-        self._switch(turn, self._due(self._look(turn)), was=[READY, MAINT], to=DRAIN)
+        self._switch(turn, self._due(self._look(turn)), was=(READY, MAINT), to=DRAIN)
         self._forget_switches(turn, MAINT, back_to=READY)
         for server in self._due(self._look(turn)):
             # With `fall 1` there is no probation, and so no telling an assumed pass from a real one.
@@ -131,21 +159,21 @@ class Drain:
         needed = self._needed(self._due(self._latest))
         return next((f"{one} on {self.balancer}" for one in needed if one.failing or one.on_probation), None)
 
-    def _switch(self, turn: Turn, servers: Iterable[Server], *, was: Sequence[str], to: str) -> None:
+    def _switch(self, turn: Turn, servers: Iterable[Server], *, was: tuple[State, ...], to: State) -> None:
         groups = defaultdict(list)
         for server in servers:
             groups[self._own_state[server.path]].append(server)
         for own_state, group in groups.items():
             self._files_are_correct = False
-            turn.apply(self.balancer.switch(group, was=was, to=to, back_to=own_state))
+            turn.apply(self.balancer.switch(group, self._was_failing, was=was, to=to, back_to=own_state))
         if not self._files_are_correct and self._switches(turn):
             self._files_are_correct = correct_state_files(turn, self.balancer)
 
     def _forget_switches(self, turn: Turn, state: str, *, back_to: str | None = None) -> None:
         """Strike off the switches to a state that the servers have left. Their undo finds nothing to do."""
-        for switch in self._switches(turn):
+        for change, switch in self.balancer.switches_among(turn.made()).items():
             if switch.to == state and back_to in (None, switch.back_to):
-                turn.undo(switch.change)
+                turn.undo(change)
 
-    def _switches(self, turn: Turn) -> list[Switch]:
-        return self.balancer.switches_among(turn.made())
+    def _switches(self, turn: Turn) -> list[SwitchRecord]:
+        return list(self.balancer.switches_among(turn.made()).values())

@@ -7,7 +7,16 @@ from itertools import islice
 
 from fabroll.clusters.haproxy.balancer import Balancer, HAProxyCode
 from fabroll.clusters.haproxy.servers import READY, Server
-from fabroll.extension import Finding, Host, Survey, check_peers, gather_fresh, hosts_by_place, now, places_of
+from fabroll.extension import (
+    Finding,
+    Survey,
+    check_peers,
+    gather_fresh,
+    hosts_by_place,
+    now,
+    places_of,
+    places_of_silent,
+)
 
 # The addresses that are added the way that Pacemaker and keepalived add a virtual IP.
 ALIAS_PROBE = (
@@ -23,16 +32,18 @@ Table = Mapping[Balancer, Sequence[Server]]
 
 
 class Owners:
-    def __init__(self, places: Mapping[str, set[str]]) -> None:
-        """`places` has each host's addresses and names."""
+    def __init__(self, places: Mapping[str, set[str]], silent: Collection[str] = ()) -> None:
+        """`places` has each host's addresses and names. The `silent` cannot say which are theirs."""
         self._hosts = hosts_by_place(places)
         self._places = {host: {it for it in own if it in self._hosts} for host, own in places.items()}
+        self._silent = hosts_by_place({host: self._places[host] for host in silent})
 
     def host_of(self, balancer: Balancer, server: Server) -> str | None:
         if server.endpoint.host in LOOPBACK:
             return balancer.host.name
         configured = balancer.config.servers.get(server.path, server.endpoint)
-        return self._hosts.get(server.endpoint.host) or self._hosts.get(configured.host)
+        by_address = self._hosts.get(server.endpoint.host) or self._hosts.get(configured.host)
+        return by_address or self._silent.get(server.name)
 
     def places_of(self, balancer: Balancer, host: str) -> set[str]:
         return self._places[host] | (LOOPBACK if host == balancer.host.name else set())
@@ -56,9 +67,10 @@ def find_owners(survey: Survey, table: Table) -> Owners:
     An address that looks like one is taken for the host's own only where it stands for the host among others.
     """
     places, doubtful = {}, set[str]()
+    silent = places_of_silent(survey, next(iter(table)).host) if table else {}
     for name, machine in survey.hosts.items():
         declared, shared = _declared(survey, name), machine.settings.addresses("shared") | LOOPBACK
-        places[name] = (places_of(survey, name) | declared) - shared
+        places[name] = (silent.get(name, places_of(survey, name)) | declared) - shared
         if name in survey.facts:
             doubtful |= set(survey.probed(name, "haproxy-aliases").split()) - declared
     generous = Owners(places)
@@ -71,7 +83,7 @@ def find_owners(survey: Survey, table: Table) -> Owners:
         for addresses in hosts.values():
             if len(hosts) > 1 and addresses <= doubtful:
                 doubtful -= addresses
-    return Owners({host: own - doubtful for host, own in places.items()})
+    return Owners({host: own - doubtful for host, own in places.items()}, silent)
 
 
 def _declared(survey: Survey, host: str) -> set[str]:
@@ -122,6 +134,13 @@ class Backends:
         in_use = [server for server in self._by_host.get(host, ()) if server.state == READY]
         return str(in_use[0]) if in_use and all(server.down for server in in_use) else None
 
+    def why_out(self, host: str) -> list[str]:
+        """A server that is down or `disabled` while another of the host's serves may be so by design."""
+        servers = self._by_host.get(host, ())
+        serves = any(server.gets_clients for server in servers)
+        out = (one for one in servers if not serves or (one.state != READY and not one.is_spare))
+        return [str(one) if one.state == READY else f"{one.path} is in {one.state}" for one in out]
+
     def mended_by_restart(self, host: str) -> list[Server]:
         servers = self._by_host[host] if self.why_down(host) else ()
         return [server for server in servers if server.state == READY and server.weight]
@@ -139,14 +158,17 @@ class Gate:
         self.backends = Backends(servers, owners.group(balancer, servers))
         self._live = {server.path for server in servers if server.live}  # At every reading so far.
 
-    def judge(self, leaving: Sequence[str], hosts: Mapping[str, Host]) -> list[Finding]:
+    def judge(self, leaving: Sequence[str], survey: Survey) -> list[Finding]:
         lost = self.backends.lost_with(leaving)
+
+        def doubts(server: Server) -> tuple[bool, bool]:
+            return self._owners.host_of(self.balancer, server) in survey.settings.skip, not server.vouched_for
 
         def check(backend: str, host: str) -> list[Finding]:
             reasons = []
             # One that stays is enough, so the cost does not grow with the backend.
-            for server in sorted(self.backends.others(backend, lost), key=lambda one: not one.vouched_for):
-                if not (against := self._why_no_help(server, hosts) if server.live else [str(server)]):
+            for server in sorted(self.backends.others(backend, lost), key=doubts):
+                if not (against := self._why_no_help(server, survey) if server.live else [str(server)]):
                     return []
                 reasons.append(against[0])
             return [self._last_live(host, backend, reasons)]
@@ -186,7 +208,7 @@ class Gate:
             server.backend: host for server, host in lost.items() if server.live or self._held_by_us(server)
         }
 
-    def _why_no_help(self, server: Server, hosts: Mapping[str, Host]) -> list[str]:
+    def _why_no_help(self, server: Server, survey: Survey) -> list[str]:
         def by_balancer() -> list[str]:
             if now() - self._read_at > _SECONDS_TO_GROW_OLD:
                 live = {one.path for one in self.balancer.servers(self._near) if one.live}
@@ -195,9 +217,11 @@ class Gate:
             return [] if server.path in self._live else [f"{server.path} has just stopped being live"]
 
         peer = self._owners.host_of(self.balancer, server)
+        if peer in survey.settings.skip and peer in survey.troubles:  # To ask again would only time out.
+            return [f"{server.path} is on {peer}, which is skipped and does not answer"]
         return gather_fresh(
             by_balancer,
-            lambda: map(str, check_peers([hosts[peer]] if peer else [])),
+            lambda: map(str, check_peers([survey.hosts[peer]] if peer else [])),
             lambda: () if server.vouched_for else filter(None, [self.balancer.why_closed(server)]),
         )
 

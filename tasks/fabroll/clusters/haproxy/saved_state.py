@@ -9,6 +9,7 @@ from collections.abc import Collection
 from shlex import quote
 
 from fabroll.clusters.haproxy.balancer import Balancer
+from fabroll.clusters.haproxy.records import WatchRecord
 from fabroll.extension import Change, Turn, for_each_process, script
 
 _IN_PROCESS = for_each_process("haproxy", '[ -f "$process/$inside" ] && file=$process/$inside && break')
@@ -52,10 +53,20 @@ def watch_state_files(turn: Turn, balancer: Balancer, servers: Collection[str]) 
             )
             continue
         checksum = balancer.host.read(script("haproxy-checksum", _CHECKSUM, file)).strip()
-        correct = balancer.script("haproxy-correct", _CORRECT, file, checksum, *own)
-        summary = f"{file} on {balancer} may have {', '.join(own)} saved as out of service"
-        by_hand = f"echo 'show servers state' | socat stdio {quote(balancer.socket)} >{quote(file)}"
-        turn.apply(Change(summary, (balancer.host.name,), _NOTHING, undo=correct, by_hand=by_hand))
+        turn.apply(
+            watch_of(balancer, WatchRecord(balancer.marks, balancer.socket, tuple(own), file, checksum))
+        )
+
+
+def watch_of(balancer: Balancer, record: WatchRecord) -> Change:
+    return Change(
+        f"{record.file} on {balancer} may have {', '.join(record.servers)} saved as out of service",
+        (balancer.host.name,),
+        _NOTHING,
+        undo=balancer.script("haproxy-correct", _CORRECT, record.file, record.checksum, *record.servers),
+        by_hand=f"{balancer.typed('show servers state')} >{quote(record.file)}",
+        record=record.as_data(),
+    )
 
 
 def correct_state_files(turn: Turn, balancer: Balancer) -> bool:

@@ -5,6 +5,7 @@ import posixpath
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Literal
 
 from fabroll.extension import parse_processes, process_probe
 
@@ -47,7 +48,10 @@ _SECTIONS = ("global", "defaults", "frontend", "backend", "listen", "peers", "ri
 SHOW_SERVERS = "show stat -1 4 -1;show servers state"
 
 # The states that `set server` gives.
-READY, DRAIN, MAINT = "ready", "drain", "maint"
+State = Literal["ready", "drain", "maint"]
+READY: State = "ready"
+DRAIN: State = "drain"
+MAINT: State = "maint"
 _FORCED_MAINT, _CONFIGURED_MAINT, _FORCED_DRAIN = 0x01, 0x04, 0x08
 
 _PASSED = ("L4OK", "L6OK", "L7OK", "L7OKC", "PROCOK")
@@ -172,7 +176,7 @@ class Server:
     backend: str
     name: str
     endpoint: Endpoint
-    state: str  # What was set on this very server. `status` also shows its health and what it inherits.
+    state: State  # What was set on this very server. `status` also shows its health and what it inherits.
     status: str  # Such as "UP", "UP 1/3", "DOWN", "MAINT (via a/b)" or "no check".
     last_check: str  # Empty if it has no check of its own, and during maintenance.
     checked_elsewhere: bool  # On another port or address, or by an agent.
@@ -181,6 +185,7 @@ class Server:
     tracks: str
     connections: int
     is_spare: bool = False  # The configuration has it `disabled`.
+    downs: int = 0  # How often it has gone down or entered maintenance. Counted only if it has a check.
 
     @property
     def path(self) -> str:
@@ -196,9 +201,13 @@ class Server:
         return self.down or self.last_check not in (*_PASSED, *_UNDECIDED)
 
     @property
+    def gets_clients(self) -> bool:
+        return self.status.startswith(("UP", "no check")) and self.weight > 0
+
+    @property
     def live(self) -> bool:
         """Whether it can take new clients."""
-        return self.status.startswith(("UP", "no check")) and self.weight > 0 and not self.failing
+        return self.gets_clients and not self.failing
 
     @property
     def on_probation(self) -> bool:
@@ -266,10 +275,11 @@ def _server(
         tracks=stat["tracked"],
         connections=int(stat["scur"] or 0) + int(stat["qcur"] or 0),
         is_spare=bool(int(state.get("srv_admin_state", 0)) & _CONFIGURED_MAINT),
+        downs=int(stat.get("chkdown") or 0),
     )
 
 
-def _admin_state(stat: Mapping[str, str], state: Mapping[str, str]) -> str:
+def _admin_state(stat: Mapping[str, str], state: Mapping[str, str]) -> State:
     if state:
         flags = int(state["srv_admin_state"])
         return MAINT if flags & _FORCED_MAINT else DRAIN if flags & _FORCED_DRAIN else READY
