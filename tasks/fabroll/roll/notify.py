@@ -4,7 +4,6 @@ import re
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from html import escape
 from queue import SimpleQueue
 from urllib.parse import unquote_to_bytes, urlsplit
 
@@ -18,6 +17,7 @@ from fabroll.roll.progress import Progress
 from fabroll.roll.web import PATIENCE, NoAnswer, basic_authorization, exchange
 
 _LONGEST_REASON = 600
+_ENTITIES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;"})
 _ENDING = ("abort", "put-back")  # They count as resumed, but restart nothing.
 _HEADLINES = {
     "started": "has started",
@@ -88,7 +88,7 @@ def _as_text(value: str) -> str:
     """No markup, link or mention in Slack or Mattermost. user@host is none, and can still be copied."""
     one_line = " ".join(value.replace("`", "'").split())
     no_mention = re.sub(r"(?<![A-Za-z0-9])@", "@\N{ZERO WIDTH SPACE}", one_line)
-    return f"`{escape(no_mention, quote=False)}`"
+    return f"`{no_mention.translate(_ENTITIES)}`"
 
 
 class _Webhook:
