@@ -30,7 +30,6 @@ def soak(changes: Changes, finished: Sequence[str], next_batch: Sequence[str], s
     """Raises `Failed` over a lasting fault. One that clears by itself is left for the gate to wait out."""
     topology, emit = changes.topology, changes.recorder.emit
     seconds, until = topology.settings.between, topology.settings.until
-    finished = [host for host in finished if host not in topology.settings.skip]
     if not (seconds and finished):
         return
     emit(events.Soaking(tuple(finished), seconds))

@@ -62,7 +62,7 @@ def test_a_finished_host_that_is_unwell_holds_a_resume_up_until_it_is_skipped(pl
     plain["m1"].faults.unreachable = fault == "dead"
     result = plain.roll(resume=True)
     assert (result.exit_status, "m1" in result.reason, plain.restarts()) == (2, True, FIRST_ONLY)
-    assert plain.roll(resume=True, skip="m1", allow="peer-not-ready").exit_status == 0
+    assert plain.roll(resume=True, skip="m1").exit_status == 0
 
 
 def test_a_stumble_is_forgiven_each_time(world):
