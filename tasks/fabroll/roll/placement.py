@@ -15,6 +15,7 @@ from fabroll.model.commands import Output
 from fabroll.model.errors import FabrollError, Failed, Interrupted, Refused, checked
 from fabroll.model.events import Move, Placement, PlanEntry
 from fabroll.model.findings import Code, Finding, Rule
+from fabroll.roll.alerts import alert_checks
 from fabroll.roll.gate import Gate, LeavingTurn
 from fabroll.roll.request import StopSwitch
 from fabroll.roll.topology import Topology
@@ -111,9 +112,11 @@ def _move_back(changes: Changes, stop: StopSwitch, move: Move) -> str | None:
     leaving = [host for host in move.after if host not in move.before]
     done = [host for host in progress.having("done", "skipped") if host not in topology.settings.skip]
     turn = HostTurn(WHOLE_RUN, changes, cluster.name, leaving=leaving, done=done, stop=stop)
+    asks = alert_checks(topology, ())
+    asks.append(partial(_check_health, topology, [*arriving, *leaving]))
 
     def judge() -> list[Finding]:
-        findings = checked(partial(_check_health, topology, [*arriving, *leaving]))
+        findings = [finding for found in each(checked, asks) for finding in found]
         if stop.pressed:
             raise Interrupted("stopped on request")
         # No --allow sends anything to a host that is unwell.

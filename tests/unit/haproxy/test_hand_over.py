@@ -153,6 +153,18 @@ def test_our_own_maint_is_never_taken_for_anothers(pool, meanwhile):
     assert (pool.w1.state, turn.made(), turn.notes) == ("ready", [], [])
 
 
+@pytest.mark.parametrize("has_file", [False, True])
+def test_a_host_that_is_left_out_stays_so_with_a_word_about_reloads(pool, has_file):
+    if has_file:
+        keep_states_in_a_file(pool)
+    cluster, turn = taken_over(pool, drained(pool)[1].made(), dead=["w1"])
+
+    cluster.leave_out(turn)
+
+    assert pool.w1.state == "maint"
+    assert turn.notes == ["a reload of HAProxy on lb would put w1 back in service"] * (not has_file)
+
+
 def test_a_host_that_was_only_drained_long_ago_is_proven_all_the_same(pool):
     cluster, turn = taken_over(pool, drained(pool)[1].made())
     turn.meanwhile = lambda saw: vars(pool.w1).update(health="down", check="L4CON")

@@ -170,6 +170,12 @@ class HAProxy(ClusterType):
         for drain in drains:
             turn.wait(f"{drain.balancer} to have it up", partial(drain.why_not_up, turn))
 
+    def leave_out(self, turn: Turn) -> None:
+        for balancer in self._balancers:
+            held = (path for it in balancer.switches_among(turn.made()).values() for path in it.servers)
+            if any(path.partition("/")[0] not in balancer.config.state_files for path in held):
+                turn.note(f"a reload of HAProxy on {balancer} would put {turn.host} back in service")
+
     def rebuild(self, host: str, record: Mapping[str, Any]) -> Change | None:
         return rebuild_change(self._survey, [one for one in self._at_first if one.is_admin], record)
 
