@@ -57,9 +57,9 @@ def run_preflight(topology: Topology) -> tuple[Planned, list[Candidate], tuple[P
         lambda: _forecast(topology, order, moves),
         lambda: check_first_gate(topology, order[0]) if order else [],
         lambda: check_lock(topology),
-        lambda: check_alertmanager(topology),
     ]
     findings += [finding for found in each(checked, checks) for finding in found]
+    findings += check_alertmanager(topology)
     if topology.own_host and actions.get(topology.own_host):
         findings.append(own_host_warning(topology.own_host))
     findings = sorted(topology.waive(findings), key=lambda finding: finding.severity != "error")

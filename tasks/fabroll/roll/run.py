@@ -114,7 +114,7 @@ class Run:
         self.recorder.progress = Progress()
 
     def notify(self, settings: Settings) -> None:
-        self._until_the_end.enter_context(notifying(settings, self.recorder))
+        self._until_the_end.enter_context(notifying(settings, self.recorder, self.typed.task))
 
     def take_lock(
         self,

@@ -29,6 +29,11 @@ class Native(Balanced):
     """OpenShift's native HA, with an etcd member on each master."""
 
     etcd_tls: bool = False  # With client certificates required.
+    nodes: int = 3  # Up to five.
+
+    @property
+    def masters(self):
+        return tuple(f"m{number}" for number in range(1, self.nodes + 1))
 
     def install(self, disks):
         for master in self.masters:
