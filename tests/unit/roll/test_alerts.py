@@ -8,6 +8,7 @@ import bcrypt
 import pytest
 
 from fabroll.model import events
+from fabroll.model.errors import UsageError
 from fabroll.roll import alertmanager as client
 from fabroll.roll import alerts
 from fabroll.roll.alert_names import name_in, names_in, own_names, pattern_for
@@ -235,6 +236,13 @@ def test_an_abort_leaves_no_silence(world, am, elsewhere):
     assert (result.exit_status, am.silences()) == (0, [])
 
 
+def test_take_out_leaves_a_silence_that_put_back_ends(world, am):
+    am.fire("Down", *HOSTS)
+    assert world.take_out("m1", alertmanager=am.url).exit_status == 0
+    assert (am.silenced(), "stay silenced for 5 more minutes" in notes(world)) == ({"m1"}, True)
+    assert (world.put_back("m1").exit_status, am.silences()) == (0, [])
+
+
 def test_a_dry_run_silences_nothing_and_shows_the_settings(world, am):
     result = reboot(world, alertmanager=am.url, blocking_alerts="A,B", between="5m", dry_run=True)
     shown = {it.name: it.value for it in result.settings}
@@ -281,6 +289,11 @@ def test_a_blocking_alert_does_not_keep_a_host_from_being_put_back(world, am):
     killed_at(world, events.Restarted, {"alertmanager": am.url, "blocking_alerts": "MemberDown"})
     am.fire("MemberDown")
     assert (ending(world.roll(resume=True)), world.out_of_service()) == ((3, ["m1"], [], ["m2", "m3"]), [])
+
+
+def test_blocking_alerts_need_an_alertmanager(world):
+    with pytest.raises(UsageError, match="--blocking-alerts needs --alertmanager"):
+        reboot(world, blocking_alerts="Down")
 
 
 # An Alertmanager that cannot be used
@@ -349,3 +362,21 @@ def test_a_token_goes_only_to_the_url_that_was_given(world, monkeypatch, status,
         assert cause in reboot(world, alertmanager=f"{server.url}/am/").reason
     sent = [(path, headers["Authorization"]) for path, headers, _ in server.requests]
     assert sent == [("/am/api/v2/silences", "Bearer t0ken")]
+
+
+@pytest.mark.parametrize(
+    ("flag", "content", "cause"),
+    [
+        ("alertmanager_credentials_file", None, "No such file"),
+        ("alertmanager_credentials_file", "", "must hold one line"),
+        ("alertmanager_credentials_file", "ann:hunter2\nbob:hunter2", "must hold one line"),
+        ("alertmanager_ca_file", None, "No such file"),
+        ("alertmanager_ca_file", "hunter2", "no certificate"),
+    ],
+)
+def test_a_bad_file_is_bad_usage(world, tmp_path, flag, content, cause):
+    if content is not None:
+        (tmp_path / "file").write_text(content)
+    with pytest.raises(UsageError, match=cause) as raised:
+        reboot(world, alertmanager=f"https://127.0.0.1:{free_port()}", **{flag: tmp_path / "file"})
+    assert ("hunter2" in str(raised.value), world.changes) == (False, [])

@@ -121,3 +121,12 @@ def test_a_proxy_is_used(world, webhook, monkeypatch):
     url = f"http://127.0.0.2:{free_port()}/hook"
     reboot(world, notify=url)
     assert [path for path, _, _ in webhook.requests] == [url, url]
+
+
+@pytest.mark.parametrize("elsewhere", [False, True])
+def test_an_abort_is_told_as_one(world, webhook, elsewhere):
+    killed_at(world, events.Restarted)
+    if elsewhere:
+        world.move_to_another_machine()
+    world.abort(notify=webhook.url)
+    assert (posts(webhook, "event"), posts(webhook, "task")) == (["started", "aborted"], ["abort"] * 2)
