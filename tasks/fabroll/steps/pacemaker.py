@@ -1,13 +1,12 @@
 """The tasks for a Pacemaker cluster alone: validate-pcs, detect-active, pcs-simulate and pcs-move."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
 from fabroll.clusters import pacemaker
-from fabroll.clusters.openshift import ActivePassiveMasters
 from fabroll.clusters.pacemaker import Move, Pacemaker, PacemakerCode, Simulation, Simulator, Status, Verdict
-from fabroll.extension import check_peers, has_health_check, why_unhealthy
+from fabroll.extension import check_peers
 from fabroll.hosts.host import Host, first_answer
 from fabroll.hosts.local import LocalShell
 from fabroll.hosts.survey import THIS_MACHINE, Survey
@@ -106,7 +105,7 @@ class ResourceMove:
         if not pacemakers:
             raise Refused.over([PacemakerCode.NOT_PACEMAKER.finding(None, "no host is a Pacemaker node")])
         self.resource = survey.settings[pacemaker.RESOURCE] or pacemaker.DEFAULT_RESOURCE
-        self.pacemaker, self._survey, self._clusters = pacemakers[0], survey, clusters
+        self.pacemaker = pacemakers[0]
         self._client = self.pacemaker.client
         status = self._client.status()
         self._to = self._client.named_node(status, to).name if to else None
@@ -131,7 +130,7 @@ class ResourceMove:
     def carry_out(self, turn: Turn, move: Move) -> str:
         """Returns the node where it ends up. Our bans go however it ends."""
         try:
-            move.carry_out(turn, self._why_silent(move))
+            move.carry_out(turn, self.pacemaker.why_silent(move.name))
         except FabrollError:
             with suppress(FabrollError):  # Then they are listed as left changed.
                 self.pacemaker.restore(turn)
@@ -143,16 +142,3 @@ class ResourceMove:
     def _destinations(self, status: Status) -> list[str]:
         others = (node.name for node in status.nodes if node.state == "online" and node.name != self.source)
         return [self._to] if self._to else list(others)
-
-    def _why_silent(self, move: Move) -> Callable[[str], str | None]:
-        status = self._client.status()
-        for masters in (cluster for cluster in self._clusters if isinstance(cluster, ActivePassiveMasters)):
-            if status.require_instances(masters.resource)[0].outermost == move.name:
-                return masters.why_silent
-
-        def by_health_check(node: str) -> str | None:
-            host = self._client.hosts.get(self._client.host_of(node) or "")
-            checked = host and has_health_check(host.settings)
-            return why_unhealthy(host, self._survey.facts[host.name]) if host and checked else None
-
-        return by_health_check

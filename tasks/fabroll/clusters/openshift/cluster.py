@@ -39,6 +39,7 @@ from fabroll.extension import (
 )
 
 _SECONDS_TO_PROVE_STEADY = 15.0  # Three times the pause that OpenShift's units make before starting again.
+_MEND_ONE = "Bring another master back first, or end the run with `abort`."
 
 
 class OpenShiftCode(Code):
@@ -98,13 +99,21 @@ class NativeMasters(Cluster):
         return Standing(unwell(asked, lambda host: self._masters[host.name].why_not_ready()))
 
     def may_leave(self, hosts: Sequence[str]) -> Sequence[Finding]:
-        if peers := [master.host for host, master in self._masters.items() if host not in hosts]:
+        others = [master.host for host, master in self._masters.items() if host not in hosts]
+        if peers := [host for host in others if host.name not in self._settings.skip]:
             return gather_fresh(*(partial(self._check_peer, peer) for peer in peers))
+        if others:  # All are skipped, which excuses their being unwell only while another master serves.
+            troubles = [list(self._check_peer(peer)) for peer in others]
+            seen = "; ".join(str(it[0]) for it in troubles if it)
+            message = f"every other master is skipped, and none is fit: {seen}"
+            return [PeerCode.NO_PEERS.finding(hosts[0], message, _MEND_ONE)] if all(troubles) else []
         if nobody_stays := check_some_stay(self.members, [hosts]):
             return nobody_stays
         master = self._masters[hosts[0]].facts
         if master.master_count == 1 or (master.layout == "single" and master.master_count is None):
             return [PeerCode.OUTAGE.finding(hosts[0], "it is the only master, so its restart is an outage")]
+        if self._settings.skip:
+            return [PeerCode.NO_PEERS.finding(hosts[0], "no other master answers", _MEND_ONE)]
         return [PeerCode.NO_PEERS.finding(hosts[0], "it is one of several masters, and no other is known")]
 
     def manages(self, host: str) -> Collection[str]:
@@ -166,6 +175,8 @@ class ActivePassiveMasters(Cluster):
         agents = (f":{first.unit}", f":{first.unit}.service")
         master = next((it for it in cib.primitives.values() if it.agent.endswith(agents)), None)
         self.resource = master.id if master else DEFAULT_RESOURCE
+        whole = master.parents[0] if master and master.parents else self.resource
+        pacemaker.answer_checks[whole] = self.why_silent
         group = cib.within(master.parents[0]) if master and master.parents else []
         self._floating = tuple(it.parameters["ip"] for it in cib.primitives.values() if "ip" in it.parameters)
         beside = (it.parameters["ip"] for it in group if "ip" in it.parameters)
@@ -197,8 +208,13 @@ class ActivePassiveMasters(Cluster):
             lambda: [glance(partial(self.why_silent, node))],
             lambda: [None if client.status().active_node(self.resource) == node else "it has just moved"],
         )
-        message = f"it is the active master, and not ready: {silent or moved}"
-        return [PeerCode.PEER_NOT_READY.finding(active, message)] if silent or moved else []
+        if not (why := silent or moved):
+            return []
+        if active in client.skipped:  # Under its own name, --skip would excuse the only master that serves.
+            return [
+                PeerCode.PEER_NOT_READY.finding(None, f"{active}, the active master, is not ready: {why}")
+            ]
+        return [PeerCode.PEER_NOT_READY.finding(active, f"it is the active master, and not ready: {why}")]
 
     def hand_over(self, turn: Turn) -> None:
         client = self._client.without(turn.leaving)
@@ -206,7 +222,13 @@ class ActivePassiveMasters(Cluster):
         must_move = self._reboots and len(status.nodes) > 1
         if must_move and status.active_node(self.resource) == client.nodes[turn.host]:
             others = rank_successors(turn, [node.name for node in status.nodes], client.host_of)
-            move = plan_move(client, self.resource, [others.lasting, others.best_first], "hand-over")
+            choices = [others.lasting, others.best_first]
+            if unwanted := {node.name for node in client.skipped_nodes(status)}:
+                choices = [
+                    *([it for it in nodes if it not in unwanted] for nodes in choices),
+                    others.best_first,
+                ]
+            move = plan_move(client, self.resource, choices, "hand-over")
             move.carry_out(turn, self.why_silent)
 
     def hold(self, turn: Turn) -> None:

@@ -1,16 +1,10 @@
 """Pacemaker and Corosync. The rest of fabroll uses only what is listed here."""
 
 from fabroll.clusters.pacemaker.client import status_on
-from fabroll.clusters.pacemaker.cluster import (
-    DEFAULT_RESOURCE,
-    RESOURCE,
-    Pacemaker,
-    client_for,
-    is_member,
-    node_name,
-)
+from fabroll.clusters.pacemaker.cluster import DEFAULT_RESOURCE, RESOURCE, Pacemaker
 from fabroll.clusters.pacemaker.codes import PacemakerCode
 from fabroll.clusters.pacemaker.health import Verdict, judge_status
+from fabroll.clusters.pacemaker.membership import client_for, is_member, node_name
 from fabroll.clusters.pacemaker.prediction import Simulator
 from fabroll.clusters.pacemaker.reading import read_status
 from fabroll.clusters.pacemaker.reading.normalise import read_file

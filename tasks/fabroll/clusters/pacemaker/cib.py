@@ -75,6 +75,7 @@ class LastingStandby:
     set_id: str | None = None  # None where it has no attributes, or has some that depend on rules.
     id: str | None = None
     value: str = ""
+    is_alone: bool = False  # In its set.
 
     @property
     def is_on(self) -> bool:
@@ -213,7 +214,7 @@ def _lasting_standby(node: Element) -> LastingStandby:
         return LastingStandby()
     for it in _strongest_first(sets):
         if (pair := it.find("nvpair[@name='standby']")) is not None:
-            return LastingStandby(it.get("id"), pair.get("id"), pair.get("value", ""))
+            return LastingStandby(it.get("id"), pair.get("id"), pair.get("value", ""), len(it) == 1)
     return LastingStandby(sets[0].get("id"))
 
 

@@ -3,7 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
 from fabroll.clusters.pacemaker.cib import Cib, parse_cib
@@ -130,13 +130,15 @@ class Client:
     hosts: Mapping[str, Host]
     nodes: Mapping[str, str]  # Each host's node name.
     leaving: Collection[str] = ()
+    skipped: Collection[str] = ()  # Hosts that the run goes on without, which may be unwell.
+    silent: Mapping[str, str] = field(default_factory=dict)  # By node, the hosts that do not answer.
 
     def without(self, leaving: Collection[str]) -> "Client":
         return replace(self, leaving=leaving)
 
     @property
     def via(self) -> tuple[str, ...]:
-        return tuple(sorted(self.hosts, key=lambda host: host in self.leaving))
+        return tuple(sorted(self.hosts, key=lambda host: (host in self.leaving, host in self.skipped)))
 
     def nodes_of(self, hosts: Iterable[str]) -> list[str]:
         """Of those among the hosts that are members."""
@@ -144,7 +146,11 @@ class Client:
 
     def host_of(self, node: str | None) -> str | None:
         """The name that the operator knows a node by."""
-        return next((host for host, its_node in self.nodes.items() if its_node == node), node)
+        answering = (host for host, its_node in self.nodes.items() if its_node == node)
+        return next(answering, self.silent.get(node or "", node))
+
+    def skipped_nodes(self, status: Status) -> list[Node]:
+        return [node for node in status.members if self.host_of(node.name) in self.skipped]
 
     def named_node(self, status: Status, name: str) -> Node:
         """By its name in the cluster, or by the name that the operator reaches it at."""

@@ -2,22 +2,29 @@
 
 from __future__ import annotations
 
-import hashlib
 import re
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from fabroll.clusters.pacemaker import drain, edits, rebuilding, stack
-from fabroll.clusters.pacemaker.cib import Cib, parse_cib
+from fabroll.clusters.pacemaker import (
+    drain,
+    edits,
+    membership,
+    moving_back,
+    rebuilding,
+    settling,
+    skipped,
+    stack,
+)
 from fabroll.clusters.pacemaker.client import Client, Snapshot
 from fabroll.clusters.pacemaker.codes import HealthCode, PacemakerCode
 from fabroll.clusters.pacemaker.health import check_health, health_by_member, unhealthy_nodes
 from fabroll.clusters.pacemaker.prediction import Simulator
-from fabroll.clusters.pacemaker.records import Bans
+from fabroll.clusters.pacemaker.records import Bans, Shortfall
 from fabroll.clusters.pacemaker.replicas import (
     ScoreHistory,
     check_agents,
@@ -30,12 +37,10 @@ from fabroll.clusters.pacemaker.resources import ResourceRestart
 from fabroll.clusters.pacemaker.status import Node, Status
 from fabroll.extension import (
     MEMBERSHIP,
-    SHOW_UNITS,
     Change,
     Cluster,
     ClusterType,
     FabrollError,
-    Facts,
     Failed,
     Finding,
     Forecast,
@@ -48,18 +53,14 @@ from fabroll.extension import (
     Standing,
     Survey,
     Turn,
-    Unit,
-    UsageError,
     WaitExpired,
     check_job_tools,
     check_peers,
     errors_in,
     gather_fresh,
-    hosts_by_place,
-    is_running,
-    parse_units,
-    places_of,
+    has_health_check,
     values,
+    why_unhealthy,
 )
 
 DEFAULT_RESOURCE = "master"
@@ -81,43 +82,32 @@ KEEP_RUNNING = Setting[bool](
 
 _PROMOTED_WEIGHT = 1000  # A failover of a database costs more than any number of plain moves.
 
-# Pacemaker's programs are slow to start, so other hosts are spared them.
-_IS_CONFIGURED = "[ -e /etc/corosync/corosync.conf ]"
-_MAY_RUN = f"{_IS_CONFIGURED} || {is_running('pacemaker.*')}"
-_UNITS = "pacemaker pacemaker_remote"
-_SAVED_CIB = "/var/lib/pacemaker/cib/cib.xml"
-
-# The files are there even while the stack is down, as it is after a reboot that did not start it.
-_PROBES = {
-    "pacemaker.units": f"command -v crm_mon >/dev/null && {{ {_MAY_RUN}; }} && {SHOW_UNITS} {_UNITS}",
-    "pacemaker.corosync": f"{_IS_CONFIGURED} && cat /etc/corosync/corosync.conf",
-    "pacemaker.node": f"{_IS_CONFIGURED} && timeout 5 crm_node --name",
-    "pacemaker.cib": f"{_IS_CONFIGURED} && {{ timeout 20 cibadmin --query || cat {_SAVED_CIB}; }}",
-}
-
 
 class Pacemaker(ClusterType):
     """Its own checks go by node name, and their findings are given the hosts' names on the way out."""
 
-    probes = _PROBES
+    probes = membership.PROBES
     own_settings, own_codes = (RESOURCE, KEEP_RUNNING), (PacemakerCode, HealthCode)
     layer = MEMBERSHIP
     judges_readiness = True
 
     def __init__(self, survey: Survey, name: str, hosts: Sequence[str]) -> None:
         # A host whose stack is down is asked last, and its copy of the CIB may be old.
-        self.members = sorted(hosts, key=lambda host: not survey.probed(host, "pacemaker.node"))
-        self.name, self.client, self._survey = name, client_for(survey, self.members), survey
-        self.cib_at_survey = _surveyed_cib(survey.facts[self.members[0]])
+        skip = survey.settings.skip
+        self.members = sorted(hosts, key=lambda it: (not survey.probed(it, "pacemaker.node"), it in skip))
+        self.name, self._survey = name, survey
+        self.cib_at_survey = membership.surveyed_cib(survey.facts[self.members[0]])
+        client = membership.client_for(survey, self.members)
+        self.client = replace(client, silent=membership.silent_hosts(survey, client, self.cib_at_survey))
         primitives = self.cib_at_survey.primitives.values()
         # What an OCF agent starts runs in Pacemaker's own unit.
         self.handles = {
             "pacemaker.service",
             *(name for it in primitives for name in (it.kind, *it.addresses)),
         }
-        self.quorum_members = _hosts_of(survey, self.client, self.cib_at_survey.members)
+        self.quorum_members = [self.client.host_of(node) or node for node in self.cib_at_survey.members]
         self._scores = ScoreHistory(self.cib_at_survey)
-        has_device = re.search(r"\bdevice\s*\{", _corosync_conf(survey.facts[self.members[0]]))
+        has_device = re.search(r"\bdevice\s*\{", membership.corosync_conf(survey.facts[self.members[0]]))
         self._stack = ("corosync", *(["corosync-qdevice"] if has_device else []), "pacemaker")
         named = (unit for host in hosts for unit in survey.hosts[host].settings.units)
         self._units = {unit.removesuffix(".service") for unit in named}
@@ -130,16 +120,19 @@ class Pacemaker(ClusterType):
         self._drains = self.stops_services = restarts_stack or patches_stack
         self._stopped: set[str] = set()  # Hosts whose stack is down, and so of no use to the lock.
         self._before_turn: dict[str, Snapshot] = {}  # By host, since each host of a batch has its own thread.
+        self._restored: dict[str, Sequence[Change]] = {}  # What `restore` has undone, for `settle` to go by.
+        # For each resource that another type knows how to ask, why it does not answer on a node.
+        self.answer_checks: dict[str, Callable[[str], str | None]] = {}
 
     @classmethod
     def discover(cls, survey: Survey, found: Sequence[Cluster]) -> Iterator[Pacemaker | Finding]:
         by_cluster: dict[str, list[str]] = defaultdict(list)
         for host in survey.members:
-            if is_member(survey.facts[host]):
-                by_cluster[_cluster_name(survey.facts[host])].append(host)
+            if membership.is_member(survey.facts[host]):
+                by_cluster[membership.cluster_name(survey.facts[host])].append(host)
         yield from (cls(survey, name, hosts) for name, hosts in by_cluster.items())
         for host in survey.targets:
-            if _is_remote_node(survey.facts[host]):
+            if membership.is_remote_node(survey.facts[host]):
                 yield PacemakerCode.REMOTE_NODE.finding(host, "it is a remote node")
 
     def forecast(self, batches: Sequence[Sequence[str]]) -> Forecast:
@@ -165,7 +158,7 @@ class Pacemaker(ClusterType):
         return Forecast(client.by_host([*findings, *predicted.findings]), moves)
 
     def standing(self, hosts: Sequence[str]) -> Standing:
-        client = self.client.without(hosts)
+        client = self.client.without([*hosts, *self.client.skipped])
         status = client.status()
         promoted, weights = status.promoted_clones, Counter[str]()
         for name, nodes in status.primaries.items():
@@ -178,14 +171,22 @@ class Pacemaker(ClusterType):
 
     def may_leave(self, hosts: Sequence[str]) -> Sequence[Finding]:
         client, names = self.client.without(hosts), self.client.nodes_of(hosts)
-        peers = (partial(check_peers, [host]) for name, host in client.hosts.items() if name not in hosts)
+        staying = (host for name, host in client.hosts.items() if name not in (*hosts, *client.skipped))
         own = (partial(check, client, names) for check in (self._check_without, self._check_drain))
-        return gather_fresh(*peers, *own)
+        findings = gather_fresh(*(partial(check_peers, [host]) for host in staying), *own)
+        if client.skipped and findings:
+            snapshot = client.snapshot(votes=self._drains)
+            findings += list(skipped.check_needed(client, snapshot, names, findings, self._survey.settings))
+        return findings
 
     def manages(self, host: str) -> Collection[str]:
         """With the stack, which `await_ready` starts if the boot does not."""
         primitives = self.cib_at_survey.primitives.values()
         return {*self._stack, "sbd", *(name for it in primitives for name in it.managed)}
+
+    def begin_run(self, turn: Turn) -> None:
+        """A run that died while it moved something back has left its bans."""
+        turn.undo_all()
 
     def drain(self, turn: Turn) -> None:
         client = self.client.without(turn.leaving)
@@ -221,25 +222,35 @@ class Pacemaker(ClusterType):
         return [ResourceRestart(self.client, host, self._resource)] if self._resource else []
 
     def await_ready(self, turn: Turn) -> None:
-        if self._drains:
+        """`abort` and `put-back` may lack the flag that had the node drained, so its standby counts too."""
+        if self._drains or edits.shortfall_at_standby(turn.made()) is not None:
+            self.stops_services = True
             stack.await_membership(turn, self.client.without(turn.leaving), self._stack)
             self._stopped.discard(turn.host)
 
+    def restore(self, turn: Turn) -> None:
+        self._restored[turn.host] = turn.made()
+        turn.undo_all()
+
     def settle(self, turn: Turn) -> None:
         client = self.client.without(turn.leaving)
-        before = self._before_turn.pop(turn.host, None) or client.snapshot()  # A resumed run has none.
         node, settings = client.nodes[turn.host], client.hosts[turn.host].settings
-        was = drain.without_failed_starts(before.status, node) if self._drains else before.status
-        was = drain.with_all_running(was, node, settings) if settings.resume else was
+        undone, seen = self._restored.pop(turn.host, ()), self._before_turn.pop(turn.host, None)
+        recorded = edits.shortfall_at_standby(undone)
+        was_drained, shortfall = self._drains or recorded is not None, recorded or Shortfall()
+        unscored = (*shortfall.unscored, *(drain.shortfall_in(seen, node).unscored if seen else ()))
+        before = seen or client.snapshot()  # A resumed run may have seen none.
+        was = settling.without_failed_starts(before.status, node) if was_drained else before.status
+        was = settling.with_all_running(was, node, settings, shortfall) if settings.resume else was
         before = replace(before, status=was)
         try:
-            drain.await_resources(turn, client, before)
-            if self._drains or self._restarted_clone(before.status):
-                drain.await_replicas(turn, client, before, self._scores)
+            settling.await_resources(turn, client, before, was_drained=was_drained)
+            if was_drained or undone or self._restarted_clone(before.status):
+                settling.await_replicas(turn, client, before, self._scores, unscored)
         except (Failed, WaitExpired):
             with suppress(FabrollError):  # The first error is the one to report.
-                if self._drains:
-                    drain.return_to_standby(turn, client, before)
+                if was_drained:
+                    settling.return_to_standby(turn, client, before, shortfall)
             raise
 
     def leave_out(self, turn: Turn) -> None:
@@ -259,6 +270,38 @@ class Pacemaker(ClusterType):
         snapshot = self.client.snapshot()
         reasons = {node.name: drain.why_out(snapshot.cib, node) for node in snapshot.status.members}
         return {self.client.host_of(node) or node: why for node, why in reasons.items() if why}
+
+    def placement(self) -> Mapping[str, Sequence[str]]:
+        status = self.client.snapshot(votes=self._drains).status  # The very question that `forecast` asks.
+        host_of = self.client.host_of
+        return {name: sorted(host_of(it) or it for it in nodes) for name, nodes in status.primaries.items()}
+
+    def move_back(self, turn: Turn, thing: str, hosts: Sequence[str]) -> None:
+        client, settings = self.client, self._survey.settings
+        accepted = {str(code) for code in HealthCode if code.value.skippable}
+
+        def check(resource: str, source: str) -> list[Finding]:
+            arriving = check_peers(client.hosts[host] for host in hosts if host in client.hosts)
+            return [
+                it
+                for it in (*self.check_move(resource, source), *arriving)
+                if not (
+                    settings.allows(it.code, it.host) or (it.code in accepted and it.host in settings.skip)
+                )
+            ]
+
+        wanted = [client.nodes.get(host, host) for host in hosts]
+        moving_back.move_back(turn, client, thing, wanted, check, self.why_silent(thing))
+
+    def why_silent(self, name: str) -> Callable[[str], str | None]:
+        """The check, on a given node, of a resource that has been moved there. `name` is its outermost."""
+
+        def by_health_check(node: str) -> str | None:
+            host = self.client.hosts.get(self.client.host_of(node) or "")
+            checked = host and has_health_check(host.settings)
+            return why_unhealthy(host, self._survey.facts[host.name]) if host and checked else None
+
+        return self.answer_checks.get(name, by_health_check)
 
     def locks(self) -> Sequence[LockStore]:
         """Through a lone host, the CIB is out of reach until its stack is started, which needs the lock."""
@@ -306,8 +349,11 @@ class Pacemaker(ClusterType):
             for it in status.resources
         )
         findings = errors_in(check_health(replace(status, resources=tuple(excused)), names))
+        if any(node.standby for node in status.nodes if node.name in names):
+            findings = self._while_handing_over(findings)
         if nodes := self._to_empty(status, names):
-            findings += [*snapshot.check_quorum(nodes), *self._scores.check_freshness(snapshot, names, clone)]
+            going = [*nodes, *skipped.about_to_go(client, status, names)]
+            findings += [*snapshot.check_quorum(going), *self._scores.check_freshness(snapshot, names, clone)]
             idle = idle_instances(snapshot.cib, status, clone).items()
             findings += [
                 PacemakerCode.NO_FIT_REPLICA.finding(node, why) for node, why in idle if node not in names
@@ -318,11 +364,22 @@ class Pacemaker(ClusterType):
                     findings.append(PacemakerCode.NOT_REPLICATING.finding(node, why))
         return client.by_host(findings)
 
+    def _while_handing_over(self, findings: list[Finding]) -> list[Finding]:
+        """A resumed run may find the old leader gone, and its successor's score still to come."""
+        settings = self._survey.settings
+        leaderless = [it for it in findings if it.code == str(HealthCode.NONE_PROMOTED)]
+        if not (settings.resume and leaderless) or settings.allows(HealthCode.NONE_PROMOTED):
+            return findings
+        follow = {str(HealthCode.NONE_PROMOTED), str(HealthCode.RESOURCE_STOPPED)}
+        awaited = (PacemakerCode.NO_FIT_REPLICA.finding(None, it.message) for it in leaderless)
+        return [*awaited, *(it for it in findings if it.code not in follow)]
+
     def _check_drain(self, client: Client, names: Sequence[str]) -> Iterator[Finding]:
         snapshot = client.snapshot(votes=self._drains)  # The same reading, unless this is asked again.
         status, clone = snapshot.status, self._restarted_clone(snapshot.status)
         nodes = self._to_empty(status, names)
         if nodes and status.active_on(names, clone) and not status.maintenance_mode:
+            nodes += skipped.about_to_go(client, status, names)
             with Simulator(client, snapshot.cib, clone) as simulator:
                 yield from client.by_host(simulator.drain(simulator.start, nodes).findings)
 
@@ -359,61 +416,3 @@ def _check_health_in_turn(status: Status, batches: Sequence[Sequence[str]]) -> I
             if finding.host not in restarted or finding.code == str(HealthCode.NODE_OFFLINE):
                 yield finding
         restarted.update(batch)
-
-
-def client_for(survey: Survey, hosts: Sequence[str]) -> Client:
-    nodes = {host: node_name(survey.facts[host]) or host for host in hosts}
-    return Client({host: survey.hosts[host] for host in hosts}, nodes)
-
-
-def is_member(facts: Facts) -> bool:
-    is_configured, unit = bool(facts.probed.get("pacemaker.corosync")), _unit(facts, "pacemaker")
-    is_meant_to_run = facts.probed.get("pacemaker.cib") or (unit and unit.enabled)
-    return bool((is_configured and is_meant_to_run) or (unit and unit.active))
-
-
-def node_name(facts: Facts) -> str | None:
-    if len(said := facts.probed.get("pacemaker.node", "").split()) == 1:
-        return said[0]
-    if not (is_member(facts) or _is_remote_node(facts)):
-        return None
-    uname = facts.boot.nodename if facts.boot else facts.fqdn
-    for block in re.findall(r"\bnode\s*\{([^}]*)\}", _corosync_conf(facts)):
-        node = dict(re.findall(r"(\w+)\s*:\s*(\S+)", block))
-        address = node.get("ring0_addr", "")
-        if facts.names & {address, node.get("name")}:
-            return node.get("name") or (address if address not in facts.addresses else None) or uname
-    return uname
-
-
-def _is_remote_node(facts: Facts) -> bool:
-    return (unit := _unit(facts, "pacemaker_remote")) is not None and unit.active
-
-
-def _unit(facts: Facts, name: str) -> Unit | None:
-    return next((it for it in parse_units(facts.probed.get("pacemaker.units", "")) if it.name == name), None)
-
-
-def _corosync_conf(facts: Facts) -> str:
-    return re.sub(r"(?m)^\s*#.*$", "", facts.probed.get("pacemaker.corosync", ""))
-
-
-def _cluster_name(facts: Facts) -> str:
-    """Names such as `hacluster` recur, so the members' addresses count too."""
-    pattern = r"\b(cluster_name|ring0_addr|mcastaddr|memberaddr)\s*:\s*(\S+)"
-    settings = sorted(re.findall(pattern, _corosync_conf(facts)))
-    digest = hashlib.sha256(repr(settings).encode()).hexdigest()[:8]
-    return f"pacemaker {dict(settings).get('cluster_name', 'cluster')} {digest}"
-
-
-def _surveyed_cib(facts: Facts) -> Cib:
-    with suppress(UsageError):  # Every decision reads it again, and then reports why it cannot.
-        return parse_cib(facts.probed.get("pacemaker.cib", "")) or Cib()
-    return Cib()
-
-
-def _hosts_of(survey: Survey, client: Client, nodes: Sequence[str]) -> list[str]:
-    """A host that did not answer has not said which node it is, so its names have to tell."""
-    silent = {host: places_of(survey, host) for host in survey.hosts if host not in survey.facts}
-    hosts = hosts_by_place(silent) | {node: host for host, node in client.nodes.items()}
-    return [hosts.get(node, node) for node in nodes]

@@ -16,6 +16,7 @@ class PacemakerCode(Code):
     QUORUM_AT_RISK = Rule(
         "Bring the other nodes or the quorum device back, or move the tie-breaker.", passing=True
     )
+    SKIPPED_NODE_NEEDED = Rule("Bring that node back first, or end the run with `abort`.", waivable=False)
     STANDBY_OVERRIDDEN = Rule("Run `crm_attribute --node NODE --name standby --delete --lifetime reboot`.")
     WOULD_NOT_DRAIN = Rule("See what holds it there with `pcs-simulate --node`.", waivable=False)
     WOULD_STOP = Rule("Give it another node to run on, or allow this if it may be away meanwhile.")
@@ -42,14 +43,20 @@ class HealthCode(Code):
     NOT_UNDERSTOOD = Rule("Give the status as XML, from `crm_mon -1 -r --as-xml`.")
     NOT_A_MEMBER = Rule("Name the host exactly as `crm_node --list` does.")
 
-    NODE_OFFLINE = Rule("Start the cluster stack on that node, or remove the node from the cluster.")
-    NODE_PENDING = Rule("Wait until the node has joined.", passing=True)
+    NODE_OFFLINE = Rule(
+        "Start the cluster stack on that node, or remove the node from the cluster.", skippable=True
+    )
+    NODE_PENDING = Rule("Wait until the node has joined.", passing=True, skippable=True)
     NODE_UNCLEAN = Rule("Let the cluster fence the node, or find out why it cannot.")
-    NODE_SHUTDOWN = Rule("Wait until the node has left, then start its cluster stack again.")
-    NODE_MAINTENANCE = Rule("Finish the maintenance, then delete the node's maintenance attribute.")
+    NODE_SHUTDOWN = Rule("Wait until the node has left, then start its cluster stack again.", skippable=True)
+    NODE_MAINTENANCE = Rule(
+        "Finish the maintenance, then delete the node's maintenance attribute.", skippable=True
+    )
     NODE_STANDBY = Rule("Take the node out of standby if it should run resources.", "warning")
-    NODE_STANDBY_ON_FAIL = Rule(_CLEAN_UP)
-    NODE_HEALTH_RED = Rule("See which #health attribute is red with `crm_mon -1 -A`, and fix its cause.")
+    NODE_STANDBY_ON_FAIL = Rule(_CLEAN_UP, skippable=True)
+    NODE_HEALTH_RED = Rule(
+        "See which #health attribute is red with `crm_mon -1 -A`, and fix its cause.", skippable=True
+    )
     NODE_HEALTH_YELLOW = Rule("See which #health attribute is yellow with `crm_mon -1 -A`.", "warning")
 
     ACTION_PENDING = Rule("Wait until the cluster is idle: `crm_resource --wait`.", passing=True)

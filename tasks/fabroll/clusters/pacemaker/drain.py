@@ -1,23 +1,15 @@
-"""Draining a node and bringing it back, judged by what Pacemaker is seen to have done."""
+"""Draining a node, judged by what Pacemaker is seen to have done."""
 
 from collections.abc import Callable, Collection
-from dataclasses import replace
 
 from fabroll.clusters.pacemaker import edits
 from fabroll.clusters.pacemaker.cib import Cib
 from fabroll.clusters.pacemaker.client import Client, Snapshot
-from fabroll.clusters.pacemaker.codes import HealthCode, PacemakerCode
-from fabroll.clusters.pacemaker.health import unhealthy_nodes
 from fabroll.clusters.pacemaker.prediction import Simulator
-from fabroll.clusters.pacemaker.replicas import (
-    ScoreHistory,
-    idle_instances,
-    unscored_replicas,
-    why_not_replicating,
-    why_too_few_promoted,
-)
-from fabroll.clusters.pacemaker.status import Node, Resource, Status
-from fabroll.extension import Change, Failed, HostError, Refused, Settings, Turn, rank_successors
+from fabroll.clusters.pacemaker.records import Shortfall
+from fabroll.clusters.pacemaker.replicas import replicas
+from fabroll.clusters.pacemaker.status import Node, Status
+from fabroll.extension import Change, Failed, HostError, Refused, Turn, rank_successors
 
 Goal = Callable[[Status], str | None]  # None once it is reached, otherwise what is missing.
 
@@ -37,7 +29,7 @@ def empty_node(turn: Turn, client: Client, before: Snapshot, clone: str | None =
     try:
         if steering:
             turn.apply(steering)
-        take_off = edits.take_off(before.cib, node, client.via, clone, stops)
+        take_off = edits.take_off(before.cib, node, client.via, clone, stops, shortfall_in(before, node.name))
         is_made = node.standby and any(it.summary == take_off.summary for it in turn.made())
         if clone or stops or not is_made:  # A resumed run would list one standby twice.
             turn.apply(take_off)
@@ -49,6 +41,19 @@ def empty_node(turn: Turn, client: Client, before: Snapshot, clone: str | None =
         for change in turn.made():
             if edits.is_steering(change):
                 turn.undo(change)
+
+
+def shortfall_in(snapshot: Snapshot, node: str) -> Shortfall:
+    status = snapshot.status
+    running = {it.service_name for it in status.resources if it.nodes or it.disabled}
+    here = (it for it in replicas(snapshot.cib, status, "Unpromoted") if it.node == node)
+    return Shortfall(
+        stopped=tuple(sorted({it.service_name for it in status.resources} - running)),
+        unpromoted=tuple(
+            sorted({it.outermost for it in status.resources if it.promotable} - status.promoted_clones)
+        ),
+        unscored=tuple(it.name for it in here if not (it.score and it.score.value)),
+    )
 
 
 def note_moves(turn: Turn, before: Status, after: Status) -> None:
@@ -78,78 +83,6 @@ def why_out(cib: Cib, node: Node) -> str | None:
     return f"Pacemaker has it {', and '.join(said)}" if said else None
 
 
-def await_resources(turn: Turn, client: Client, before: Snapshot) -> None:
-    node = client.nodes[turn.host]
-    # What waits for another host of the batch is for that host's turn to see to.
-    may_share = len(turn.leaving) > 1 or client.hosts[turn.host].settings.resume
-    excused = client.snapshot().cib.expected_stops if may_share else ()
-    all_there = nothing_lost(before.status, excused)
-
-    def goal(status: Status) -> str | None:
-        its_trouble = unhealthy_nodes(status).get(node) or _why_not_started(before.status, status, node)
-        idle = idle_instances(before.cib, status).get(node)
-        unpromoted = idle or why_too_few_promoted(before.cib, before.status, status)
-        new = (it for it in status.failures if it not in before.status.failures)
-        if (unpromoted or its_trouble) and any((it.node, it.action) == (node, "promote") for it in new):
-            # Pacemaker would try again for ever, and so never come to rest.
-            raise Failed(f"{unpromoted or its_trouble}: {'; '.join(_new_failures(before.status, status))}")
-        return its_trouble or all_there(status) or unpromoted
-
-    await_rest(turn, client, before, "the cluster to settle", goal)
-
-
-def await_replicas(turn: Turn, client: Client, before: Snapshot, scores: ScoreHistory) -> None:
-    if before.status.promoted_clones:
-        node = client.nodes[turn.host]
-        scores.forget(node, before.status)
-        host = client.hosts[turn.host]
-
-        def look() -> str | None:
-            snapshot = client.snapshot()
-            is_unscored = any(it.node == node for it in unscored_replicas(snapshot.cib, snapshot.status))
-            must_ask = is_unscored and not host.settings.allows(PacemakerCode.NOT_REPLICATING, host.name)
-            return scores.why_not_recovered(snapshot, node) or (
-                why_not_replicating(host) if must_ask else None
-            )
-
-        turn.wait(
-            "its replicas to be fit to lead",
-            look,
-            at_least=3 * max((it.score_interval for it in before.cib.primitives.values()), default=0),
-        )
-
-
-def without_failed_starts(before: Status, node: str) -> Status:
-    """A restart must cure those, so they are no part of how things were, also for a resumed run."""
-    cured = {(node, "start", it.name) for it in before.resources if it.cloned and not it.disabled}
-    kept = (it for it in before.failures if (it.node, it.action, it.primitive) not in cured)
-    return replace(before, failures=tuple(kept))
-
-
-def with_all_running(before: Status, node: str, settings: Settings) -> Status:
-    """How things were, for a resumed run: the first run began only with all running that was not allowed."""
-    may_stop, may_lack_leader = map(settings.allows, (HealthCode.RESOURCE_STOPPED, HealthCode.NONE_PROMOTED))
-    unpromoted = {it.outermost for it in before.resources if it.kept_unpromoted}
-
-    def as_it_was(it: Resource) -> Resource:
-        if it.disabled or (may_stop and not it.nodes):
-            return it
-        leads = it.promotable and not may_lack_leader and it.outermost not in unpromoted
-        return replace(it, nodes=it.nodes or (node,), role="Promoted" if leads else it.role)
-
-    return replace(before, resources=tuple(map(as_it_was, before.resources)))
-
-
-def return_to_standby(turn: Turn, client: Client, before: Snapshot) -> None:
-    """Put a node that did not settle back in standby, unless the cluster has come to need it."""
-    snapshot, node = client.snapshot(), client.nodes[turn.host]
-    status = snapshot.status
-    leads = any(node in nodes for nodes in status.primaries.values())
-    others = replace(status, resources=tuple(it for it in status.resources if node not in it.nodes))
-    if not leads and not others.stopped_since(before.status):
-        turn.apply(edits.take_off(snapshot.cib, status.require_node(node), client.via, None))
-
-
 def await_rest(turn: Turn, client: Client, before: Snapshot, what: str, goal: Goal) -> Status:
     """Until the goal is reached and the scheduler has nothing left to do. Idle alone is not healthy."""
     has_missed, at_rest = False, before.status
@@ -158,11 +91,11 @@ def await_rest(turn: Turn, client: Client, before: Snapshot, what: str, goal: Go
         nonlocal has_missed, at_rest
         if has_missed:  # A status costs much less than the scheduler's word, and is enough to tell "not yet".
             status = client.status()
-            has_failed = _new_failures(before.status, status)
+            has_failed = new_failures(before.status, status)
             if not has_failed and (missing := _why_unsteady(status) or goal(status)):
                 return missing
         transition = client.transition()
-        failures, missing = _new_failures(before.status, transition.status), goal(transition.status)
+        failures, missing = new_failures(before.status, transition.status), goal(transition.status)
         busy = _why_unsteady(transition.status) or transition.why_busy
         if missing and failures and not busy:
             raise Failed(f"{missing}: {'; '.join(failures)}")
@@ -198,6 +131,8 @@ def _plan_drain(
         return None, []
     nodes = [before.status.require_node(name) for name in names]
     pending = rank_successors(turn, client.nodes.values(), client.host_of).pending[::-1]
+    unwanted = (node.name for node in client.skipped_nodes(before.status) if node.state == "online")
+    pending = list(dict.fromkeys([*pending, *unwanted]))
     try:
         with Simulator(client, before.cib, clone) as simulator:
             predicted = simulator.drain(simulator.start, nodes, pending)
@@ -213,14 +148,7 @@ def _plan_drain(
     return predicted.steering, will_be.stopped_since(was) + will_be.unpromoted_since(was)
 
 
-def _why_not_started(before: Status, status: Status, node: str) -> str | None:
-    """A clone instance that fails to start leaves nothing stopped, only fewer instances."""
-    new = (it for it in status.failures if it.node == node and it not in before.failures)
-    missing = sorted({it.primitive for it in new} - set(status.active_on([node])))
-    return f"{', '.join(missing)} does not start on it" if missing else None
-
-
-def _new_failures(before: Status, status: Status) -> list[str]:
+def new_failures(before: Status, status: Status) -> list[str]:
     """Raises for those that waiting cannot mend."""
     failures = [failure for failure in status.failures if failure not in before.failures]
     said = [f"the {it.action} of {it.resource} failed on {it.node} ({it.reason})" for it in failures]

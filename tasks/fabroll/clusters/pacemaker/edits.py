@@ -86,6 +86,20 @@ def shortfall_at_standby(made: Iterable[Change]) -> Shortfall | None:
     return None
 
 
+def disown_standby(found: LastingStandby, node: Node, via: Sequence[str]) -> Change | None:
+    """Give a standby that has become the operator's the ids that their own tools would have given it."""
+    own, usual = _standby_id(node), f"nodes-{_label(node.id or node.name)}"
+    if found.id != f"{own}-value" or found.value == OUR_ON or not found.is_on:
+        return None
+    element = pair = Element("nvpair", id=f"{usual}-standby", name="standby", value=found.value)
+    xpath = f"//nodes//nvpair[@id='{found.id}'][@value='{found.value}']"
+    if found.set_id == own and found.is_alone:
+        element, xpath = Element("instance_attributes", id=usual), f"{xpath}/parent::*[count(*)=1]"
+        element.append(pair)
+    command = ("cibadmin", "--replace", "--xpath", xpath, "--xml-text", tostring(element, encoding="unicode"))
+    return Change(f"the standby of {node.name} no longer has fabroll's name", tuple(via), command)
+
+
 def _standby_id(node: Node) -> str:
     return f"fabroll-standby-{_label(node.id or node.name)}"
 

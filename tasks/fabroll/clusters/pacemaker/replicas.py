@@ -160,11 +160,15 @@ class ScoreHistory:
         with self._mutex:
             self._positive_since = {key: at for key, at in self._positive_since.items() if key[1] not in gone}
 
-    def why_not_recovered(self, snapshot: Snapshot, node: str) -> str | None:
-        """It must be fit to lead, unless its agent has never had an opinion of it."""
+    def why_not_recovered(self, snapshot: Snapshot, node: str, presumed: Collection[str] = ()) -> str | None:
+        """It must be fit to lead, unless its agent has never had an opinion of it, nor is `presumed` to."""
         self._observe(snapshot.cib)
         here = (it for it in replicas(snapshot.cib, snapshot.status, "Unpromoted") if it.node == node)
-        scored = (it for it in here if it.scored_as in self._ever_positive or it.must_not_lead)
+        scored = (
+            it
+            for it in here
+            if it.scored_as in self._ever_positive or it.must_not_lead or it.name in presumed
+        )
         judged = (it for it in scored if not it.is_spare)
         return next(filter(None, (it.why_unfit or self._why_stale(snapshot.cib, it) for it in judged)), None)
 

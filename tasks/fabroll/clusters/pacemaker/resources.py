@@ -1,7 +1,7 @@
 """Restarting or moving one resource."""
 
 import shlex
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -189,6 +189,7 @@ class Move:
     destination: str
     bans: Change
     returns: bool  # Whether the cluster would move it on again once the bans are lifted.
+    takes_along: Mapping[str, str]  # The other clones whose promoted role would move, each with where from.
 
     def check_stays(self) -> Iterator[Finding]:
         if self.returns:
@@ -269,14 +270,21 @@ class Move:
 
 
 def plan_move(
-    client: Client, name: str, choices: Sequence[Collection[str]], purpose: Purpose = "move"
+    client: Client,
+    name: str,
+    choices: Sequence[Collection[str]],
+    purpose: Purpose = "move",
+    source: str | None = None,
 ) -> Move:
-    """To one of the first set of nodes that the scheduler would accept."""
+    """To one of the first set of nodes that the scheduler would accept.
+
+    `source` is for a clone that is promoted on several nodes, and says which one it leaves.
+    """
     cib = client.snapshot().cib
     findings: list[Finding] = []
     with Simulator(client, cib) as simulator:
         before = simulator.start.status
-        source, whole = before.active_node(name), before.instances_of(name)[0].outermost
+        source, whole = source or before.active_node(name), before.instances_of(name)[0].outermost
         if whole in electing_clones(cib, before):
             message = f"the agent of {name} elects the replica that leads, and cannot be given one"
             remedy = "Restart the node that leads; the most advanced replica then takes over."
@@ -291,7 +299,10 @@ def plan_move(
             if destination and not findings and not moved.status.stopped_since(before):
                 lifted = simulator.after_undoing([bans], before, moved)
                 returns = whole in lifted.status.moves_since(moved.status)
-                return Move(client, whole, source, destination, bans, returns)
+                others = before.promoted_clones - {whole}
+                moves = moved.status.moves_since(before).items()
+                takes_along = {it: origin for it, (origin, _) in moves if it in others}
+                return Move(client, whole, source, destination, bans, returns, takes_along)
             message = f"the cluster would not run {name} on {', '.join(sorted(allowed)) or 'another node'}"
             findings.append(
                 with_bans(PacemakerCode.CANNOT_MOVE.finding(None, message), before, [name], allowed)

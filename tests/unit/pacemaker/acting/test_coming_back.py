@@ -78,6 +78,7 @@ def test_the_lock_holds_through_a_lone_host_whose_stack_is_down(cluster_of):
     files = {
         "fabroll-lock-create": Output(0, LockRecord("run").encode()),
         "fabroll-lock-read": Output(0, "run"),
+        "fabroll-lock-replace": Output(0, "held"),
     }
     stack_is_up = True
 
@@ -91,6 +92,6 @@ def test_the_lock_holds_through_a_lone_host_whose_stack_is_down(cluster_of):
     stack_is_up = False
     lock.acquire(resuming=True)
     turn.changes.confirm_lock("B")
-    files["fabroll-lock-read"] = Output(0, "other")
+    files["fabroll-lock-read"] = files["fabroll-lock-replace"] = Output(0, "other")
     with pytest.raises(Refused, match="no longer"):
         turn.changes.confirm_lock("B")
