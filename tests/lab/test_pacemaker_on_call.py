@@ -74,6 +74,16 @@ def test_a_standby_that_the_operator_sets_on_a_node_that_is_taken_out_stays(lab,
 
 
 @GROUPS
+def test_a_standby_until_the_reboot_that_is_set_during_the_patch_stays(lab):
+    patch = ("--keep-pacemaker-running", "--while-drained", f"crm node standby {M3} reboot")
+
+    seen, _ = observed(lab, "restart-services", "--units=pacemaker", *patch, *peers_of(M3), hosts=[M3])
+
+    assert (seen.replaced[M3], lab.kind.in_standby(lab)) == ({"pacemaker"}, [M3])
+    lab.on(M3, "crm_standby --delete --lifetime reboot")
+
+
+@GROUPS
 def test_a_node_is_put_back_after_a_power_cycle_that_did_not_start_its_stack(lab, elsewhere):
     before = lab.kind.configuration(lab)
     answer(lab.run(fab([M2], "take-out", *peers_of(M2))))

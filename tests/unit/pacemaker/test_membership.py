@@ -2,9 +2,9 @@
 
 import pytest
 
+from fabroll.clusters.pacemaker import Pacemaker, node_name
 from fabroll.clusters.pacemaker.cib import Cib
 from fabroll.clusters.pacemaker.client import Quorum, Snapshot
-from fabroll.clusters.pacemaker import Pacemaker, node_name
 from fabroll.clusters.pacemaker.health import check_health, unhealthy_nodes
 from fabroll.clusters.pacemaker.status import Node, Resource, Status
 from tests.unit.stand_ins import Machine, survey_of, unit

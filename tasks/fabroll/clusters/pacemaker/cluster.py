@@ -214,6 +214,8 @@ class Pacemaker(ClusterType):
         """The stack is left for the restart or `await_ready` to start, unless the gate can only ask here."""
         stack.allow_start(turn, self.client.hosts[turn.host])
         with suppress(HostError):  # The patch may have stopped the only stack that can be asked.
+            if self._drains and turn.host not in self._stopped:
+                drain.keep_new_transient_standby(turn, self.client.without(turn.leaving))
             if turn.host in self._stopped or self._has_witness(turn.leaving):
                 return
         self.await_ready(turn)

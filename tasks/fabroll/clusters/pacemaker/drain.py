@@ -43,6 +43,16 @@ def empty_node(turn: Turn, client: Client, before: Snapshot, clone: str | None =
                 turn.undo(change)
 
 
+def keep_new_transient_standby(turn: Turn, client: Client) -> None:
+    """One that the operator has set since the drain. The restart would end it, and crmsh has removed ours."""
+    snapshot = client.snapshot()
+    node = snapshot.status.require_node(client.nodes[turn.host])
+    if snapshot.cib.standby_until_reboot.get(node.name):
+        if not snapshot.cib.standby[node.name].is_on:
+            turn.apply(edits.take_off(snapshot.cib, node, client.via, None))
+        turn.apply(edits.keep_standby_until_reboot(node, client.via))
+
+
 def shortfall_in(snapshot: Snapshot, node: str) -> Shortfall:
     status = snapshot.status
     running = {it.service_name for it in status.resources if it.nodes or it.disabled}

@@ -89,3 +89,19 @@ def test_the_standby_of_the_first_release_is_undone(cluster_of, is_resumed):
     bring_back(pacemaker, turn)
 
     assert cluster.configuration() == before
+
+
+@pytest.mark.parametrize("tool", ["crm_standby", "crmsh"])
+def test_a_transient_standby_that_is_set_during_the_patch_outlasts_our_reboot(cluster_of, tool):
+    cluster = cluster_of(site())
+    pacemaker, turn = drained(cluster, "B")
+    cluster.set("b", "standby", "on", "reboot")
+    if tool == "crmsh":  # It removes the lasting attribute.
+        cluster.sh(LIFTS["pcs"])
+
+    pacemaker.after_patch(turn)
+    cluster.sh("crm_attribute --node b --name standby --lifetime reboot --delete")
+    assert cluster.status().node("b").standby
+    bring_back(pacemaker, turn)
+
+    assert (cluster.status().node("b").standby, "standby" in cluster.configuration()) == (True, False)
