@@ -29,15 +29,12 @@ def await_resources(turn: Turn, client: Client, before: Snapshot, *, was_drained
     may_share = len(turn.leaving) > 1 or client.hosts[turn.host].settings.resume
     excused = client.snapshot().cib.expected_stops if may_share else ()
     all_there = nothing_lost(before.status, excused)
-
     kept_down = cache(lambda: _kept_down_by_standby(client, before, node))
 
     def goal(status: Status) -> str | None:
         if was_drained and _is_kept_in_standby(status, node):
-            is_excused = (
-                all_there(status) and nothing_lost(before.status, [*excused, *kept_down()])(status) is None
-            )
-            return unhealthy_nodes(status).get(node) or (None if is_excused else all_there(status))
+            lost = all_there(status) and nothing_lost(before.status, [*excused, *kept_down()])(status)
+            return unhealthy_nodes(status).get(node) or lost
         its_trouble = unhealthy_nodes(status).get(node) or _why_not_started(before.status, status, node)
         idle = idle_instances(before.cib, status).get(node)
         unpromoted = idle or why_too_few_promoted(before.cib, before.status, status)
