@@ -127,6 +127,7 @@ class Cluster:
     judges_readiness = False  # Whether `await_ready` is proof enough that a rebooted host is back.
     has_leaders = True  # Whether `standing` may name any. If not, it is asked less often.
     stops_services = False  # Whether a host's services cannot run until this cluster has restored it.
+    sees_its_drains = False  # Whether `out_of_service` names every host that one of its changes holds out.
     quorum_members: Sequence[str] = ()  # If it has a quorum: every voter, by host name where it is a host.
     address: str | None = None  # A URL at which clients reach the service; tcp:// if not HTTP.
     handles: Collection[str] = ()  # The clustered software that it looks after, which is then not reported.

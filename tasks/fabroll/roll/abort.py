@@ -1,6 +1,5 @@
 """`abort` and `put-back`: both end a run, and return those of its hosts that pass their checks."""
 
-from contextlib import suppress
 from dataclasses import replace
 
 import msgspec
@@ -8,24 +7,25 @@ import msgspec
 from fabroll.hosts.parallel import each
 from fabroll.inventory.values import listed
 from fabroll.model import events
-from fabroll.model.errors import FabrollError, Failed, Refused, UsageError
-from fabroll.model.findings import Code, Rule, errors_in
+from fabroll.model.errors import Failed, Refused, UsageError
+from fabroll.model.findings import Code, Finding, Rule, errors_in
 from fabroll.roll import resume, takeover
 from fabroll.roll.alerts import expire_silences
 from fabroll.roll.found_runs import Found, FoundRun, find_runs
 from fabroll.roll.journal import past_runs
-from fabroll.roll.left_out import leave_out, remove_records, write_record
+from fabroll.roll.left_out import leave_out
 from fabroll.roll.lock_record import LockCode
 from fabroll.roll.loop import end_clusters, sequences_for
-from fabroll.roll.next_command import from_anywhere, next_for, put_back_command
+from fabroll.roll.next_command import from_anywhere, next_for
 from fabroll.roll.patching import abandon_preparations
 from fabroll.roll.placement import note_placement
 from fabroll.roll.progress import Progress, RollResult
 from fabroll.roll.rebuilding import rebuild_changes
+from fabroll.roll.remnants import clear_remnants
 from fabroll.roll.request import ONE_HOST_OUT, PUT_BACK, ROLLS, Request, command_line, require_cluster_types
 from fabroll.roll.run import Run
 from fabroll.roll.sequence import HostSequence
-from fabroll.roll.so_far import CHECKS, RunSoFar
+from fabroll.roll.so_far import CHECKS, HEALTH_CHECKS
 from fabroll.roll.topology import Topology
 from fabroll.roll.turn import Changes
 
@@ -34,21 +34,21 @@ _WHO = ("inventory", "group", "limit", "peers")
 
 
 class AbortCode(Code):
-    OUT_BY_ANOTHER = Rule("fabroll undoes only its own changes. Ask whoever took it out.", waivable=False)
+    OUT_BY_ANOTHER = Rule(
+        "Repair it if it is unhealthy. If someone has taken it out, ask them.", waivable=False
+    )
 
 
 def abort(request: Request) -> RollResult:
     run = Run(request)
     with run.accounting():
         topology, found = _look(request)
-        held = takeover.the_one_run(run, found)
-        if not held or held.is_remnant:
-            run.ending = _clear_remnants(run, topology, found, "aborted")
-        elif changes := _open(run, found, held, question=f"Abort {held.record}?"):
-            _bring_back(run, changes)
-            left_out = [*dict.fromkeys((*run.result.failed, *run.result.out_of_service))]
-            reasons = (f"{it} is left out: {run.recorder.progress.hosts[it].reason}" for it in left_out)
-            run.ending = events.RunEnded("aborted", "; ".join(reasons))
+        if (held := takeover.the_one_run(run, found)) and not held.is_remnant:
+            run.ending = _end(run, found, held) or events.RunEnded("aborted", _what_is_left(run))
+        else:
+            cleared, found = _without_remnants(run, topology, found)
+            run.report(it.as_left_out(host, is_target=True) for host, it in found.left_out.items())
+            run.ending = events.RunEnded("aborted", f"there is no unfinished run on these hosts{cleared}")
     return run.result
 
 
@@ -57,18 +57,17 @@ def put_back(request: Request) -> RollResult:
     run = Run(request)
     with run.accounting():
         topology, found = _look(request)
-        held = takeover.the_one_run(run, found)
-        run.old_records = found.records_of([host])
-        if held and not held.is_remnant:
+        if (held := takeover.the_one_run(run, found)) and not held.is_remnant:
             _require_only(run, host, held)
         elif not (held := found.left_out.get(host)):
-            run.ending = _find_nothing_to_put_back(run, topology, found, host)
-            held = None
-        if held and (changes := _open(run, found, held)):
-            run.next_command = put_back_command(run.typed, host)
-            _bring_back(run, changes)
-            if run.result.failed:
-                raise Failed("it stays out of service")
+            cleared, found = _without_remnants(run, topology, found)
+            if not (held := found.left_out.get(host)):
+                _require_in_service(topology, host)
+                run.ending = events.RunEnded("done", f"{host} is in service already{cleared}")
+        if held:
+            run.ending = _end(run, found, held) or run.ending
+            if run.result.failed and run.ending.outcome == "done":
+                raise Failed(_what_is_left(run))
     return run.result
 
 
@@ -80,119 +79,76 @@ def _look(request: Request) -> tuple[Topology, Found]:
     return topology, found
 
 
+def _without_remnants(run: Run, topology: Topology, found: Found) -> tuple[str, Found]:
+    """Returns the end of a sentence about them, and what is on the hosts afterwards."""
+    if not (found.runs or any(it.gone_from for it in found.records)):
+        return "", found
+    verb = "would be" if topology.settings.dry_run else "has been"
+    cleared = (
+        f", and what was left of the run {(*found.runs, *found.records)[0].record.run_id} {verb} removed"
+    )
+    if topology.settings.dry_run:
+        return cleared, found
+    if failures := clear_remnants(topology, found):
+        raise Refused.over(failures)
+    return cleared, _look(run.typed)[1]
+
+
 def _require_only(run: Run, host: str, held: FoundRun) -> None:
+    """A roll is ended only if all that it has left to do is to put this host back."""
     progress = held.progress
-    planned = (entry.host for entry in progress.plan if entry.action and entry.host in progress.remaining)
-    unfinished = {*progress.in_hand, *planned, *progress.left_out}
-    is_one_host_out = progress.started and progress.started.task in ONE_HOST_OUT
-    if unfinished - {host} or not (unfinished or is_one_host_out):
+    due = [entry.host for entry in progress.plan if entry.action and entry.host in progress.remaining]
+    if progress.started and progress.started.task in ONE_HOST_OUT:
+        is_only = {*progress.in_hand, *due} <= {host}
+    else:
+        is_only = not due and progress.in_hand == [host] and bool(progress.hosts[host].sent)
+    if not is_only:
         run.next_command = next_for(run.typed, held)
-        message = f"{held.record}, is unfinished, and concerns other hosts than {host}"
+        message = f"{held.record}, is unfinished, and has more to do than to put {host} back"
         raise Refused.over([LockCode.LOCKED.finding(None, message, "Finish that run, or `abort` it, first.")])
 
 
-def _find_nothing_to_put_back(run: Run, topology: Topology, found: Found, host: str) -> events.RunEnded:
+def _require_in_service(topology: Topology, host: str) -> None:
     if trouble := topology.survey.troubles.get(host):
         raise Refused.over([trouble])
-    if how := _out_of_service(topology).get(host):
-        if any(made.host == host for it in found.runs for made in it.what_it_says.changes):
-            return _clear_remnants(run, topology, found, "done")
-        message = f"{how}, and these hosts have no record that fabroll did that"
-        raise Refused.over([AbortCode.OUT_BY_ANOTHER.finding(host, message)])
-    ending = _clear_remnants(run, topology, replace(found, records=run.old_records), "done")
-    return msgspec.structs.replace(ending, reason=f"{host} is in service, so there is nothing to put back")
+    for cluster in topology.clusters_of(host):
+        if how := cluster.out_of_service().get(host):
+            message = f"{how}, and these hosts have no record that fabroll left it so"
+            raise Refused.over([AbortCode.OUT_BY_ANOTHER.finding(host, message)])
 
 
-def _clear_remnants(run: Run, topology: Topology, found: Found, outcome: events.Outcome) -> events.RunEnded:
-    """Their account may be out of date, so a host counts as left out only if it is seen to be out."""
-    left_out = dict(found.left_out)
-    for remnant in found.runs:
-        listed_hosts = {made.host for made in remnant.what_it_says.changes} - left_out.keys()
-        for host in sorted(listed_hosts.intersection(_out_of_service(topology)) if listed_hosts else ()):
-            left_out[host] = remnant
-            if not topology.settings.dry_run:
-                write_record(topology.survey, remnant.record, remnant.what_it_says, host)
-    stale = [*found.runs, *(it for it in found.records if it.gone_from)]
-    findings = [] if topology.settings.dry_run else remove_records(stale)
-    for host, record in left_out.items():
-        findings.append(
-            LockCode.HOST_LEFT_OUT.finding(host, f"it was left out of service by {record.record}")
-        )
-    if findings and outcome == "done":
-        raise Refused.over(findings)
-    run.report(findings)
-    verb = "would be" if topology.settings.dry_run else "is"
-    cleared = (
-        f", and what was left of the lock of {found.runs[0].record}, {verb} removed" if found.runs else ""
-    )
-    return events.RunEnded(outcome, f"there is no unfinished run on these hosts{cleared}")
-
-
-def _out_of_service(topology: Topology) -> dict[str, str]:
-    out: dict[str, str] = {}
-    for cluster in topology.clusters:
-        with suppress(FabrollError):
-            out = {**cluster.out_of_service(), **out}
-    return out
-
-
-def _open(run: Run, found: Found, held: FoundRun, question: str = "") -> Changes | None:
-    """Everything up to the lock. A dry run gets no means of making changes."""
-    is_record, so_far = held not in found.runs, held.what_it_says
-    has_journal = not is_record and _open_own_journal(run, held)
+def _end(run: Run, found: Found, held: FoundRun) -> events.RunEnded | None:
+    """Take the lock, and put back what can be. Only a dry run has an ending to return."""
+    is_abort = run.typed.task != PUT_BACK
+    has_journal = held in found.runs and _open_own_journal(run, held)
     if not has_journal:
-        require_cluster_types(run.request, so_far.cluster_types)
-        task = so_far.task if so_far.task in (*ROLLS, *ONE_HOST_OUT) else "rolling-restart"
-        request = replace(_with_own_settings(run.request, held), task=PUT_BACK if is_record else task)
-        mode = "services" if so_far.mode == "services" else "system"
-        request = takeover.with_values_of(request, so_far, (*CHECKS, "units"))
-        run.request = request.with_flags(mode=mode, resume=True, only_if_needed=False)
-    if question and "timeout" not in run.typed.flags:
+        run.request = _request_from_lock(run.request, held)
+    if is_abort and "timeout" not in run.typed.flags:
         run.request = run.request.with_flags(timeout=min(_PATIENCE, run.request.roster().settings.timeout))
     topology = Topology.survey_for(run.request)
-    if is_record:
-        so_far = takeover.as_if_in_hand(so_far)
     if not has_journal:
-        _present(run, topology, so_far, held, is_record=is_record)
+        _present(run, topology, held)
     if topology.settings.dry_run:
-        run.ending = events.RunEnded("dry-run", _intent(held, run.recorder.progress))
-        return None
-    if question and run.request.ask and not topology.settings.yes and not run.request.ask(question):
+        return events.RunEnded("dry-run", _intent(held, run.recorder.progress))
+    if (
+        is_abort
+        and run.request.ask
+        and not (topology.settings.yes or run.request.ask(f"Abort {held.record}?"))
+    ):
         raise Refused("declined at the prompt")
-    run.old_records = [*run.old_records, *(it for it in found.runs if it.is_remnant)]
-    run.keeps_lock_on_failure = not is_record and so_far.task != PUT_BACK
+    again = from_anywhere(run.typed, "abort" if is_abort else PUT_BACK)
     if has_journal:
         run.notify(topology.settings)
         run.take_lock(topology, found=held, held_at=held.places, obsolete=found.remnant_ids)
     else:
-        again = put_back_command(run.typed, so_far.plan[0].host) if not question and so_far.plan else ""
-        run.start_journal(topology, again or from_anywhere(run.typed, "abort"), after=held)
-        if is_record:
-            run.take_lock(topology, obsolete=found.remnant_ids)
-        else:
-            latest = run.take_lock(topology, found=held, held_at=held.places, obsolete=found.remnant_ids)
-            so_far = takeover.latest_so_far(topology, held, latest.progress)
-        planned = takeover.planned_again(run, topology, so_far.plan)
-        takeover.adopt(run, topology, msgspec.structs.replace(so_far, is_ending=True), held, planned)
-    run.recorder.emit(events.Ending())
-    run.changes.publish()
+        run.start_journal(topology, again, after=held)
+        _take_over(run, topology, found, held)
+    run.begin_to_end(again, found)
     # Only now, so that a process which is still alive is stopped first.
     if resume.await_hosts_in_hand(run, topology, run.recorder.progress):
         run.take_lock(Topology.survey_for(run.request), found=held, obsolete=found.remnant_ids)
-    return run.changes
-
-
-def _present(run: Run, topology: Topology, so_far: RunSoFar, held: FoundRun, *, is_record: bool) -> None:
-    """Without the plan, which is not going to be carried out."""
-    run.recorder.emit(takeover.as_event(topology, so_far, held))
-    run.recorder.progress.record(planned := takeover.planned_again(run, topology, so_far.plan))
-    run.request.recall([planned])
-    findings = takeover.check_all_named(run, topology, held, is_record=is_record)
-    if any(turn.has_left and turn.outcome in (None, "failed") for turn in so_far.turns.values()):
-        findings += topology.waive(takeover.check_flags(topology, so_far, ("health_command",)))
-    run.report(findings)
-    if errors_in(findings):
-        raise Refused.over(findings)
+    _bring_back(run, run.changes)
+    return None
 
 
 def _open_own_journal(run: Run, held: FoundRun) -> bool:
@@ -207,6 +163,16 @@ def _open_own_journal(run: Run, held: FoundRun) -> bool:
     run.request = run.request.with_flags(**given, resume=True)
     run.recorder.emit(events.RunResumed(command_line(run.typed), run.typed.task))
     return True
+
+
+def _request_from_lock(request: Request, held: FoundRun) -> Request:
+    so_far = held.what_it_says
+    require_cluster_types(request, so_far.cluster_types)
+    task = so_far.task if so_far.task in (*ROLLS, *ONE_HOST_OUT) else "rolling-restart"
+    request = replace(_with_own_settings(request, held), task=PUT_BACK if held.is_record else task)
+    request = takeover.with_values_of(request, so_far, (*CHECKS, "units"))
+    mode = "services" if so_far.mode == "services" else "system"
+    return request.with_flags(mode=mode, resume=True, only_if_needed=False)
 
 
 def _with_own_settings(request: Request, held: FoundRun) -> Request:
@@ -225,9 +191,49 @@ def _with_own_settings(request: Request, held: FoundRun) -> Request:
     )
 
 
+def _present(run: Run, topology: Topology, held: FoundRun) -> None:
+    """Without the plan, which is not going to be carried out."""
+    so_far = held.what_it_says
+    run.recorder.emit(takeover.as_event(topology, so_far, held))
+    run.recorder.progress.record(planned := takeover.planned_again(run, topology, so_far.plan))
+    run.request.recall([planned])
+    findings: list[Finding] = takeover.check_all_named(run, topology, held)
+    if any(run.recorder.progress.hosts[host].has_left for host in run.recorder.progress.in_hand):
+        findings += topology.waive(takeover.check_flags(topology, so_far, (*HEALTH_CHECKS, "drain_command")))
+    run.report(findings)
+    if errors_in(findings):
+        raise Refused.over(findings)
+    run.report(takeover.check_account_is_latest(held))
+
+
+def _take_over(run: Run, topology: Topology, found: Found, held: FoundRun) -> None:
+    if held.is_record:
+        run.take_lock(topology, obsolete=found.remnant_ids)
+        so_far = held.what_it_says
+    else:
+        latest = run.take_lock(topology, found=held, held_at=held.places, obsolete=found.remnant_ids)
+        so_far = takeover.latest_so_far(topology, held, latest.progress)
+    planned = takeover.planned_again(run, topology, so_far.plan)
+    takeover.adopt(run, topology, msgspec.structs.replace(so_far, is_ending=True), held, planned)
+
+
 def _intent(held: FoundRun, progress: Progress) -> str:
     hosts = f"check and put back {listed(progress.in_hand)}, and " if progress.in_hand else ""
     return f"it would {hosts}end {held.record}"
+
+
+def _what_is_left(run: Run) -> str:
+    progress, said = run.recorder.progress, []
+    for host in dict.fromkeys((*progress.in_hand, *(made.host for made in progress.outstanding))):
+        if host in progress.left_out:
+            said.append(f"{host} is left out: {progress.hosts[host].reason}")
+        elif host in progress.in_hand:
+            said.append(
+                f"{host} has failed its checks, and nothing holds it out: {progress.hosts[host].reason}"
+            )
+        else:
+            said.append(f"the files of --prepare are left on {host}")
+    return "; ".join(said)
 
 
 def _bring_back(run: Run, changes: Changes) -> None:
@@ -236,8 +242,6 @@ def _bring_back(run: Run, changes: Changes) -> None:
     expire_silences(changes)
     abandon_preparations(changes)
     to_return = progress.in_hand
-    if run.typed.task == PUT_BACK:  # Even if the run had skipped it.
-        to_return = list(dict.fromkeys((*to_return, *progress.left_out)))
     for host in (host for host in to_return if host not in survey.members):
         why = survey.troubles[host].message if host in survey.troubles else "this command does not name it"
         has_left = progress.hosts[host].has_left or host in progress.left_out

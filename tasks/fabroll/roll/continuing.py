@@ -65,6 +65,7 @@ def take_over(run: Run, roster: Roster) -> Begun | None:
         topology, so_far.plan, _to_come(topology, takeover.progress_of(topology, so_far, held))
     )
     findings += [*unnamed, *takeover.check_flags(topology, so_far, so_far.given)]
+    findings += [*takeover.check_no_other_targets(topology, so_far), *takeover.check_account_is_latest(held)]
     run.recorder.emit(planned := takeover.planned_again(run, topology, plan))
     if not _may_go_on(run, topology, run.recorder.progress, so_far, findings, f"Take over {held.record}?"):
         return None
@@ -159,12 +160,14 @@ def _may_go_on(
     # A skip is final, so it is recorded only if the next host could then go.
     is_gate_next = hosts and set(progress.in_hand).issubset(skip)
     if is_gate_next and set(skip) - set(progress.skipped) and not errors_in(topology.waive(findings)):
+        run.next_command = from_anywhere(run.request, "abort")  # If the gate refuses.
         findings += check_first_gate(
             topology, [it.host for it in make_batches(_standing(topology, hosts))[0]]
         )
     run.report(findings := topology.waive(findings))
     if errors_in(findings):
         raise Refused.over(findings)
+    run.next_command = ""
     if topology.settings.dry_run:
         return False
     if question or may_reboot_own:
@@ -200,6 +203,8 @@ def _go_on(run: Run) -> Begun:
         run.recorder.emit(events.Skipped(host))
         if is_due:
             state = "it is still out of service" if is_out else "it was left as it is"
+            if not is_out and progress.hosts[host].committed:
+                state = "it was patched or restarted, and has not passed all its checks since"
             run.recorder.emit(events.HostEnded(host, "skipped", f"--skip named it, and {state}"))
     for host in set(progress.skipped).intersection(progress.left_out):
         leave_out(changes, host)

@@ -5,9 +5,11 @@ from __future__ import annotations
 import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
+
+import msgspec
 
 from fabroll.hosts.lockfile import LockFile, left_out_paths
 from fabroll.hosts.parallel import each
@@ -39,6 +41,7 @@ class FoundRun:
     so_far: RunSoFar | None  # With this command's names for the hosts. A lock of format 1 has none.
     gone_from: Sequence[str]  # Places that had a copy, and have none now.
     unread: Sequence[str]  # Places that had a copy, and could not be asked or were not named.
+    is_record: bool = False
 
     @property
     def ids(self) -> tuple[str, ...]:
@@ -87,7 +90,7 @@ class FoundRun:
 
     @cached_property
     def progress(self) -> Progress:
-        """To be shown, and never acted on. The journal is exact; the lock is a moment behind."""
+        """Its changes are only to be shown. The journal is exact; the lock is a moment behind."""
         if self.progress_in_journal:
             return self.progress_in_journal
         record, so_far = self.record, self.what_it_says
@@ -98,6 +101,10 @@ class FoundRun:
         planned = events.Planned(so_far.mode, so_far.plan, ())
         ended = [events.RunEnded(so_far.outcome, so_far.reason)] if so_far.outcome else []
         return Progress([started, so_far.as_event(record.run_id, record.operator), planned, *ended])
+
+    def as_left_out(self, host: str, *, is_target: bool) -> Finding:
+        code = LockCode.HOST_LEFT_OUT if is_target else LockCode.PEER_LEFT_OUT
+        return code.finding(host, f"it was left out by {self.record}")
 
     def as_obstacle(self) -> Finding:
         where = listed(self.places, _MOST_PLACES_NAMED)
@@ -166,8 +173,16 @@ def find_runs(topology: Topology) -> Found:
     kept = []
     for path, group in by_path.items():
         names = {LockFile(survey.hosts[host], (), path).name for host in usable} - failed
-        kept += [_found(topology, group, names, names)] if group else []
+        kept += [_as_record(_found(topology, group, names, names))] if group else []
     return Found(runs, kept, troubles, failed)
+
+
+def _as_record(found: FoundRun) -> FoundRun:
+    """Its host is in hand again for whoever puts it back, although it may have been skipped."""
+    so_far = found.what_it_says
+    turns = {entry.host: so_far.turns.get(entry.host, events.TurnSoFar()) for entry in so_far.plan}
+    in_hand = {host: msgspec.structs.replace(turn, outcome=None) for host, turn in turns.items()}
+    return replace(found, so_far=msgspec.structs.replace(so_far, turns=in_hand), is_record=True)
 
 
 def _listed_files(topology: Topology, copies: Sequence[Copy], known: Collection[str]) -> list[LockStore]:
@@ -211,17 +226,10 @@ def _found(
 
 
 def check_lock(topology: Topology) -> list[Finding]:
-    found = find_runs(topology)
+    found, targets = find_runs(topology), topology.survey.targets
     held = [run.as_obstacle() for run in found.runs]
-    left_out = _check_left_out(topology, found)
+    left_out = (it.as_left_out(host, is_target=host in targets) for host, it in found.left_out.items())
     return [*held, *found.troubles, *left_out, *_check_room(topology), *_check_quorums(topology)]
-
-
-def _check_left_out(topology: Topology, found: Found) -> Iterator[Finding]:
-    for host, kept in found.left_out.items():
-        is_target = host in topology.survey.targets
-        code = LockCode.HOST_LEFT_OUT if is_target else LockCode.PEER_LEFT_OUT
-        yield code.finding(host, f"it was left out of service by {kept.record}")
 
 
 def _check_room(topology: Topology) -> Iterable[Finding]:

@@ -6,9 +6,11 @@ from dataclasses import replace
 
 from fabroll.inventory.roster import Roster, parse_hosts
 from fabroll.inventory.settings import CORE_SETTINGS
+from fabroll.inventory.values import HIDDEN
 from fabroll.model.errors import UsageError
 from fabroll.roll.found_runs import FoundRun
 from fabroll.roll.request import (
+    A_FUNCTION,
     ONE_HOST_OUT,
     PUT_BACK,
     ROLLS,
@@ -84,9 +86,9 @@ def with_unnamed_hosts(request: Request, so_far: RunSoFar, hosts: Sequence[str])
 
 
 def typed_again(request: Request) -> str:
-    """Empty where the command has one of the operator's own in it, which is never repeated."""
-    known = request.registry.reader.known
-    return "" if any(known[name].is_hidden for name in request.flags) else command_line(request)
+    """Empty where the command has a secret or one of the operator's own in it, which is never repeated."""
+    typed = command_line(request)
+    return "" if HIDDEN in typed or A_FUNCTION in typed else typed
 
 
 def with_skip(command: str, hosts: Sequence[str]) -> str:

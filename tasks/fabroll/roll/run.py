@@ -12,7 +12,7 @@ from fabroll.inventory.settings import Settings
 from fabroll.model import events
 from fabroll.model.errors import FabrollError, Interrupted, Refused, Stopped, UsageError
 from fabroll.model.findings import Finding, errors_in
-from fabroll.roll.found_runs import FoundRun
+from fabroll.roll.found_runs import Found, FoundRun
 from fabroll.roll.gate import GateCode
 from fabroll.roll.journal import FORMAT, Journal, Recorder, journal_path
 from fabroll.roll.left_out import remove_records, write_record
@@ -21,7 +21,7 @@ from fabroll.roll.lock_record import LockCode, LockRecord
 from fabroll.roll.next_command import from_anywhere, put_back_command, typed_again, with_skip
 from fabroll.roll.notify import notifying
 from fabroll.roll.progress import Progress, RollResult
-from fabroll.roll.request import Request, command_line, stored_options
+from fabroll.roll.request import PUT_BACK, Request, command_line, stored_options
 from fabroll.roll.so_far import RunSoFar
 from fabroll.roll.topology import Topology
 from fabroll.roll.turn import Changes
@@ -37,10 +37,7 @@ class Run:
         self.resumable = resumable  # If not, the lock is kept only while something is left changed.
         self.ending = events.RunEnded("done")
         self.next_command = ""  # For an early end that --resume would not mend.
-        self.old_records: Sequence[
-            FoundRun
-        ] = ()  # Of hosts that were left out, and that this run deals with.
-        self.keeps_lock_on_failure = True
+        self._superseded: Sequence[FoundRun] = ()  # Records and old locks, which go when this lock does.
         self._lock: Lock | None = None
         self._changes: Changes | None = None
         self._until_the_end = ExitStack()
@@ -152,6 +149,19 @@ class Run:
         self._changes = Changes(topology, self.recorder, self._lock, so_far)
         return latest
 
+    def begin_to_end(self, again: str, found: Found) -> None:
+        """For `abort` and `put-back`, which have the lock. If they fail, `again` is the next command."""
+        self.recorder.emit(events.Ending())
+        self.changes.publish()
+        self.next_command, progress = again, self.recorder.progress
+        records = found.records_of([entry.host for entry in progress.plan]) if self._puts_back else []
+        self._superseded = [*records, *(it for it in found.runs if it.is_remnant)]
+
+    @property
+    def _puts_back(self) -> bool:
+        """Whether it began from a left-out host's record, and so has no reason to keep its lock."""
+        return self.request.task == PUT_BACK
+
     @property
     def changes(self) -> Changes:
         """The means of making them, which only a run with the lock has."""
@@ -177,7 +187,10 @@ class Run:
         progress, lock = self.recorder.progress, self._lock
         resumable = bool(lock) or progress.resumed
         if lock and lock.is_lost:
-            resumable = False
+            advice = ". What follows is how things stood then, so undo none of it" * bool(
+                progress.outstanding
+            )
+            ended, resumable = events.RunEnded(ended.outcome, ended.reason + advice), False
         elif lock and self._is_over(ended.outcome):
             ended, resumable = self._give_lock_back(lock, ended)
         elif self._changes and progress.plan and not at_once:
@@ -188,20 +201,21 @@ class Run:
     def _give_lock_back(self, lock: Lock, ended: events.RunEnded) -> tuple[events.RunEnded, bool]:
         progress = self.recorder.progress
         try:
-            for host in dict.fromkeys(made.host for made in progress.outstanding):
+            unchecked = (host for host in progress.in_hand if progress.hosts[host].committed)
+            for host in dict.fromkeys((*(made.host for made in progress.outstanding), *unchecked)):
                 write_record(self.changes.topology.survey, lock.record, self.changes.so_far(), host)
         except FabrollError as error:  # Then only the lock knows what is left changed.
             return events.RunEnded("failed", str(error)), True
         if progress.places:
             self.recorder.emit(events.Locked(()))
-        self.report(remnants := remove_records(self.old_records) or lock.release())
+        self.report(remnants := [*remove_records(self._superseded), *lock.release()])
         if remnants and ended.outcome == "done":
             ended = events.RunEnded("failed", "the work is done, but the lock could not be removed")
         return ended, bool(remnants) and ended.outcome != "aborted"
 
     def _is_over(self, outcome: events.Outcome) -> bool:
         progress = self.recorder.progress
-        if outcome in ("done", "aborted") or (progress.is_ending and not self.keeps_lock_on_failure):
+        if outcome in ("done", "aborted") or (progress.is_ending and self._puts_back):
             # What is left for one host goes into its record.
             return all(made.host for made in progress.outstanding)
         is_inherited = bool(progress.started and progress.started.earlier)
@@ -210,12 +224,15 @@ class Run:
 
     def _next_command(self, outcome: events.Outcome, resumable: bool) -> str:
         progress, errors = self.recorder.progress, errors_in(self.recorder.progress.findings)
-        if self.next_command and outcome not in ("done", "aborted"):
+        is_lost = self._lock and self._lock.is_lost
+        if self.next_command and outcome not in ("done", "aborted") and not is_lost:
             return self.next_command
-        if (self._lock and self._lock.is_lost) or any(it.code in _HELD_BY_ANOTHER for it in errors):
+        if is_lost or any(it.code in _HELD_BY_ANOTHER for it in errors):
             return from_anywhere(self.request, "status")
         if silent := [it.host for it in errors if it.code == str(GateCode.TARGET_UNREACHABLE) and it.host]:
-            return with_skip(self.result.resume_command or typed_again(self.typed), silent)
+            if command := self.result.resume_command:
+                silent = [*self.typed.settings().skip, *silent]
+            return with_skip(command or typed_again(self.typed), silent)
         if any(it.code == str(LockCode.LOCK_LEFT) for it in errors) and not resumable:
             return from_anywhere(self.request, "abort")
         awaited = [it.host for it in errors if it.code == str(LockCode.HOST_LEFT_OUT)]

@@ -21,7 +21,7 @@ from fabroll.model import events
 from fabroll.model.cluster import BALANCER, Cluster, Service
 from fabroll.model.errors import FabrollError, Failed, Interrupted, Refused, WaitExpired
 from fabroll.model.events import Phase
-from fabroll.model.findings import Finding, errors_in
+from fabroll.model.findings import Code, Finding, Rule, errors_in
 from fabroll.roll.alerts import Silence
 from fabroll.roll.gate import Drain, DrainedTurn, Gate, GatedTurn, LeavingTurn, host_checks
 from fabroll.roll.local_hooks import run_local_hook
@@ -37,6 +37,13 @@ from fabroll.steps.survival import allowed_to_go, check_next_boot, check_patched
 
 _PHASES: tuple[Phase, ...] = get_args(Phase)
 _SECONDS_TO_RECOVER = 10.0  # A failed host that was mended just now may still be warming up.
+
+
+class TurnCode(Code):
+    NOT_DRAINED = Rule(
+        "If it has clients, put it back, and give --load-balancer or --drain-command.", "warning"
+    )
+    TURN_UNFINISHED = Rule("See that its packages are in order, and include it in the next roll.", "warning")
 
 
 class OwnRebootScheduled(Exception):
@@ -133,6 +140,9 @@ class HostSequence:
         with self._started():
             self._take([Step("gate", self._gate.pass_), Step("drain", self._hand_over_and_drain)])
             self._inspect_and_pass_gate()
+            if self._name not in self._progress.left_out:
+                message = "fabroll knows no way to drain it, so clients can still reach it"
+                self._turn.emit(events.Found(TurnCode.NOT_DRAINED.finding(self._name, message)))
             self._turn.emit(events.TakenOut(self._name))
             self._turn.changes.confirm_lock(self._name)
             self._silence.keep()
@@ -164,8 +174,7 @@ class HostSequence:
         for service in self._topology.services_of(self._name):
             if service.name in past.sent.keys() - past.proven and service.has_begun(past.sent[service.name]):
                 yield Step("prove", partial(self._prove, service))
-        # A drain command may have stopped what the checks ask for, and no restart has started it again.
-        is_checked = past.committed or (past.has_left and not self._host.settings.drain_command)
+        is_checked = past.committed or past.has_left
         yield from self._checks_and_return() if is_checked else [Step("restore", self._restore)]
 
     def _outcome_when_cut_short(self) -> tuple[events.HostOutcome, str]:
@@ -178,6 +187,8 @@ class HostSequence:
         if past.proven and past.proven.issuperset(services):
             return "done", ""
         if past.committed:
+            message = "it is in service, although its patch or restart did not finish"
+            self._turn.emit(events.Found(TurnCode.TURN_UNFINISHED.finding(self._name, message)))
             return "skipped", "it was put back with its patch or restart unfinished"
         return "untouched", ""
 

@@ -20,11 +20,11 @@ from fabroll.model.changes import Outstanding
 from fabroll.roll.progress import Progress
 
 # The settings that say what a run does and checks. The lock has their names, and a few harmless values.
+HEALTH_CHECKS = ("health_url", "health_port", "health_command")
 CHECKS = ("health_url", "health_port", "ca_file", "stable_for")
-COMMANDS = ("while_drained", "prepare", "health_command", "leader_command", "drain_command")
-COMMANDS_HERE = ("before_host", "after_host")
+_COMMANDS = ("while_drained", "prepare", "health_command", "leader_command", "drain_command")
 _WITH_VALUES = (*CHECKS, "units", "only_if_needed", "restore_placement", "between")
-_NAMED = (*_WITH_VALUES, *COMMANDS, *COMMANDS_HERE, "alertmanager")
+_NAMED = (*_WITH_VALUES, *_COMMANDS, "before_host", "after_host", "alertmanager")
 
 _LARGEST_UNPACKED = 32 * 1024 * 1024
 _LONGEST_REASON = 300
@@ -98,10 +98,11 @@ class RunSoFar(msgspec.Struct, frozen=True, omit_defaults=True):
 
     def only(self, hosts: Sequence[str]) -> RunSoFar:
         """As if the run had had no other hosts to restart."""
-        others = (entry.host for entry in self.plan if entry.host not in hosts)
+        planned = {entry.host: entry for entry in self.plan}
+        others = (host for host in planned if host not in hosts)
         return msgspec.structs.replace(
             self,
-            plan=tuple(entry for entry in self.plan if entry.host in hosts),
+            plan=tuple(planned.get(host, events.PlanEntry(host, "member", None)) for host in hosts),
             peers=(*others, *self.peers),
             placement=None,
             turns={host: turn for host, turn in self.turns.items() if host in hosts},

@@ -21,15 +21,15 @@ from fabroll.roll.progress import Progress
 from fabroll.roll.rebuilding import from_lock, rebuilt
 from fabroll.roll.request import Request, command_line
 from fabroll.roll.run import Run
-from fabroll.roll.so_far import RunSoFar
+from fabroll.roll.so_far import HEALTH_CHECKS, RunSoFar, split_place
 from fabroll.roll.topology import Topology
 
 
 class TakeOverCode(Code):
     HOST_NOT_NAMED = Rule("Name it as the run did. If it is gone for good, allow this.")
-    PATCH_MISSING = Rule("Give --while-drained again, or allow this to go on without patching.")
-    CHECK_MISSING = Rule("Give --health-command again, or allow this to put hosts back without it.")
-    FLAG_MISSING = Rule("Give it again if it should still apply.", "warning")
+    FLAG_NEEDED = Rule("Type the command again with that flag, or allow this to go on without it.")
+    FLAG_DIFFERS = Rule("If the run's own flag should still apply, give it.", "warning")
+    HOST_STATE_UNKNOWN = Rule("When it is back, use `put-back` on it.", skippable=True)
 
 
 def the_one_run(run: Run, found: Found) -> FoundRun | None:
@@ -50,14 +50,12 @@ def with_values_of(request: Request, so_far: RunSoFar, names: Collection[str]) -
     return replace(request, config={**so_far.checked_values(names), **request.config})
 
 
-def check_all_named(
-    run: Run, topology: Topology, found: FoundRun, *, is_record: bool = False
-) -> list[Finding]:
+def check_all_named(run: Run, topology: Topology, found: FoundRun) -> list[Finding]:
     """A host that is not asked may have a later copy of the lock. None is asked on the lock's word alone."""
     so_far, survey = found.what_it_says, topology.survey
     drained_on = so_far.balancers if so_far.changes or run.request.roster().settings.take_over else ()
     wanted = (
-        *(() if is_record else found.hosts_with_a_copy),
+        *(() if found.is_record else found.hosts_with_a_copy),
         *drained_on,
         *(made.host for made in so_far.changes if made.host),
     )
@@ -74,13 +72,32 @@ def check_all_named(
 
 
 def check_flags(topology: Topology, so_far: RunSoFar, names: Collection[str]) -> Iterator[Finding]:
-    targets = topology.survey.roster.targets
+    settings = [entry.settings for entry in topology.survey.roster.targets]
     for name in (name for name in names if name in so_far.given):
-        if not any(getattr(entry.settings, name) for entry in targets):
-            code = TakeOverCode.PATCH_MISSING if name == "while_drained" else TakeOverCode.FLAG_MISSING
-            if name == "health_command" and not all(has_health_check(entry.settings) for entry in targets):
-                code = TakeOverCode.CHECK_MISSING
+        if not any(getattr(it, name) for it in settings):
+            is_unchecked = name in HEALTH_CHECKS and not all(map(has_health_check, settings))
+            is_needed = is_unchecked or name in ("while_drained", "drain_command", "leader_command")
+            code = TakeOverCode.FLAG_NEEDED if is_needed else TakeOverCode.FLAG_DIFFERS
             yield code.finding(None, f"the run had {flag_for(name)}, and this command has not")
+    for name, was in so_far.checked_values(names).items():
+        if (now := getattr(topology.settings, name)) and now != was:
+            yield TakeOverCode.FLAG_DIFFERS.finding(None, f"the run had another value for {flag_for(name)}")
+
+
+def check_no_other_targets(topology: Topology, so_far: RunSoFar) -> Iterator[Finding]:
+    planned = {entry.host for entry in so_far.plan}
+    if others := [entry.name for entry in topology.survey.roster.targets if entry.name not in planned]:
+        message = f"the run was never going to restart {listed(others)}, and will not now"
+        yield TakeOverCode.FLAG_DIFFERS.finding(None, message, "Start another run for them afterwards.")
+
+
+def check_account_is_latest(found: FoundRun) -> Iterator[Finding]:
+    """Each change is noted on its own host and on one other, and both may be down."""
+    silent = [host for place in found.unread if (host := split_place(place)[0])]
+    is_shared = any(len(store.guards) != 1 for store, _ in found.copies)  # Such a place gets every change.
+    for host in silent if silent[1:] and not (is_shared or found.is_record) else ():
+        message = "it may have a later copy of the lock, so it may have been restarted or left out of service"
+        yield TakeOverCode.HOST_STATE_UNKNOWN.finding(host, message)
 
 
 def progress_of(topology: Topology, so_far: RunSoFar, found: FoundRun) -> Progress:
@@ -97,13 +114,6 @@ def adopt(run: Run, topology: Topology, so_far: RunSoFar, found: FoundRun, plann
         recorder.write(event)
         recorder.progress.record(event)
     _close_old_journal(found, recorder.progress)
-
-
-def as_if_in_hand(so_far: RunSoFar) -> RunSoFar:
-    """For the record of a host that was left out, perhaps by --skip."""
-    turns = {entry.host: so_far.turns.get(entry.host, events.TurnSoFar()) for entry in so_far.plan}
-    in_hand = {host: msgspec.structs.replace(turn, outcome=None) for host, turn in turns.items()}
-    return msgspec.structs.replace(so_far, turns=in_hand)
 
 
 def planned_again(run: Run, topology: Topology, plan: tuple[events.PlanEntry, ...]) -> events.Planned:

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
 from fabroll.hosts.host import first_answer
-from fabroll.hosts.waiting import wait
+from fabroll.hosts.waiting import now, wait
 from fabroll.inventory.settings import Settings
 from fabroll.inventory.values import HIDDEN
 from fabroll.model import events
@@ -20,6 +20,8 @@ from fabroll.roll.progress import NOT_REBUILT, OWN_CHANGES
 from fabroll.roll.request import StopSwitch
 from fabroll.roll.so_far import RunSoFar
 from fabroll.roll.topology import Topology
+
+_CONFIRMATION_LASTS = 1.0
 
 
 class Changes:
@@ -149,7 +151,10 @@ class HostTurn:
         made = Outstanding(self.host, self.cluster, change)
         with self.changes.about_to_make(made):
             self.changes.confirm_lock(self.host)
+            confirmed_at = now()
             self.emit(events.Changing(made))
+        if now() - confirmed_at > _CONFIRMATION_LASTS:  # The journal was slow, or this process was stopped.
+            self.changes.confirm_lock(self.host)
         return self.changes.send(made, check=check)
 
     def undo(self, change: Change) -> None:

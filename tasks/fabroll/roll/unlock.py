@@ -1,5 +1,6 @@
 """`unlock`: the last resort, which removes a dead run's lock and undoes nothing."""
 
+import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
@@ -73,8 +74,10 @@ def _check_unnamed(topology: Topology, run: FoundRun) -> Iterator[Finding]:
     if places := [it for it in _not_reached(run) if split_place(it)[0] not in topology.survey.hosts]:
         balancers = run.so_far.balancers if run.so_far else ()
         hosts = dict.fromkeys(filter(None, (split_place(place)[0] for place in places)))
-        flags = [f"{'--load-balancer' if host in balancers else '--peers'} {host}" for host in hosts]
-        remedy = f"Run `unlock` again, and add {listed(flags)}." if flags else None
+        flags = [f"--load-balancer {shlex.quote(host)}" for host in hosts if host in balancers]
+        if peers := ",".join(host for host in hosts if host not in balancers):
+            flags.append(f"--peers {shlex.quote(peers)}")
+        remedy = f"Run `unlock` again, and add: {' '.join(flags)}" if flags else None
         yield LockCode.LOCK_LEFT.finding(None, f"the lock remains at {listed(places)}", remedy)
 
 

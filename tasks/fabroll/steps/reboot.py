@@ -61,8 +61,9 @@ class Reboot:
             raise Failed(f"the reboot was refused: {output.complaint}")
 
     def has_begun(self, before: str) -> bool:
+        # The timer may have been set by a run on the host itself that another machine has taken over.
         # The boot id is read last, so that a reboot between the questions cannot slip through.
-        waiting = self.is_own_host and read_unit(self.host, f"{_TIMER}.timer").sub_state == "waiting"
+        waiting = read_unit(self.host, f"{_TIMER}.timer").sub_state == "waiting"
         return waiting or not self._is_staying() or self.is_over(before)
 
     def is_over(self, before: str) -> bool:

@@ -4,6 +4,7 @@ import pytest
 
 from fabroll.model import events
 from fabroll.model.errors import Stopped, UsageError
+from fabroll.roll.abort import abort
 from fabroll.roll.rolling import roll
 from tests.simulation import Killed
 from tests.unit.roll.helpers import NEVER, codes, ending, killed_at, reboot
@@ -60,7 +61,7 @@ def test_a_host_that_fails_its_checks_is_left_out_until_put_back(world, go_to_th
     assert "host-left-out" in codes(reboot(world))
     assert world.abort().exit_status == 3
     world.move_to_another_machine()
-    assert codes(world.put_back("m1")) == {"check-missing"}
+    assert codes(world.put_back("m1")) == {"flag-needed"}
     assert (world.put_back("m1", **HEALTH).done, is_clean(world)) == (["m1"], True)
 
 
@@ -155,3 +156,73 @@ def test_unlock_says_where_the_lock_remains_and_so_does_the_next_refusal(world):
     assert stopped.value.result.remaining == ["m3:/var/lib/fabroll.lock"]
     assert "--peers m3" in stopped.value.findings[-1].remedy
     assert "is left at m3:/var/lib/fabroll.lock" in reboot(world).reason
+
+
+DRAINS = {"drain_command": "drain", "restore_command": "restore", **HEALTH}
+
+
+def test_a_host_that_was_only_drained_is_checked_too(plain):
+    killed_at(plain, events.StepStarted, DRAINS, step="restart")
+    plain["m1"].fall_sick()
+
+    assert (plain.abort().exit_status, plain.out_of_service()) == (3, ["m1"])
+
+
+def test_it_is_refused_while_it_lacks_the_restore_command(plain):
+    killed_at(plain, events.Restarted, DRAINS)
+    plain.move_to_another_machine()
+
+    assert (plain.abort(**HEALTH).exit_status, len(plain.locks())) == (2, 3)
+    assert (plain.abort(**DRAINS).exit_status, is_clean(plain)) == (0, True)
+
+
+def test_a_drain_that_only_a_part_of_the_lock_tells_of_is_not_forgotten(plain):
+    killed_at(plain, events.Restarted, DRAINS)
+    plain["m3"].files.clear()
+
+    result = plain.abort()
+
+    assert (result.exit_status, plain.locks(), " put-back --hosts m1 " in result.next_command) == (
+        3,
+        {},
+        True,
+    )
+    assert (plain.put_back("m1").exit_status, is_clean(plain)) == (0, True)
+
+
+def test_a_broken_host_that_nothing_holds_out_is_still_compared_by_put_back(plain):
+    plain["m1"].faults.loses_mounts = ("/data",)
+    reboot(plain)
+
+    assert "m1 has failed its checks, and nothing holds it out" in plain.abort().reason
+    assert codes(plain.put_back("m1", timeout=5)) == {"not-as-before"}
+
+
+def test_it_does_not_vouch_for_two_silent_hosts_that_may_have_the_latest_copies(plain):
+    killed_at(plain, events.StepStarted, host="m2", step="prove")
+    plain["m1"].faults.unreachable = plain["m2"].faults.never_returns = True
+    plain.clock.advance(10)
+    plain.move_to_another_machine()
+
+    with plain.command(), pytest.raises(Stopped) as stopped:
+        abort(plain.request(task="abort"))
+
+    assert codes(stopped.value.result) == {"host-state-unknown"}
+
+
+def test_it_sees_a_reboot_that_the_first_machine_had_scheduled_for_itself(world):
+    world.own_host = "m3"
+    reboot(world, yes=True)
+    world.own_host = None
+    world.move_to_another_machine()
+
+    assert (world.abort().done, world.restarts()["m3"]) == (["m1", "m2", "m3"], 1)
+
+
+def test_a_failed_patch_is_told_of_when_its_host_is_put_back(world):
+    world["m1"].faults.patch_status = 100
+    reboot(world, while_drained="upgrade")
+
+    result = world.abort()
+
+    assert (result.exit_status, result.done, codes(result, "warning")) == (0, [], {"turn-unfinished"})

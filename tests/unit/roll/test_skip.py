@@ -56,6 +56,7 @@ def test_the_gate_still_decides_and_a_refused_skip_is_not_kept(world):
     refused = world.roll(resume=True, skip=["m1"])
 
     assert (refused.exit_status, codes(refused), world.restarts()) == (2, {"majority-at-stake"}, NEVER)
+    assert " abort " in refused.next_command
     assert (world.roll(resume=True).outcome, world.restarts()) == ("done", ONCE_EACH)
 
 
@@ -92,3 +93,10 @@ def test_a_resume_takes_a_new_batch_size(fleet, at_first, then):
         down += isinstance(event, events.Restarting) - isinstance(event, events.Restarted)
         most = max(most, down)
     assert most == then
+
+
+def test_the_offered_command_keeps_the_skips_that_were_typed(fleet):
+    reboot(fleet, stop_after=1)
+    fleet["w05"].faults.unreachable = fleet["w06"].faults.unreachable = True
+
+    assert fleet.roll(resume=True, skip=["w05"]).next_command.endswith("--resume --skip w05,w06")

@@ -87,3 +87,25 @@ def test_put_back_mends_either_half_wherever_it_is_killed(tmp_path, seed):
         world.move_to_another_machine()
 
     assert (world.put_back("m1").exit_status, is_clean(world), world.restarts()) == (0, True, NEVER)
+
+
+def test_put_back_does_not_end_a_roll_whose_last_host_is_still_to_be_restarted(world):
+    reboot(world, stop_after=2)
+
+    assert (world.put_back("m3").exit_status, len(world.locks())) == (2, 3)
+
+
+def test_it_says_so_where_there_is_nothing_to_drain(plain):
+    assert "not-drained" in codes(plain.take_out("m1"), "warning")
+
+
+def test_an_abort_that_finishes_a_put_back_removes_the_record(world):
+    killed_at(world, events.Restarted)
+    world["m1"].faults.unreachable = True
+    world.abort()
+    world["m1"].mend()
+    world.when(events.Undone, lambda: setattr(world.process, "dead", True))
+    with pytest.raises(Killed):
+        world.put_back("m1")
+
+    assert (world.abort().exit_status, is_clean(world)) == (0, True)

@@ -122,14 +122,14 @@ def test_a_restore_command_has_to_be_given_again(plain):
     killed_at(plain, events.Restarted, DRAINS)
     plain.move_to_another_machine()
 
-    assert codes(take_over(plain)) == {"cannot-undo", "check-missing"}
+    assert codes(take_over(plain)) == {"cannot-undo", "flag-needed"}
     assert (take_over(plain, **DRAINS).outcome, plain.out_of_service()) == ("done", [])
 
 
 @pytest.mark.parametrize(
     ("options", "code", "next_command"),
     [
-        ({}, "patch-missing", None),
+        ({}, "flag-needed", None),
         (
             {**PATCH, "mode": "services", "units": "app"},
             "cannot-resume",
@@ -225,3 +225,15 @@ def test_the_lock_of_a_large_fleet_has_room_for_its_progress():
     assert (
         RunSoFar.unpack(LockRecord.decode(LockRecord("run").listing((), so_far).encode()).progress) == so_far
     )
+
+
+def test_other_units_and_further_hosts_are_warned_of(plain):
+    plain.roll(["m1", "m2"], units="app,sidecar", stop_after=1)
+    plain.move_to_another_machine()
+
+    result = plain.roll(units="app", resume=True, take_over=True)
+
+    assert [it.message for it in result.findings if it.code == "flag-differs"] == [
+        "the run had another value for --units",
+        "the run was never going to restart m3, and will not now",
+    ]
