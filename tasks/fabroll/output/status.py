@@ -24,6 +24,9 @@ _ADVICE: dict[Cause, str] = {
     "other": "No run of fabroll's was found to have done this. Repair it, or ask whoever took it out.",
 }
 _OTHER_WAYS = "To go on without a host, add --skip HOST. To end the run instead, use `abort`."
+_UNCHECKED = (
+    "No service was checked on {}. To see whether they serve, add --load-balancer, --units or a health check."
+)
 _LABEL = len("  Left changed: ")
 
 
@@ -42,6 +45,8 @@ def show_status(terminal: Terminal, status: Status) -> None:
         terminal.blank()
     terminal.findings(status.findings)
     terminal.blank()
+    if status.unchecked:
+        terminal.paragraph("", _UNCHECKED.format(wording.some_of(status.unchecked)), text_style=CAUTION)
     if verdict := _verdict(status):
         terminal.paragraph("", verdict, text_style=CAUTION if status.exit_status else GOOD)
     if "--resume" in (status.next_command or "").split():
@@ -86,9 +91,9 @@ def _verdict(status: Status) -> str:
     if errors_in(status.findings):
         return "Not everything could be read, so there may be more that is unfinished or out of service."
     if not (status.runs or status.out_of_service):
-        return f"No run is unfinished, and nothing is out of service on {listed(status.answered)}."
+        return f"No run is unfinished, and no host was found out of service among {listed(status.answered)}."
     if status.runs:
-        return "" if status.out_of_service else "No host is out of service."
+        return "" if status.out_of_service else "No host was found out of service."
     return "No unfinished run was found."
 
 

@@ -106,6 +106,8 @@ def soaking(event: events.Soaking) -> str:
 
 def before_take_over(turn: events.TurnSoFar) -> str:
     """The lock has no times, and does not say which of the earlier operators did what."""
+    if turn.outcome is None and turn.phase == "drain" and turn.committed:  # As `take-out` leaves it.
+        return "out of service before the take-over"
     if turn.outcome is None:
         return f"in hand before the take-over: {STEPS[turn.phase]}"
     return f"{turn.outcome} before the take-over" + (f": {turn.reason}" if turn.reason else "")

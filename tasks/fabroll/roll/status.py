@@ -8,6 +8,8 @@ from datetime import datetime, timezone
 from functools import partial
 from typing import Literal
 
+from fabroll.clusters.generic import Generic
+from fabroll.extension.health import has_health_check
 from fabroll.hosts.parallel import each, one_look
 from fabroll.hosts.survey import Survey
 from fabroll.model.changes import Outstanding
@@ -65,6 +67,7 @@ class Status:
     out_of_service: list[str]
     hosts_out: dict[str, HostOut]
     answered: list[str]
+    unchecked: list[str]  # Those with no cluster, balancer or check that could tell whether they serve.
     findings: list[Finding]  # An error means that something could not be seen.
     next_command: str | None  # None where all is well.
 
@@ -101,7 +104,8 @@ def take_status(request: Request) -> Status:
     hosts_out = {host: _as_one(out[host]) for host in (*survey.hosts, *out) if host in out}
     findings += (it for host, it in survey.troubles.items() if host not in silent)
     findings = topology.waive([*findings, *topology.discovery_findings, *found.troubles])
-    status = Status(runs, list(hosts_out), hosts_out, list(survey.facts), findings, None)
+    unchecked = [host for host in survey.members if not _is_checked(topology, host)]
+    status = Status(runs, list(hosts_out), hosts_out, list(survey.facts), unchecked, findings, None)
     return replace(status, next_command=_first_command(status, again)) if status.exit_status else status
 
 
@@ -118,6 +122,12 @@ def _seen_out(findings: list[Finding], cluster: Cluster) -> Mapping[str, str]:
     except FabrollError as error:
         findings += (replace(it, severity="error") for it in findings_of(error))
         return {}
+
+
+def _is_checked(topology: Topology, host: str) -> bool:
+    settings = topology.survey.hosts[host].settings
+    is_member = any(not isinstance(cluster, Generic) for cluster in topology.clusters_of(host))
+    return is_member or has_health_check(settings) or bool(settings.units)
 
 
 def _in_journal_only(survey: Survey) -> Sequence[FoundRun]:

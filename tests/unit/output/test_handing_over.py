@@ -172,6 +172,12 @@ def test_a_host_that_is_taken_out_has_not_failed(logged):
     assert "m2 out of service" in page["timeline"]
 
 
+def test_a_host_that_a_colleague_took_out_is_not_said_to_be_draining(logged):
+    turns = {"m2": TurnSoFar(phase="drain", is_out=True, committed=True)}
+    lines = logged([events.TakenOver("run-0", "ada@laptop", turns, ())])
+    assert lines[1].endswith("m2: out of service before the take-over")
+
+
 def test_a_soak_counts_down_and_gives_a_finished_host_no_row(live, tty):
     for event in (*SOAKING, events.Waiting("m1", "the checks", "HTTP 503")):
         live(event)

@@ -69,7 +69,16 @@ def test_all_is_well_after_a_finished_roll(world):
     reboot(world)
     status = look(world)
     assert (status.exit_status, status.runs, status.out_of_service, status.next_command) == (0, [], [], None)
-    assert printed(status) == ["No run is unfinished, and nothing is out of service on m1, m2, m3, lb."]
+    assert printed(status) == [
+        "No run is unfinished, and no host was found out of service among m1, m2, m3, lb."
+    ]
+
+
+def test_a_host_that_merely_answers_is_not_said_to_serve(plain):
+    plain["m2"].fall_sick()
+    assert printed(look(plain))[0].startswith("No service was checked on m1, m2, m3.")
+    checked = look(plain, health_command="check-health")
+    assert (checked.unchecked, checked.out_of_service) == ([], ["m2"])
 
 
 def test_a_killed_run_is_resumed_on_its_own_machine(killed):
@@ -105,7 +114,7 @@ def test_a_paused_run_has_no_host_out(world):
     world.move_to_another_machine()
     (run,) = (status := look(world)).runs
     assert (run.state, run.done, run.untouched, run.left_changed) == ("paused", ["m1"], ["m2", "m3"], [])
-    assert (status.exit_status, "No host is out of service." in printed(status)) == (2, True)
+    assert (status.exit_status, "No host was found out of service." in printed(status)) == (2, True)
 
 
 def test_a_host_that_is_taken_out_is_put_back(world):
