@@ -100,14 +100,13 @@ def test_a_node_is_put_back_after_a_power_cycle_that_did_not_start_its_stack(lab
 def test_with_a_stack_stopped_the_others_may_not_go_and_abort_starts_it(lab, elsewhere):
     before = lab.kind.configuration(lab)
     failed = fail_in_the_patch(lab, [M2, M3], "--units=nginx", "--peers", M1)
-    (other,) = {M2, M3} - {failed}
 
     with lab.watch() as seen:
         skipping = lab.run(roll([M2, M3], "--resume", "--skip", failed))
-    refusal = answer(skipping, 3)
+    refusal = answer(skipping, 2)
     answer(elsewhere(MASTERS, "abort", "--yes"))
 
-    assert {("quorum-at-risk", other), ("skipped-node-needed", failed)} <= codes(refusal)
+    assert codes(refusal) == {("skipped-node-needed", failed)}
     assert (seen.replaced, seen.failed_requests) == ({}, 0)
     assert (lab.kind.is_healthy(lab), lab.kind.configuration(lab), traces(lab)) == (True, before, {})
 

@@ -89,7 +89,7 @@ class Pacemaker(ClusterType):
     probes = membership.PROBES
     own_settings, own_codes = (RESOURCE, KEEP_RUNNING), (PacemakerCode, HealthCode)
     layer = MEMBERSHIP
-    judges_readiness = True
+    judges_readiness = sees_its_drains = True
 
     def __init__(self, survey: Survey, name: str, hosts: Sequence[str]) -> None:
         # A host whose stack is down is asked last, and its copy of the CIB may be old.
