@@ -61,9 +61,7 @@ class Scenario:
     def _go_on(self, kill_at, *, begun):
         if begun:
             try:
-                result = self.world.roll(resume=True, yes=True, kill_at=kill_at)
-                if "had changed nothing" not in result.reason:
-                    return result
+                return self.world.roll(resume=True, yes=True, kill_at=kill_at)
             except UsageError as error:
                 if "nothing to resume" not in str(error) or self.world.cluster_changes():
                     raise

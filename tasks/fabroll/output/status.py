@@ -117,6 +117,8 @@ def _purpose(run: RunStatus) -> str:
     action = (
         "continue it" if "--resume" in words else "put its host back" if "put-back" in words else "end it"
     )
+    if "--take-over" in words and run.flags_to_give:
+        action += f" with this command, and add the run's own {listed(run.flags_to_give)}"
     if run.state == "unknown":
         return f"Ask {run.operator} whether the run is still going. If it is not, {action}"
     return f"The run has stopped. To {action}"

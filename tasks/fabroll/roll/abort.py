@@ -147,6 +147,7 @@ def _end(run: Run, found: Found, held: FoundRun) -> events.RunEnded | None:
     # Only now, so that a process which is still alive is stopped first.
     if resume.await_hosts_in_hand(run, topology, run.recorder.progress):
         run.take_lock(Topology.survey_for(run.request), found=held, obsolete=found.remnant_ids)
+    run.report_copies_out_of_reach(None if held.is_record else held)
     _bring_back(run, run.changes)
     return None
 
@@ -233,7 +234,7 @@ def _what_is_left(run: Run) -> str:
             )
         else:
             said.append(f"the files of --prepare are left on {host}")
-    return "; ".join(said)
+    return "; ".join((*said, *(f"{it.host}: {it.reason}" for it in progress.setbacks("skipped"))))
 
 
 def _bring_back(run: Run, changes: Changes) -> None:

@@ -12,6 +12,7 @@ from urllib.parse import SplitResult, urlsplit
 from fabroll.model.cluster import Cluster
 from fabroll.model.events import ClientsSaw, ClientsUnmeasured, Listener
 
+_LONG_ENOUGH_TO_ANSWER = 1.0  # A run that is over sooner says nothing of a probe that is still waiting.
 _INTERVAL, _PATIENCE = 0.25, 1.0
 
 
@@ -37,7 +38,7 @@ def _port(url: SplitResult) -> str:
 @contextmanager
 def watching(addresses: Iterable[str], emit: Listener) -> Iterator[None]:
     """An address that never answers from here counts no failures, since it says nothing of the cluster."""
-    watches = [_Watch(address) for address in dict.fromkeys(addresses)]
+    watches, began = [_Watch(address) for address in dict.fromkeys(addresses)], time.time()
     for watch in watches:
         watch.start()
     try:
@@ -49,7 +50,7 @@ def watching(addresses: Iterable[str], emit: Listener) -> Iterator[None]:
             if any(ok for _, ok, _ in seen):
                 statuses = [status for _, ok, status in seen if ok and status and not 200 <= status < 300]
                 emit(summarise(watch.address, [(at, ok) for at, ok, _ in seen], time.time(), statuses))
-            else:
+            elif seen or time.time() - began > _LONG_ENOUGH_TO_ANSWER:
                 emit(ClientsUnmeasured(watch.address, watch.last_failure))
 
 

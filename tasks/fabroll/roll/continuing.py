@@ -47,7 +47,7 @@ def resume_run(run: Run, roster: Roster) -> Begun | None:
         return None
     held_at = resume.places_held(topology, progress)
     run.take_lock(topology, found=own, held_at=held_at, obsolete=found.remnant_ids)
-    return _go_on(run)
+    return _go_on(run, own)
 
 
 def take_over(run: Run, roster: Roster) -> Begun | None:
@@ -77,7 +77,7 @@ def take_over(run: Run, roster: Roster) -> Begun | None:
     if run.recorder.progress.is_ending:
         _refuse_as_ending(run, held.record.run_id)
     run.changes.publish()
-    return _go_on(run)
+    return _go_on(run, held)
 
 
 def _run_to_take_over(run: Run, topology: Topology, found: Found) -> tuple[FoundRun, RunSoFar]:
@@ -194,7 +194,8 @@ def _standing(topology: Topology, hosts: Sequence[str]) -> Sequence[Candidate]:
     return candidates
 
 
-def _go_on(run: Run) -> Begun:
+def _go_on(run: Run, found: FoundRun | None) -> Begun:
+    run.report_copies_out_of_reach(found)
     changes, progress = run.changes, run.recorder.progress
     rebuild_changes(changes)
     expire_silences(changes)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any
 
 import msgspec
 
@@ -15,6 +15,7 @@ from fabroll.model.host_state import HostState
 OWN_CHANGES = "fabroll"  # In place of a cluster, for the changes of a patch or a restart.
 NOT_REBUILT = "fabroll-not-rebuilt"  # Likewise for a change that is known only from a lock's text.
 PREPARATION = "fabroll-prepare"  # Likewise for --prepare, which gives a run no reason to keep its lock.
+_OUT_OF_REACH = "lock-out-of-reach"
 
 _EXIT_STATUS = {"done": 0, "dry-run": 0, "refused": 2, "failed": 3, "paused": 4, "interrupted": 130}
 _EXIT_STATUS |= {"aborted": 0, "taken-out": 0}
@@ -140,7 +141,8 @@ class Progress:
             case events.RunResumed():
                 self.ended, self.changed_since_resuming, self.resumed = None, False, True
                 self._turns_ended = []
-                self.findings = [finding for finding in self.findings if finding.severity == "warning"]
+                warnings = (finding for finding in self.findings if finding.severity == "warning")
+                self.findings = [it for it in warnings if it.code != _OUT_OF_REACH]  # It may be back by now.
             case events.Found() if event.finding not in self.findings:
                 self.findings.append(event.finding)
             case events.Preparing():
@@ -258,7 +260,7 @@ class Progress:
     def having(self, *outcomes: str | None) -> list[str]:
         return [host for host, turn in list(self.hosts.items()) if turn.outcome in outcomes]
 
-    def setbacks(self, outcome: Literal["failed", "untouched"]) -> list[events.HostEnded]:
+    def setbacks(self, outcome: events.HostOutcome) -> list[events.HostEnded]:
         """The turns that have ended that way since the run was last resumed."""
         return [ended for ended in self._turns_ended if ended.outcome == outcome]
 

@@ -140,7 +140,11 @@ def require_own_lock(run: Run, topology: Topology, found: Found) -> FoundRun | N
         return own  # At the most, its lock is left to be removed.
     elif gone or (own and own.record.run_id != started.run_id) or not (own or may_be_unseen):
         message = "its lock is gone, so it was aborted, unlocked or finished by someone else"
-        message = message if progress.ever_changed else "it has no lock, and had changed nothing"
+        if not (progress.ever_changed or own):
+            run.close_journal(message := "it has no lock, and had changed nothing")
+            raise UsageError(
+                f"there is nothing to resume of run {started.run_id}: {message}. Start a new run"
+            )
         run.next_command = from_anywhere(run.request, "abort" if own else "status")
     else:
         return own

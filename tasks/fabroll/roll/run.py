@@ -144,10 +144,19 @@ class Run:
             resuming=bool(found) or progress.resumed, held_at=held_at, obsolete=obsolete
         )
         self.recorder.emit(events.Locked(self._lock.places))  # Until then, `_end` gives a part back.
-        had_copies = found.hosts_with_a_copy if found and found.so_far else started.machines
-        self.report(self._lock.check_reach(it for it in had_copies if it in topology.survey.troubles))
         self._changes = Changes(topology, self.recorder, self._lock, so_far)
         return latest
+
+    def report_copies_out_of_reach(self, found: FoundRun | None) -> None:
+        """For a run that goes on without some of its hosts."""
+        assert self._lock
+        assert self.recorder.progress.started
+        had_copies = (
+            found.hosts_with_a_copy if found and found.so_far else self.recorder.progress.started.machines
+        )
+        self.report(
+            self._lock.check_reach(it for it in had_copies if it in self.changes.topology.survey.troubles)
+        )
 
     def begin_to_end(self, again: str, found: Found) -> None:
         """For `abort` and `put-back`, which have the lock. If they fail, `again` is the next command."""
@@ -219,7 +228,8 @@ class Run:
             # What is left for one host goes into its record.
             return all(made.host for made in progress.outstanding)
         is_inherited = bool(progress.started and progress.started.earlier)
-        is_under_way = outcome in ("paused", "taken-out") or progress.ever_changed
+        would_stay = any(it.code == str(LockCode.LOCK_OUT_OF_REACH) for it in progress.findings)
+        is_under_way = outcome in ("paused", "taken-out") or progress.ever_changed or would_stay
         return not (progress.outstanding or is_inherited or (self.resumable and is_under_way))
 
     def _next_command(self, outcome: events.Outcome, resumable: bool) -> str:

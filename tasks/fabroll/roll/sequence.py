@@ -187,9 +187,12 @@ class HostSequence:
         if past.proven and past.proven.issuperset(services):
             return "done", ""
         if past.committed:
-            message = "it is in service, although its patch or restart did not finish"
+            unfinished = (
+                "it was patched and not restarted" if past.patched else "its patch or restart did not finish"
+            )
+            message = f"it is back in service, although {unfinished}"
             self._turn.emit(events.Found(TurnCode.TURN_UNFINISHED.finding(self._name, message)))
-            return "skipped", "it was put back with its patch or restart unfinished"
+            return "skipped", message
         return "untouched", ""
 
     # What is left to do

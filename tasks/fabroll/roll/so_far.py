@@ -143,6 +143,12 @@ class RunSoFar(msgspec.Struct, frozen=True, omit_defaults=True):
             skipped=all_new(self.skipped),
         )
 
+    @property
+    def settings_without_values(self) -> list[str]:
+        """Those that the run had, and that whoever takes it over has to get from its operator."""
+        drain = ["restore_command"] if "drain_command" in self.given else []
+        return [name for name in _NAMED if name in self.given and name not in self.values] + drain
+
     def checked_values(self, names: Iterable[str]) -> dict[str, object]:
         """Those that a flag would accept."""
         checked = {}

@@ -12,6 +12,7 @@ from fabroll.clusters.generic import Generic
 from fabroll.extension.health import has_health_check
 from fabroll.hosts.parallel import each, one_look
 from fabroll.hosts.survey import Survey
+from fabroll.inventory.settings import flag_for
 from fabroll.model.changes import Outstanding
 from fabroll.model.cluster import Cluster
 from fabroll.model.errors import FabrollError, HostCode, UsageError, findings_of
@@ -52,6 +53,7 @@ class RunStatus:
     untouched: list[str] = field(default_factory=list)
     left_changed: list[Outstanding] = field(default_factory=list)
     has_all_changes: bool = False  # Whether nothing else can be left changed.
+    flags_to_give: list[str] = field(default_factory=list)  # A take-over needs them, and the lock lacks them.
 
 
 @dataclass(frozen=True)
@@ -180,6 +182,7 @@ def _status_of(run: FoundRun, next_command: str) -> RunStatus:
         skipped=progress.having("skipped"),
         untouched=progress.remaining,
         has_all_changes=True,
+        flags_to_give=list(map(flag_for, run.what_it_says.settings_without_values)),
     )
 
 

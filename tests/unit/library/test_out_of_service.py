@@ -157,7 +157,7 @@ def test_an_exception_passes_through_with_the_command_that_puts_the_host_back(wo
     assert_still_out(world)
     assert "hush" not in world.journals()
     (note,) = error.__notes__
-    assert world.command_line(*shlex.split(note[note.index("rolling-restart") :])) == 0
+    assert world.command_line(*shlex.split(note[note.index("put-back") :])) == 0
     assert_in_service(world)
     assert world.restarts() == NEVER
 
@@ -167,14 +167,14 @@ def test_an_exception_passes_through_with_the_command_that_puts_the_host_back(wo
     [{"health_command": lambda host: True}, {"clusters": [Nowhere]}],
     ids=["function", "clusters"],
 )
-def test_the_note_says_to_resume_from_python_where_no_command_can(world, options):
+def test_the_note_says_to_put_it_back_from_python_where_no_command_can(world, options):
     with pytest.raises(KeyError) as raised, taken_out(world, **options):
         raise KeyError
 
     (note,) = raised.value.__notes__
-    assert note.endswith("fabroll.rolling_restart from Python, with the same arguments and resume=True")
+    assert note.endswith("fabroll.put_back from Python, with the same arguments")
     with world.connected():
-        fabroll.rolling_restart(fabric.Connection(M1), **SERVICE | options, resume=True)
+        fabroll.put_back(fabric.Connection(M1), **SERVICE | options)
     assert_in_service(world)
     assert world.restarts() == NEVER
 
@@ -199,7 +199,7 @@ def test_ctrl_c_or_an_exit_in_the_block_is_on_record_and_has_the_note_too(world,
 
     assert [it.resumable for it in world.heard(events.RunEnded)] == [True]
     (note,) = raised.value.__notes__
-    assert note.endswith(f"rolling-restart --hosts {M1} --resume")
+    assert f"put-back --hosts {M1} --peers " in note
 
 
 def test_a_kill_in_the_drain_is_resumed_by_putting_the_host_back(world):

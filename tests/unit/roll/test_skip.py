@@ -100,3 +100,11 @@ def test_the_offered_command_keeps_the_skips_that_were_typed(fleet):
     fleet["w05"].faults.unreachable = fleet["w06"].faults.unreachable = True
 
     assert fleet.roll(resume=True, skip=["w05"]).next_command.endswith("--resume --skip w05,w06")
+
+
+def test_a_run_that_has_changed_nothing_yet_can_still_take_the_offered_skip(pool):
+    killed_at(pool, events.HostStarted, HEALTH)
+    pool["m3"].faults.unreachable = True
+
+    assert pool.roll(resume=True).next_command.endswith("--resume --skip m3")
+    assert pool.roll(resume=True, skip=["m3"]).done == ["m1", "m2"]

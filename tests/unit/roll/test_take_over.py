@@ -237,3 +237,16 @@ def test_other_units_and_further_hosts_are_warned_of(plain):
         "the run had another value for --units",
         "the run was never going to restart m3, and will not now",
     ]
+
+
+def test_the_lock_names_the_commands_that_a_take_over_must_be_given(plain):
+    killed_at(plain, events.Restarted, PATCH | DRAINS | {"stable_for": 1})
+
+    so_far = RunSoFar.unpack(LockRecord.decode(plain["m1"].files[LOCK_FILE]).progress)
+
+    assert so_far.settings_without_values == [
+        "while_drained",
+        "health_command",
+        "drain_command",
+        "restore_command",
+    ]
