@@ -30,6 +30,13 @@ def placement(lab):
     return [lab.kind.running_on(lab, f"app{number}") for number in (1, 2, 3)]
 
 
+def serving(lab):
+    """The nodes that may run resources, provided that all of those run."""
+    assert all(placement(lab))
+    nodes = lab.kind.status(lab).iterfind("nodes/node[@online='true'][@standby='false'][@pending='false']")
+    return [node.get("name") for node in nodes]
+
+
 def fail_in_the_patch(lab, hosts, *flags):
     """Returns the first host of the roll, which is left drained."""
     for host in hosts:
@@ -93,7 +100,7 @@ def test_a_node_is_put_back_after_a_power_cycle_that_did_not_start_its_stack(lab
 
     answer(elsewhere([M2], "put-back", *peers_of(M2)))
 
-    assert (lab.kind.is_healthy(lab), lab.kind.configuration(lab), traces(lab)) == (True, before, {})
+    assert (serving(lab), lab.kind.configuration(lab), traces(lab)) == (MASTERS, before, {})
 
 
 @GROUPS
@@ -108,7 +115,7 @@ def test_with_a_stack_stopped_the_others_may_not_go_and_abort_starts_it(lab, els
 
     assert codes(refusal) == {("skipped-node-needed", failed)}
     assert (seen.replaced, seen.failed_requests) == ({}, 0)
-    assert (lab.kind.is_healthy(lab), lab.kind.configuration(lab), traces(lab)) == (True, before, {})
+    assert (serving(lab), lab.kind.configuration(lab), traces(lab)) == (MASTERS, before, {})
 
 
 @GROUPS
