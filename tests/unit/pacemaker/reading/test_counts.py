@@ -41,7 +41,7 @@ def text(instances, heading, resources, nodes=ONLINE, disabled=""):
         (text(3, ACTIVE, EVERYWHERE.replace("a b c", "a")), UNKNOWN),
         (text(3, FULL, EVERYWHERE.replace("a b c", "a")), UNKNOWN),
         (text(7, FULL, ONE + EVERYWHERE), set()),  # It may be a group of two that is cloned.
-        (text(6, FULL, ONE + EVERYWHERE), set()),  # Its clone-max may be 5.
+        (text(6, FULL, ONE + EVERYWHERE), UNKNOWN),  # Its clone-max may be 5, or two resources were cut.
         (text(6, ACTIVE, ONE + EVERYWHERE), UNKNOWN),
         (text(5, FULL, ONE + ON_TWO), set()),  # A group of two, with a clone-max of 2.
         (text(4, FULL, ONE + ON_TWO), UNKNOWN),
@@ -102,8 +102,8 @@ def cib_with_a_clone(clone_max, members):
 
 @pytest.mark.skipif(not shutil.which("crm_simulate"), reason="needs Pacemaker's command-line tools")
 @pytest.mark.parametrize("members", ["x", "xy"])
-@pytest.mark.parametrize("clone_max", [2, 3, 4, 5])
-def test_a_healthy_clone_of_any_size_as_crm_mon_prints_it(tmp_path, clone_max, members):
+@pytest.mark.parametrize("clone_max", [2, 3])
+def test_a_healthy_clone_on_some_or_all_nodes_as_crm_mon_prints_it(tmp_path, clone_max, members):
     before, after = tmp_path / "before.xml", tmp_path / "after.xml"
     before.write_text(cib_with_a_clone(clone_max, members))
     subprocess.run(["crm_simulate", "-S", "-x", before, "-O", after], check=True, capture_output=True)

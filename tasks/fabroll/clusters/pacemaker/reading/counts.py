@@ -42,11 +42,11 @@ def with_text_counts(
 
 
 def _are_folded_into_clones(missing: int, sizes: list[int], members: int) -> bool:
-    """Even with -r, a clone names each node once, whatever its clone-max and the size of its group."""
+    """Even with -r, a clone names each node once, whatever the size of its group."""
     unnamed = [members - size for size in sizes if size < members]
     if missing in (*unnamed, sum(unnamed)):  # Just what a lost `Stopped:` line would have named.
         return False
-    return any(size >= members or (size > 1 and missing % size == 0) for size in sizes)
+    return any(size >= min(members, 2) and missing % size == 0 for size in sizes if size)
 
 
 def _compare_nodes(status: Status, counted: int | None, shown: int) -> Status:
