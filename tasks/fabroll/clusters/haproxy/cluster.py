@@ -49,6 +49,7 @@ class HAProxy(ClusterType):
     own_settings, own_codes = (SOCKET,), (HAProxyCode,)
     layer = BALANCER
     has_leaders = False
+    sees_its_drains = True
     probes: ClassVar = {"haproxy": CONFIG_PROBE, "haproxy-tool": TOOL_PROBE, "haproxy-aliases": ALIAS_PROBE}
 
     @classmethod
