@@ -42,7 +42,7 @@ class QuorumLock:
 class QuorumType(ClusterType):
     probes: ClassVar = {"quorum": "quorum describe"}
     layer = MEMBERSHIP
-    judges_readiness = True
+    judges_readiness = counts_who_stays = True
 
     def __init__(self, survey, name, members, keeps_lock):
         self.name, self.members, self._keeps_lock = name, members, keeps_lock
@@ -100,6 +100,7 @@ class QuorumType(ClusterType):
 class PoolType(ClusterType):
     probes: ClassVar = {"pool": "pool describe"}
     layer = BALANCER
+    counts_who_stays = True
 
     def __init__(self, balancer, name, members):
         self.name, self.members, self._balancer = name, members, balancer

@@ -128,6 +128,7 @@ class Cluster:
     has_leaders = True  # Whether `standing` may name any. If not, it is asked less often.
     stops_services = False  # Whether a host's services cannot run until this cluster has restored it.
     sees_its_drains = False  # Whether `out_of_service` names every host that one of its changes holds out.
+    counts_who_stays = False  # Whether `may_leave` sees to it that enough members stay, despite --skip.
     quorum_members: Sequence[str] = ()  # If it has a quorum: every voter, by host name where it is a host.
     address: str | None = None  # A URL at which clients reach the service; tcp:// if not HTTP.
     handles: Collection[str] = ()  # The clustered software that it looks after, which is then not reported.
@@ -196,7 +197,7 @@ class Cluster:
 
     def out_of_service(self) -> Mapping[str, str]:
         """The members that are drained or held out now, by anyone's hand, each with how that shows."""
-        return {}
+        return self.standing(self.members).unhealthy
 
     def placement(self) -> Mapping[str, Sequence[str]]:
         """Where each thing that a roll can move is now, such as a resource or the leadership."""

@@ -7,6 +7,7 @@ from fabroll.model.findings import errors_in
 from fabroll.output import wording
 from fabroll.output.layout import BAD, CAUTION, GOOD, QUIET, STRONG
 from fabroll.output.terminal import Terminal
+from fabroll.roll.next_command import with_skip
 from fabroll.roll.status import Cause, RunState, RunStatus, Status
 
 _STATES: dict[RunState, str] = {
@@ -104,6 +105,9 @@ def _commands(status: Status) -> dict[str, str]:
     left_out = {host: it for host, it in status.hosts_out.items() if it.cause == "left-out"}
     commands = {it.next_command: f"When {host} is fit to serve, put it back" for host, it in left_out.items()}
     commands |= {run.next_command: _purpose(run) for run in status.runs if run.state != "running"}
+    for run in (it for it in status.runs if "--resume" in it.next_command.split() and it.state != "running"):
+        if silent := [host for host in (*run.in_hand, *run.failed) if host not in status.answered]:
+            commands[with_skip(run.next_command, silent)] = f"If {listed(silent)} will not be back tonight"
     first = commands.pop(status.next_command, "To look again")
     return commands | {status.next_command: first}
 

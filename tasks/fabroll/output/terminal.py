@@ -302,7 +302,8 @@ def _verdict(result: RollResult, width: Width) -> list[Line]:
 def _moved(result: RollResult, width: Width) -> list[Line]:
     lines = _labelled(Span("Moved: ", CAUTION), map(wording.move, result.moved), width)
     advice = layout.paragraph([layout.spaces(2)], Span(wording.ON_MOVING_BACK, QUIET), width)
-    return [*lines, *advice] if lines else []
+    was_asked = any(setting.name == "restore_placement" for setting in result.settings)
+    return [*lines, *advice] if lines and not was_asked else lines
 
 
 def _tally(result: RollResult, width: Width) -> list[Line]:

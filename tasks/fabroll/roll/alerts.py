@@ -102,12 +102,20 @@ def expire_silences(changes: Changes) -> None:
         for silence in _of_the_run(changes, alertmanager):
             if not silence.is_expired and kept.isdisjoint(_names_of(silence)):
                 alertmanager.expire(silence.id)
+        for silence in _of_the_run(changes, alertmanager, extended=True) if progress.is_ending else ():
+            if not silence.is_expired:
+                end = f"{silence.ends_at:%Y-%m-%d %H:%M} UTC"
+                message = f"someone has extended the silence {silence.id} until {end}"
+                remedy = "Expire it in Alertmanager once the host is back, or its alerts will page nobody."
+                changes.recorder.emit(events.Found(AlertCode.SILENCE_LEFT.finding(None, message, remedy)))
     except AlertmanagerError as error:
         message = f"any silence that the run had left could not be expired, as {error}"
         changes.recorder.emit(events.Found(AlertCode.SILENCE_LEFT.finding(None, message)))
 
 
-def _of_the_run(changes: Changes, alertmanager: Alertmanager) -> list[SilenceRecord]:
+def _of_the_run(
+    changes: Changes, alertmanager: Alertmanager, *, extended: bool = False
+) -> list[SilenceRecord]:
     started = changes.recorder.progress.started
     assert started
 
@@ -115,7 +123,9 @@ def _of_the_run(changes: Changes, alertmanager: Alertmanager) -> list[SilenceRec
         run = _COMMENT.match(silence.comment)
         return bool(run and run[1] in (started.run_id, *started.earlier)) and silence.created_by == _AUTHOR
 
-    return [it for it in alertmanager.silences() if is_ours(it) and not _is_extended(it, alertmanager)]
+    return [
+        it for it in alertmanager.silences() if is_ours(it) and _is_extended(it, alertmanager) == extended
+    ]
 
 
 def _is_extended(silence: SilenceRecord, alertmanager: Alertmanager) -> bool:

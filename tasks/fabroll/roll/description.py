@@ -21,7 +21,7 @@ _HEALTH_CHECKS = ("health_url", "health_port", "health_command")
 _SHOWN = (
     *("leader_command", "prepare", "before_host", "drain_command", "while_drained"),
     *(*_HEALTH_CHECKS, "stable_for", "ignore", "restore_command", "after_host"),
-    *("between", "alertmanager", "blocking_alerts", "notify"),
+    *("between", "alertmanager", "blocking_alerts", "notify", "restore_placement"),
 )
 
 
@@ -45,6 +45,8 @@ def planned_settings(topology: Topology, known: Mapping[str, Setting[Any]]) -> t
 def _as_text(setting: Setting[Any], value: object) -> str:
     if setting.secret:
         return HIDDEN
+    if value is True:
+        return "yes"
     if callable(value):
         return A_FUNCTION
     if setting.is_hidden:

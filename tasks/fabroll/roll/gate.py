@@ -25,7 +25,12 @@ _MOST_DRAINS = 5
 
 
 class GateCode(Code):
-    TARGET_UNREACHABLE = Rule("Bring it back and resume, or go on without it with --skip.", waivable=False)
+    SKIP_LEAVES_TOO_FEW = Rule(
+        "End the run with `abort`. If the skipped host is in service and healthy, allow this."
+    )
+    TARGET_UNREACHABLE = Rule(
+        "Bring it back and resume, or type the same command again with --skip HOST.", waivable=False
+    )
 
 
 def cluster_checks(topology: Topology, hosts: Sequence[str]) -> list[Check]:
@@ -34,9 +39,33 @@ def cluster_checks(topology: Topology, hosts: Sequence[str]) -> list[Check]:
     asks: list[Callable[[], Sequence[Finding]]] = [
         partial(it.may_leave, members) for it, members in concerned
     ]
+    if lacking := [
+        it for cluster, members in concerned for it in _check_enough_stay(topology, cluster, members)
+    ]:
+        asks.append(lambda: lacking)
     if silent := check_targets_answer(topology) if topology.settings.resume else []:
         asks.append(lambda: silent)
     return [_check(topology, ask) for ask in (*asks, *alert_checks(topology, hosts))]
+
+
+def _check_enough_stay(topology: Topology, cluster: Cluster, leaving: Sequence[str]) -> list[Finding]:
+    """For a type that only asks whether its other members are well, which --skip has excused them from."""
+    skip, has_gate = topology.settings.skip, type(cluster).may_leave is not Cluster.may_leave
+    voters = cluster.quorum_members
+    absent = [
+        it
+        for it in skip
+        if it in (*cluster.members, *voters) or (not voters and it in topology.survey.troubles)
+    ]
+    if cluster.counts_who_stays or not (has_gate and absent):
+        return []
+    staying = set(voters or cluster.members).difference(leaving, absent)
+    if 2 * len(staying) > len(voters):
+        return []
+    message = (
+        f"with {', '.join(absent)} skipped, only {len(staying)} of the members of {cluster.name} would stay"
+    )
+    return [GateCode.SKIP_LEAVES_TOO_FEW.finding(None, message)]
 
 
 def check_targets_answer(topology: Topology) -> list[Finding]:

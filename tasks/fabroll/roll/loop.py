@@ -27,7 +27,7 @@ class Loop:
         self._expected = [entry.host for entry in self._progress.plan]  # As the operator was last told.
         self._pass_by_idle_hosts()
         done_before = self._count_done()
-        self._unsoaked = self._disturbed(self._progress.hosts)[-1:]
+        self._unsoaked = self._last_batch()
         try:
             for batch in self._batches_in_hand():
                 self._take(batch)
@@ -62,6 +62,12 @@ class Loop:
         """Those that were restarted or patched, and are back in service."""
         turns, finished = self._progress.hosts, set(self._progress.finished_with)
         return [it for it in hosts if it in finished and (turns[it].outcome == "done" or turns[it].patched)]
+
+    def _last_batch(self) -> list[str]:
+        """Of an earlier command, which may have been cut off in its soak."""
+        finished = self._disturbed(self._progress.hosts)
+        last = self._topology.candidates([it for it in finished if it in self._topology.survey.targets][-1:])
+        return finished[-last[0].batch_size :] if last else []
 
     def _batches_in_hand(self) -> list[list[str]]:
         """Those that are down already come back together. The rest go as --batch now says."""

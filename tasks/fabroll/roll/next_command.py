@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from fabroll.inventory.roster import Roster, parse_hosts
-from fabroll.inventory.settings import CORE_SETTINGS
+from fabroll.inventory.settings import ALERTING, CORE_SETTINGS
 from fabroll.inventory.values import HIDDEN
 from fabroll.model.errors import UsageError
 from fabroll.roll.found_runs import FoundRun
@@ -27,7 +27,9 @@ def from_anywhere(request: Request, task: str, *flags: str) -> str:
     """With all that finds the hosts and their lock, which a machine without the journal must be told."""
     known = request.registry.reader.known
     of_types = (name for name, it in known.items() if name not in CORE_SETTINGS and task in it.tasks)
-    names = [name for name in ("limit", "peers", "load_balancer", *of_types) if not known[name].is_hidden]
+    alerting = ALERTING if task in (PUT_BACK, "abort") else ()  # So that they end the run's silences.
+    wanted = ("limit", "peers", "load_balancer", *of_types, *alerting)
+    names = [name for name in wanted if not known[name].is_hidden]
     return command_for(request, request.roster(), task, *typed_flags(request, names), *flags)
 
 
@@ -65,6 +67,7 @@ def next_for(request: Request, run: FoundRun) -> str:
         return from_anywhere(request, "abort")
     mode = ("--mode", "system") if so_far.mode == "system" else ()
     values = so_far.checked_values(name for name in so_far.values if name not in CHECKS)
+    values = {name: f"{it:g}s" if isinstance(it, float) else it for name, it in values.items()}
     flags = typed_flags(replace(request, flags=values), values)
     return from_anywhere(request, "rolling-restart", *mode, *flags, "--resume", "--take-over")
 

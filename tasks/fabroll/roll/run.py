@@ -181,7 +181,8 @@ class Run:
         progress = self.recorder.progress
         failed = progress.setbacks("failed")
         turns = failed or progress.setbacks("untouched")[:1]
-        reason = "; ".join(f"{turn.host}: {turn.reason}" for turn in turns if turn.reason) or str(error)
+        form = "{}: {}" if failed else "{} was not taken down: {}"
+        reason = "; ".join(form.format(turn.host, turn.reason) for turn in turns if turn.reason) or str(error)
         if isinstance(error, FabrollError):
             self.report(error.findings)
         else:
@@ -242,7 +243,9 @@ class Run:
         if silent := [it.host for it in errors if it.code == str(GateCode.TARGET_UNREACHABLE) and it.host]:
             if command := self.result.resume_command:
                 silent = [*self.typed.settings().skip, *silent]
-            return with_skip(command or typed_again(self.typed), silent)
+            return with_skip(command or typed_again(self.typed), silent) or from_anywhere(
+                self.typed, "status"
+            )
         if any(it.code == str(LockCode.LOCK_LEFT) for it in errors) and not resumable:
             return from_anywhere(self.request, "abort")
         awaited = [it.host for it in errors if it.code == str(LockCode.HOST_LEFT_OUT)]

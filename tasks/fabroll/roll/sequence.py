@@ -402,6 +402,8 @@ class HostSequence:
             )
             return
         is_at_fault = self._progress.ever_changed and not isinstance(error, Refused | Interrupted)
+        if past.patched and not past.sent:
+            reason += "; it is back in service, patched and not restarted"
         with suppress(FabrollError):  # The first error is the one to report.
             self._end("failed" if past.committed or is_at_fault else "untouched", reason)
 

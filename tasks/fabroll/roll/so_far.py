@@ -13,7 +13,7 @@ from dataclasses import replace
 import msgspec
 
 from fabroll.hosts.survey import Survey
-from fabroll.inventory.settings import CORE_SETTINGS
+from fabroll.inventory.settings import CORE_SETTINGS, Settings
 from fabroll.inventory.values import without_credentials
 from fabroll.model import events
 from fabroll.model.changes import Outstanding
@@ -23,8 +23,16 @@ from fabroll.roll.progress import Progress
 HEALTH_CHECKS = ("health_url", "health_port", "health_command")
 CHECKS = ("health_url", "health_port", "ca_file", "stable_for")
 _COMMANDS = ("while_drained", "prepare", "health_command", "leader_command", "drain_command")
-_WITH_VALUES = (*CHECKS, "units", "only_if_needed", "restore_placement", "between")
-_NAMED = (*_WITH_VALUES, *_COMMANDS, "before_host", "after_host", "alertmanager")
+_WITH_VALUES = (
+    *CHECKS,
+    "blocking_alerts",
+    "alertmanager_label",
+    "units",
+    "only_if_needed",
+    "restore_placement",
+    "between",
+)
+_NAMED = (*_WITH_VALUES, *_COMMANDS, "before_host", "after_host", "alertmanager", "notify")
 
 _LARGEST_UNPACKED = 32 * 1024 * 1024
 _LONGEST_REASON = 300
@@ -59,7 +67,8 @@ class RunSoFar(msgspec.Struct, frozen=True, omit_defaults=True):
         started, roster = progress.started, survey.roster
         assert started
         machines = {host: digest(machine) for host, machine in started.machines.items()}
-        values = {name: getattr(roster.settings, name) for name in _WITH_VALUES}
+        given = [name for name in _NAMED if any(is_set(entry.settings, name) for entry in roster.targets)]
+        values = {name: getattr(roster.settings, name) for name in _WITH_VALUES if name in given}
         return cls(
             task=started.task,
             mode=roster.settings.mode,
@@ -68,7 +77,7 @@ class RunSoFar(msgspec.Struct, frozen=True, omit_defaults=True):
             machines=machines_of(survey) | machines,
             hosts_by_type=started.hosts_by_type,
             cluster_types=msgspec.convert(started.options.get("cluster_types", {}), dict[str, str]),
-            given=tuple(name for name in _NAMED if any(getattr(it.settings, name) for it in roster.targets)),
+            given=tuple(given),
             values={
                 name: it for name, it in values.items() if it and without_credentials(str(it)) == str(it)
             },
@@ -174,6 +183,10 @@ class RunSoFar(msgspec.Struct, frozen=True, omit_defaults=True):
             return msgspec.json.decode(text, type=cls)
         except (ValueError, zlib.error, msgspec.DecodeError, RecursionError):
             return None
+
+
+def is_set(settings: Settings, name: str) -> bool:
+    return bool(getattr(settings, name) != CORE_SETTINGS[name].default)
 
 
 def digest(machine: str) -> str:

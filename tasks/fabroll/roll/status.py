@@ -128,7 +128,10 @@ def _seen_out(findings: list[Finding], cluster: Cluster) -> Mapping[str, str]:
 
 def _is_checked(topology: Topology, host: str) -> bool:
     settings = topology.survey.hosts[host].settings
-    is_member = any(not isinstance(cluster, Generic) for cluster in topology.clusters_of(host))
+    kinds = (type(it) for it in topology.clusters_of(host) if not isinstance(it, Generic))
+    is_member = any(
+        (it.out_of_service, it.standing) != (Cluster.out_of_service, Cluster.standing) for it in kinds
+    )
     return is_member or has_health_check(settings) or bool(settings.units)
 
 

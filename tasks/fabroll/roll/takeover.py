@@ -7,7 +7,7 @@ from dataclasses import replace
 import msgspec
 
 from fabroll.extension.health import has_health_check
-from fabroll.inventory.settings import flag_for
+from fabroll.inventory.settings import CORE_SETTINGS, flag_for
 from fabroll.inventory.values import listed
 from fabroll.model import events
 from fabroll.model.errors import Failed, Refused, UsageError
@@ -21,15 +21,17 @@ from fabroll.roll.progress import Progress
 from fabroll.roll.rebuilding import from_lock, rebuilt
 from fabroll.roll.request import Request, command_line
 from fabroll.roll.run import Run
-from fabroll.roll.so_far import HEALTH_CHECKS, RunSoFar, split_place
+from fabroll.roll.so_far import HEALTH_CHECKS, RunSoFar, is_set, split_place
 from fabroll.roll.topology import Topology
+
+_NEEDED = ("while_drained", "drain_command", "leader_command", "blocking_alerts")
 
 
 class TakeOverCode(Code):
     HOST_NOT_NAMED = Rule("Name it as the run did. If it is gone for good, allow this.")
     FLAG_NEEDED = Rule("Type the command again with that flag, or allow this to go on without it.")
     FLAG_DIFFERS = Rule("If the run's own flag should still apply, give it.", "warning")
-    HOST_STATE_UNKNOWN = Rule("When it is back, use `put-back` on it.", skippable=True)
+    HOST_STATE_UNKNOWN = Rule("When it is back and this run is over, use `put-back` on it.", skippable=True)
 
 
 def the_one_run(run: Run, found: Found) -> FoundRun | None:
@@ -74,13 +76,13 @@ def check_all_named(run: Run, topology: Topology, found: FoundRun) -> list[Findi
 def check_flags(topology: Topology, so_far: RunSoFar, names: Collection[str]) -> Iterator[Finding]:
     settings = [entry.settings for entry in topology.survey.roster.targets]
     for name in (name for name in names if name in so_far.given):
-        if not any(getattr(it, name) for it in settings):
+        if name in CORE_SETTINGS and not any(is_set(it, name) for it in settings):
             is_unchecked = name in HEALTH_CHECKS and not all(map(has_health_check, settings))
-            is_needed = is_unchecked or name in ("while_drained", "drain_command", "leader_command")
+            is_needed = is_unchecked or name in _NEEDED
             code = TakeOverCode.FLAG_NEEDED if is_needed else TakeOverCode.FLAG_DIFFERS
             yield code.finding(None, f"the run had {flag_for(name)}, and this command has not")
     for name, was in so_far.checked_values(names).items():
-        if (now := getattr(topology.settings, name)) and now != was:
+        if is_set(topology.settings, name) and getattr(topology.settings, name) != was:
             yield TakeOverCode.FLAG_DIFFERS.finding(None, f"the run had another value for {flag_for(name)}")
 
 

@@ -2,6 +2,7 @@
 
 import pytest
 
+from fabroll.extension import ClusterType, check_peers
 from fabroll.model import events
 from fabroll.model.errors import UsageError
 from tests.simulation import Killed
@@ -108,3 +109,30 @@ def test_a_run_that_has_changed_nothing_yet_can_still_take_the_offered_skip(pool
 
     assert pool.roll(resume=True).next_command.endswith("--resume --skip m3")
     assert pool.roll(resume=True, skip=["m3"]).done == ["m1", "m2"]
+
+
+class AsksItsPeers(ClusterType):
+    """A type that was safe before there was a --skip."""
+
+    name = "peers"
+
+    def __init__(self, survey):
+        self.members, self._hosts = survey.members, survey.hosts
+
+    @classmethod
+    def discover(cls, survey, found):
+        return [cls(survey)]
+
+    def may_leave(self, hosts):
+        return check_peers(self._hosts[host] for host in self.members if host not in hosts)
+
+
+@pytest.mark.parametrize(("voters", "hosts"), [((), ["m1", "m2"]), (("m1", "m2", "m3"), ["m1", "m2", "m3"])])
+def test_a_type_that_does_not_count_its_members_is_not_left_with_too_few(plain, mocker, voters, hosts):
+    mocker.patch.object(AsksItsPeers, "quorum_members", voters)
+    reboot(plain, hosts, stop_after=1, cluster_types=[AsksItsPeers])
+    plain["m1"].faults.unreachable = True
+
+    result = plain.roll(hosts, resume=True, skip=["m1"], cluster_types=[AsksItsPeers])
+
+    assert (codes(result), plain.restarts()) == ({"skip-leaves-too-few"}, NEVER | {"m1": 1})

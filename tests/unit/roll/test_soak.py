@@ -7,7 +7,7 @@ import pytest
 from fabroll.model import events
 from fabroll.roll import loop, soak
 from fabroll.roll.request import StopSwitch
-from tests.unit.roll.helpers import codes, ending, reboot
+from tests.unit.roll.helpers import codes, ending, killed_at, reboot
 
 FIRST_ONLY = {"m1": 1, "m2": 0, "m3": 0}
 
@@ -94,3 +94,11 @@ def test_the_close_of_the_window_ends_it(world, monkeypatch):
         monkeypatch.setattr(module, "datetime", Simulated)
     result = soaked(world, between="1h", until="1m")
     assert (result.outcome, world.restarts(), world.clock.now < 70) == ("paused", FIRST_ONLY, True)
+
+
+def test_a_resume_soaks_the_whole_of_the_last_batch_again(plain):
+    killed_at(plain, events.Soaking, {"between": "2m", "batch": 2, "health_command": "check-health"})
+
+    plain.roll(resume=True)
+
+    assert [it.hosts for it in plain.heard(events.Soaking)] == [("m1", "m2")] * 2

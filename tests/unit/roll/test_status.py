@@ -218,3 +218,17 @@ def test_text_from_a_lock_reaches_neither_the_terminal_nor_a_shell(killed, task,
     assert status.runs[0].ticket == text
     assert [line for line in lines if not line.isprintable() or line.startswith("forged")] == []
     assert shlex.join(shlex.split(lines[-1])) == lines[-1]
+
+
+def test_it_offers_to_skip_a_host_in_hand_that_does_not_answer(world):
+    world["m2"].faults.never_returns = True
+    reboot(world)
+
+    assert any(line.endswith("--resume --skip m2") for line in printed(look(world)))
+
+
+def test_a_member_that_its_type_finds_unhealthy_is_out_of_service(plain):
+    plain.add_quorum(plain.hosts)
+    plain["m2"].fall_sick()
+
+    assert look(plain).out_of_service == ["m2"]
