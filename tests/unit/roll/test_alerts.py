@@ -382,16 +382,16 @@ def test_a_bad_file_is_bad_usage(world, tmp_path, flag, content, cause):
     assert ("hunter2" in str(raised.value), world.changes) == (False, [])
 
 
-def test_put_back_warns_of_a_silence_that_was_extended(world, alertmanager):
-    world.take_out("m2", alertmanager=alertmanager.url)
-    (silence,) = alertmanager.silences()
-    alertmanager.ask("POST", "silences", silence | {"endsAt": in_minutes(24 * 60)})
+def test_put_back_warns_of_a_silence_that_was_extended(world, am):
+    world.take_out("m2", alertmanager=am.url)
+    (silence,) = am.silences()
+    am.ask("POST", "silences", silence | {"endsAt": in_minutes(24 * 60)})
 
     assert codes(world.put_back("m2"), "warning") == {"silence-left"}
 
 
-def test_a_take_over_needs_the_blocking_alerts_again(world, alertmanager):
-    killed_at(world, events.Restarted, {"alertmanager": alertmanager.url, "blocking_alerts": "Down"})
+def test_a_take_over_needs_the_blocking_alerts_again(world, am):
+    killed_at(world, events.Restarted, {"alertmanager": am.url, "blocking_alerts": "Down"})
     world.move_to_another_machine()
 
-    assert codes(reboot(world, resume=True, take_over=True, alertmanager=alertmanager.url)) == {"flag-needed"}
+    assert codes(reboot(world, resume=True, take_over=True, alertmanager=am.url)) == {"flag-needed"}
