@@ -68,6 +68,9 @@ def put_back(request: Request) -> RollResult:
             run.ending = _end(run, found, held) or run.ending
             if run.result.failed and run.ending.outcome == "done":
                 raise Failed(_what_is_left(run))
+        run.report(
+            it.as_left_out(other, is_target=False) for other, it in found.left_out.items() if other != host
+        )
     return run.result
 
 

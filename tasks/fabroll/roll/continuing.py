@@ -24,7 +24,7 @@ from fabroll.roll.resume import ResumeCode
 from fabroll.roll.run import Run
 from fabroll.roll.so_far import CHECKS, RunSoFar
 from fabroll.roll.topology import Topology
-from fabroll.roll.turn import Changes
+from fabroll.roll.turn import Changes, HostTurn
 
 Begun = tuple[Changes, Sequence[Candidate]]
 
@@ -199,15 +199,30 @@ def _go_on(run: Run, found: FoundRun | None) -> Begun:
     changes, progress = run.changes, run.recorder.progress
     rebuild_changes(changes)
     expire_silences(changes)
-    for host in (host for host in changes.topology.settings.skip if host not in progress.skipped):
-        is_due, is_out = host in (*progress.remaining, *progress.in_hand), host in progress.left_out
-        run.recorder.emit(events.Skipped(host))
-        if is_due:
-            state = "it is still out of service" if is_out else "it was left as it is"
-            if not is_out and progress.hosts[host].committed:
-                state = "it was patched or restarted, and has not passed all its checks since"
-            run.recorder.emit(events.HostEnded(host, "skipped", f"--skip named it, and {state}"))
-    for host in set(progress.skipped).intersection(progress.left_out):
-        leave_out(changes, host)
+    for host in changes.topology.settings.skip:
+        _skip(changes, host)
     abandon_preparations(changes, progress.skipped)
     return changes, _standing(changes.topology, _to_come(changes.topology, progress))
+
+
+def _skip(changes: Changes, host: str) -> None:
+    progress, emit = changes.recorder.progress, changes.recorder.emit
+    is_due = host in (*progress.remaining, *progress.in_hand)
+    if host not in progress.skipped:
+        emit(events.Skipped(host))
+    if host in progress.left_out:
+        leave_out(changes, host)
+        # If only a move was left and has been taken back, that may still be under way.
+        for cluster in () if host in progress.left_out else reversed(changes.topology.clusters_of(host)):
+            cluster.settle(HostTurn(host, changes, cluster.name, leaving=(host,)))
+    if is_due:
+        if host in progress.left_out:
+            state = "it is still out of service"
+        elif progress.hosts[host].committed:
+            state = "it was patched or restarted, and has not passed all its checks since"
+        else:
+            state = "it is in service"
+        state = (
+            state if host in (*changes.topology.survey.members, *progress.left_out) else "it does not answer"
+        )
+        emit(events.HostEnded(host, "skipped", f"--skip named it, and {state}"))

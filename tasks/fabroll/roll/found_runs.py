@@ -22,12 +22,12 @@ from fabroll.roll.journal import FORMAT, is_live, journal_path, read_journal
 from fabroll.roll.lock import lock_stores, stores_to_read
 from fabroll.roll.lock_record import LockCode, LockRecord
 from fabroll.roll.progress import Progress
+from fabroll.roll.request import ONE_HOST_OUT
 from fabroll.roll.so_far import RunSoFar, machines_of, split_place
 from fabroll.roll.topology import Topology
 
 _MOST_PLACES_NAMED = 4
 _POOL_FILE = re.compile(r"lib/fabroll-[\w%.~-]+\.lock")
-_REMOVE_THE_REST = "Use `abort`, which removes what is left of it."
 
 Copy = tuple[LockStore, LockRecord]
 
@@ -106,11 +106,18 @@ class FoundRun:
         code = LockCode.HOST_LEFT_OUT if is_target else LockCode.PEER_LEFT_OUT
         return code.finding(host, f"it was left out by {self.record}")
 
-    def as_obstacle(self) -> Finding:
+    def as_obstacle(self, *, is_put_back_due: bool = False) -> Finding:
         where = listed(self.places, _MOST_PLACES_NAMED)
         if self.is_remnant:
             message = f"a part of the lock of {self.record}, is left at {where}"
-            return LockCode.LOCKED.finding(None, message, _REMOVE_THE_REST)
+            remedy = f"Use `{'put-back' if is_put_back_due else 'abort'}`, which removes what is left of it."
+            return LockCode.LOCKED.finding(None, message, remedy)
+        if self.so_far and self.so_far.task in ONE_HOST_OUT and self.so_far.plan:
+            held = self.record.as_obstacle(where)
+            message = f"{self.so_far.plan[0].host} has been taken out of service, and {held.message}"
+            return replace(
+                held, message=message, remedy="When the work on that host is over, use `put-back`."
+            )
         return self.record.as_obstacle(where)
 
 
@@ -227,7 +234,9 @@ def _found(
 
 def check_lock(topology: Topology) -> list[Finding]:
     found, targets = find_runs(topology), topology.survey.targets
-    held = [run.as_obstacle() for run in found.runs]
+    # Where the host of a record is among the targets, its `put-back` removes a remnant too.
+    is_put_back_due = not found.left_out.keys().isdisjoint(targets)
+    held = [run.as_obstacle(is_put_back_due=is_put_back_due) for run in found.runs]
     left_out = (it.as_left_out(host, is_target=host in targets) for host, it in found.left_out.items())
     return [*held, *found.troubles, *left_out, *_check_room(topology), *_check_quorums(topology)]
 

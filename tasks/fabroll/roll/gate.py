@@ -103,7 +103,7 @@ class Gate:
             findings[:] = dict.fromkeys(fresh_findings([*also, *self._checks]))
             is_lasting = turn.changes.topology.lasting_errors(findings)  # Others are waited out.
             give_up_at = min(give_up_at, now() + _GRACE) if is_lasting else inf
-            if now() >= give_up_at:
+            if now() >= give_up_at or (is_lasting and turn.changes.has_lost_lock):
                 raise Refused.over(findings)
             return "; ".join(map(str, errors_in(findings))) or None
 

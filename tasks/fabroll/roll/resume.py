@@ -20,7 +20,7 @@ from fabroll.roll.found_runs import Found, FoundRun
 from fabroll.roll.journal import Journal, is_live, past_runs, read_journal
 from fabroll.roll.lock import lock_stores
 from fabroll.roll.lock_record import STOP_IT_FIRST, LockCode
-from fabroll.roll.next_command import from_anywhere, next_for
+from fabroll.roll.next_command import from_anywhere
 from fabroll.roll.progress import OWN_CHANGES, Progress
 from fabroll.roll.request import Request, command_line, restored
 from fabroll.roll.run import Run
@@ -135,7 +135,7 @@ def require_own_lock(run: Run, topology: Topology, found: Found) -> FoundRun | N
     gone = set(places_held(topology, progress)).difference(own.places if own else (), found.unreadable)
     may_be_unseen = progress.places or progress.ever_changed or found.troubles or topology.survey.troubles
     if own and own.record.run_id != started.run_id and not own.is_remnant:
-        message, run.next_command = f"it is now {own.record}", next_for(run.typed, own)
+        message, run.next_command = f"it is now {own.record}", from_anywhere(run.request, "status")
     elif progress.plan and not (progress.remaining or progress.in_hand or progress.outstanding):
         return own  # At the most, its lock is left to be removed.
     elif gone or (own and own.record.run_id != started.run_id) or not (own or may_be_unseen):

@@ -253,6 +253,8 @@ class Run:
             awaited += [made.host for made in progress.outstanding]
             awaited += [it.host for it in progress.findings if it.code == str(LockCode.LOCK_OUT_OF_REACH)]
             awaited += progress.in_hand
+            if self.typed.task == PUT_BACK:
+                awaited += [it.host for it in progress.findings if it.code == str(LockCode.PEER_LEFT_OUT)]
         return put_back_command(self.request, awaited[0]) if awaited and awaited[0] else ""
 
     def report(self, findings: Iterable[Finding]) -> None:

@@ -181,7 +181,8 @@ class HostSequence:
         past, started = self._past, self._progress.started
         services = {service.name for service in self._topology.services_of(self._name)}
         if started and started.task in (TAKE_OUT, PUT_BACK):
-            return "done", "it was put back"
+            is_owed_a_restart = past.patched and not past.proven
+            return "done", "it was put back" + ", patched and not restarted" * is_owed_a_restart
         if self._topology.restarts_nothing and past.committed:
             return ("done", "") if past.patched else ("skipped", self._topology.why_passed_by)
         if past.proven and past.proven.issuperset(services):
@@ -373,7 +374,8 @@ class HostSequence:
             except OwnRebootScheduled:
                 raise
             except Exception as error:
-                if not self._turn.changes.recorder.is_sealed:  # A second Ctrl-C allows no more changes.
+                is_anothers = self._past.has_left and self._turn.changes.has_lost_lock
+                if not (is_anothers or self._turn.changes.recorder.is_sealed):  # As by a second Ctrl-C.
                     self._give_up(error)
                 raise
 

@@ -65,6 +65,10 @@ class Changes:
             self._list(self.so_far().ended(ending) if ending else self.so_far())
         self._lock.publish(self.recorder.progress.in_hand, self.away)
 
+    @property
+    def has_lost_lock(self) -> bool:
+        return self._lock.is_lost
+
     def so_far(self) -> RunSoFar:
         with self.recorder.holding_still() as progress:
             coming = [it for it in self._coming if it.change.undo and it not in progress.outstanding]

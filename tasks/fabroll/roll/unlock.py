@@ -77,7 +77,7 @@ def _check_unnamed(topology: Topology, run: FoundRun) -> Iterator[Finding]:
         flags = [f"--load-balancer {shlex.quote(host)}" for host in hosts if host in balancers]
         if peers := ",".join(host for host in hosts if host not in balancers):
             flags.append(f"--peers {shlex.quote(peers)}")
-        remedy = f"Run `unlock` again, and add: {' '.join(flags)}" if flags else None
+        remedy = f"Run `abort` or `unlock` on the same hosts, and add: {' '.join(flags)}" if flags else None
         yield LockCode.LOCK_LEFT.finding(None, f"the lock remains at {listed(places)}", remedy)
 
 

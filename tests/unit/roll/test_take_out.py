@@ -109,3 +109,11 @@ def test_an_abort_that_finishes_a_put_back_removes_the_record(world):
         world.put_back("m1")
 
     assert (world.abort().exit_status, is_clean(world)) == (0, True)
+
+
+def test_a_roll_is_told_which_host_is_taken_out(world):
+    world.take_out("m1")
+
+    (finding,) = (it for it in reboot(world).findings if it.code == "unfinished-run")
+
+    assert ("m1 has been taken out" in finding.message, "`put-back`" in finding.remedy) == (True, True)

@@ -96,7 +96,7 @@ def test_the_first_machine_cannot_resume_what_was_taken_over(world):
     result = world.roll(resume=True)
 
     assert (result.exit_status, "taken over by" in result.reason, world.restarts()) == (2, True, before)
-    assert result.next_command.endswith("--mode system --resume --take-over")
+    assert " status " in result.next_command
     assert (take_over(world).outcome, world.restarts()) == ("done", ONCE_EACH)
 
 
