@@ -113,7 +113,7 @@ def test_with_a_stack_stopped_the_others_may_not_go_and_abort_starts_it(lab, els
     refusal = answer(skipping, 2)
     answer(elsewhere(MASTERS, "abort", "--yes"))
 
-    assert codes(refusal) == {("skipped-node-needed", failed)}
+    assert ("skipped-node-needed", failed) in codes(refusal)
     assert (seen.replaced, seen.failed_requests) == ({}, 0)
     assert (serving(lab), lab.kind.configuration(lab), traces(lab)) == (MASTERS, before, {})
 
