@@ -129,6 +129,7 @@ class ResourceMove:
 
     def carry_out(self, turn: Turn, move: Move) -> str:
         """Returns the node where it ends up. Our bans go however it ends."""
+        before = self._client.snapshot()
         try:
             move.carry_out(turn, self.pacemaker.why_silent(move.name))
         except FabrollError:
@@ -137,6 +138,7 @@ class ResourceMove:
             raise
         self.pacemaker.restore(turn)
         turn.wait("the cluster to settle", self._client.why_busy)
+        self.pacemaker.await_demoted(turn, before)
         return self._client.status().active_node(self.resource)
 
     def _destinations(self, status: Status) -> list[str]:

@@ -79,7 +79,7 @@ class NativeMasters(Cluster):
 
     name = "openshift masters"
     handles = ("kubernetes",)  # A master's own kubelet.
-    judges_readiness = True
+    judges_readiness = counts_who_stays = True
     has_leaders = False
 
     def __init__(self, survey: Survey, masters: Mapping[str, Master]) -> None:
@@ -166,6 +166,7 @@ class ActivePassiveMasters(Cluster):
     """One runs at a time, behind a virtual IP. Pacemaker knows that it runs, and this whether it answers."""
 
     handles = NativeMasters.handles
+    counts_who_stays = True  # Pacemaker counts the nodes, and this the one master that serves.
 
     def __init__(self, survey: Survey, masters: Mapping[str, Master], pacemaker: Pacemaker) -> None:
         self.name, self.members = f"openshift masters of {pacemaker.name}", list(masters)

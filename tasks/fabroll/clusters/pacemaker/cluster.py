@@ -89,7 +89,7 @@ class Pacemaker(ClusterType):
     probes = membership.PROBES
     own_settings, own_codes = (RESOURCE, KEEP_RUNNING), (PacemakerCode, HealthCode)
     layer = MEMBERSHIP
-    judges_readiness = sees_its_drains = True
+    judges_readiness = sees_its_drains = counts_who_stays = True
 
     def __init__(self, survey: Survey, name: str, hosts: Sequence[str]) -> None:
         # A host whose stack is down is asked last, and its copy of the CIB may be old.
@@ -293,7 +293,12 @@ class Pacemaker(ClusterType):
             ]
 
         wanted = [client.nodes.get(host, host) for host in hosts]
+        before = client.snapshot()
         moving_back.move_back(turn, client, thing, wanted, check, self.why_silent(thing))
+        self.await_demoted(turn, before)
+
+    def await_demoted(self, turn: Turn, before: Snapshot) -> None:
+        settling.await_demoted(turn, self.client, before, self._scores)
 
     def why_silent(self, name: str) -> Callable[[str], str | None]:
         """The check, on a given node, of a resource that has been moved there. `name` is its outermost."""

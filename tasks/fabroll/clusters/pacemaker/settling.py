@@ -90,8 +90,40 @@ def await_replicas(
         turn.wait(
             "its replicas to be fit to lead",
             look,
-            at_least=3 * max((it.score_interval for it in before.cib.primitives.values()), default=0),
+            at_least=_longest_wait_for_a_score(before),
         )
+
+
+def await_demoted(turn: Turn, client: Client, before: Snapshot, scores: ScoreHistory) -> None:
+    """After a move, each instance that has given up the promoted role must still run, and be fit to lead."""
+    led = {(it.name, it.node) for it in replicas(before.cib, before.status, "Promoted")}
+    now = client.status()
+    demoted = sorted(led - {(it.name, it.node) for it in replicas(before.cib, now, "Promoted")})
+    for _, node in demoted:
+        scores.forget(node, now)
+
+    def goal(status: Status) -> str | None:
+        running = {(it.name, it.node) for it in replicas(before.cib, status, "Unpromoted")}
+        gone = (f"{name} no longer runs on {node}" for name, node in demoted if (name, node) not in running)
+        unwell = (
+            why for node, why in unhealthy_nodes(status).items() if any(node == it for _, it in demoted)
+        )
+        return next(gone, None) or next(unwell, None)
+
+    def look() -> str | None:
+        snapshot = client.snapshot()
+        if goal(snapshot.status):
+            return None  # The wait that follows tells a recovery from a failure.
+        return next(filter(None, (scores.why_not_recovered(snapshot, node) for _, node in demoted)), None)
+
+    if demoted:
+        await_rest(turn, client, before, "the demoted instance to run", goal)
+        turn.wait("the demoted replica to be fit to lead", look, at_least=_longest_wait_for_a_score(before))
+        await_rest(turn, client, before, "the demoted instance to run", goal)
+
+
+def _longest_wait_for_a_score(snapshot: Snapshot) -> float:
+    return 3 * max((it.score_interval for it in snapshot.cib.primitives.values()), default=0)
 
 
 def without_failed_starts(before: Status, node: str) -> Status:

@@ -3,7 +3,7 @@
 import pytest
 
 from fabroll.hosts.parallel import one_look
-from fabroll.model.errors import Refused, WaitExpired
+from fabroll.model.errors import Failed, Refused, WaitExpired
 from tests.lab.rig.software.cib import clone
 from tests.unit.pacemaker.acting.file_cluster import database, dummy, location, site
 from tests.unit.pacemaker.acting.test_agents import several
@@ -95,3 +95,23 @@ def test_one_of_two_promoted_instances_goes_back(cluster_of, clock):
     move_back(cluster, "db-clone", ["A", "C"], lambda saw: clock.advance(10))
 
     assert cluster.leaders() == {"db-clone": "ac"}
+
+
+def test_a_replica_that_does_not_survive_its_demotion_fails_the_move(cluster_of, clock):
+    cluster = cluster_of(database(), scores={"a": 10, "b": 5})
+    cluster.fail("db", "demote", "a")
+
+    with pytest.raises(Failed, match="db no longer runs on a: the demote of db failed on a"):
+        move_back(cluster, "db-clone", ["B"], lambda saw: clock.advance(10))
+
+
+def test_the_demoted_replica_must_be_fit_to_lead_again(cluster_of, clock):
+    cluster = cluster_of(database(), dummy("ip"), constraints=[FOLLOWS], scores={"a": 10, "b": 5})
+
+    def meanwhile(saw):
+        clock.advance(10)
+        if cluster.leaders()["db-clone"] == "b":
+            cluster.set("a", "master-db", -1000, "reboot")
+
+    with pytest.raises(WaitExpired, match="db on a is -1000"):
+        move_back(cluster, "db-clone", ["B"], meanwhile)
