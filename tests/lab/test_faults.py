@@ -122,7 +122,8 @@ def test_a_second_ctrl_c_stops_at_once_and_another_machine_can_see_what_is_left(
     left = answer(finished(run), 130)["left_changed"]
     assert codes(answer(lab.run(roll(WEB, *RESTART)), 2)) >= {("unfinished-run", None)}
 
-    unlocked = answer(lab.run(fab(WEB, "unlock", *BALANCED), env={"XDG_STATE_HOME": str(tmp_path)}))
+    elsewhere = {"XDG_STATE_HOME": str(tmp_path)}
+    unlocked = answer(lab.run(fab(WEB, "unlock", "--dry-run", *BALANCED), env=elsewhere))
     undos = [[made["change"]["undo"] for made in listed] for listed in (unlocked["left_changed"], left)]
     assert (undos[0], {made["host"] for made in left}) == (undos[1], {W1})
     release(lab)

@@ -18,6 +18,7 @@ from tests.lab.common import (
     fab,
     finished,
     roll,
+    traces,
 )
 
 CONFIG = "/etc/haproxy/haproxy.cfg"
@@ -131,7 +132,10 @@ class TestWeb:
             (tmp_path / "go").touch()
             refusal = answer(finished(first), 2)
 
-        assert (unlocked.returncode, codes(refusal), seen.replaced) == (0, {("lock-lost", None)}, {})
+        assert answer(unlocked, 3)["remaining"] == [f"{W1}:/var/lib/fabroll.lock"]
+        assert (codes(refusal), seen.replaced) == ({("lock-lost", None)}, {})
+        answer(lab.run(fab([W1], "abort", *BALANCED)))
+        assert traces(lab) == {}
 
     def test_a_killed_run_is_resumed(self, lab):
         killed = lab.popen(roll_web("--while-drained", "until test -e /run/resumed; do sleep 0.1; done"))

@@ -6,7 +6,22 @@ from pathlib import Path
 
 import pytest
 
-from tests.lab.common import ALL_UP, M1, MASTERS, W1, W2, WEB, answer, fab, finished, read_until, roll, traces
+from tests.lab.common import (
+    ALL_UP,
+    BALANCED,
+    M1,
+    MASTERS,
+    W1,
+    W2,
+    WEB,
+    answer,
+    fab,
+    finished,
+    read_until,
+    roll,
+    traces,
+)
+from tests.lab.on_call import Operator, command, patches
 
 RELEASED = Path(__file__).with_name("released")
 POOL_EXAMPLE = (RELEASED / "pool-example.txt").read_text()
@@ -31,6 +46,33 @@ def reenact(lab, name):
     started["machines"] = {host: lab.on(host, "cat /etc/machine-id") for host in started["machines"]}
     (folder := lab.state_home / "fabroll").mkdir()
     (folder / journal.name).write_text("".join(f"{json.dumps(event)}\n" for event in (started, *later)))
+
+
+def leave_a_patch_running(lab):
+    for host in WEB:
+        lab.on(host, "rm -f /run/patch-may-end /root/patched")
+    for place, content in json.loads((RELEASED / "patching/locks.json").read_text()).items():
+        lab.write(*place.split(":"), content, 0o600)
+    reenact(lab, "patching")
+    assert lab.kind.server_states(lab) == {**ALL_UP, "w1": "MAINT"}
+
+
+def leave_a_node_in_standby(lab):
+    lock = (RELEASED / "standby/lock.xml").read_text()
+    lab.on(M1, "cibadmin --create --scope resources --xml-pipe", input=lock)
+    reenact(lab, "standby")
+    (node,) = lab.eventually(lambda: lab.kind.in_standby(lab))
+    return node
+
+
+def see_that_only_abort_is_offered(operator, hosts, out, *flags):
+    """Its lock does not say which hosts are done."""
+    status = operator.run(command("status", hosts, *flags), exits=2).saw
+    assert ("operator@laptop" in status, out in status) == (True, True)
+    operator.run(
+        command("rolling-restart", hosts, *flags, "--mode=system", "--resume", "--take-over"), exits=2
+    )
+    assert ("older fabroll" in operator.saw, operator.next_command[1]) == (True, "abort")
 
 
 def listed_elsewhere(lab, hosts, state_home, *flags):
@@ -70,10 +112,7 @@ class TestOnAWebTier:
 
     @pytest.mark.slow
     def test_a_run_killed_with_a_host_drained_and_its_patch_running_is_resumed(self, lab, tmp_path):
-        for place, content in json.loads((RELEASED / "patching/locks.json").read_text()).items():
-            lab.write(*place.split(":"), content, 0o600)
-        reenact(lab, "patching")
-        assert lab.kind.server_states(lab) == {**ALL_UP, "w1": "MAINT"}
+        leave_a_patch_running(lab)
         assert listed_elsewhere(lab, WEB, tmp_path, "--load-balancer", "lb.example.com") == [
             "web/w1 is in maint on lb.example.com",
             f"--while-drained has been started on {W1}",
@@ -90,15 +129,32 @@ class TestOnAWebTier:
         assert [lab.on(host, "cat /root/patched") for host in WEB] == ["once"] * len(WEB)
         assert (lab.kind.server_states(lab), traces(lab)) == (ALL_UP, {})
 
+    @pytest.mark.slow
+    @pytest.mark.parametrize("machine", ["same", "another"])
+    def test_such_a_run_is_aborted_once_its_patch_has_ended(self, lab, tmp_path, machine):
+        leave_a_patch_running(lab)
+        first, colleague = Operator(lab, lab.state_home), Operator(lab, tmp_path / "colleague")
+
+        with lab.watch() as seen:
+            see_that_only_abort_is_offered(colleague, WEB, W1, *BALANCED)
+            env = {} if machine == "same" else {"XDG_STATE_HOME": str(tmp_path / "colleague")}
+            run = lab.popen([*colleague.next_command, "--json"], env=env)
+            read_until(run, "waiting for --while-drained")
+            assert lab.kind.server_states(lab)["w1"] == "MAINT"
+            lab.on(W1, "touch /run/patch-may-end")
+            assert answer(finished(run))["outcome"] == "aborted"
+            print(run.stderr)
+            first.run(command("rolling-restart", WEB, "--resume"), exits=1 if machine == "same" else 2)
+
+        assert (patches(lab), seen.booted, seen.failed_requests) == ({W1: 1}, [], 0)
+        assert (lab.kind.server_states(lab), traces(lab)) == (ALL_UP, {})
+
 
 @pytest.mark.slow
 @pytest.mark.cluster("pacemaker", resources="plain")
 def test_a_run_killed_with_a_pacemaker_node_in_standby_is_resumed(lab, tmp_path):
     before = lab.kind.configuration(lab)
-    lock = (RELEASED / "standby/lock.xml").read_text()
-    lab.on(M1, "cibadmin --create --scope resources --xml-pipe", input=lock)
-    reenact(lab, "standby")
-    (first,) = lab.eventually(lambda: lab.kind.in_standby(lab))
+    first = leave_a_node_in_standby(lab)
     assert listed_elsewhere(lab, MASTERS, tmp_path) == [f"{first} is in standby"]
 
     seen = lab.observe(roll(MASTERS, "--resume"))
@@ -106,3 +162,19 @@ def test_a_run_killed_with_a_pacemaker_node_in_standby_is_resumed(lab, tmp_path)
     assert answer(seen)["done"] == seen.booted
     assert (seen.booted[0], sorted(seen.booted), seen.most_powered_down) == (first, MASTERS, 1)
     assert (lab.kind.configuration(lab), traces(lab)) == (before, {})
+
+
+@pytest.mark.slow
+@pytest.mark.cluster("pacemaker", resources="plain")
+@pytest.mark.parametrize("machine", ["same", "another"])
+def test_a_run_killed_with_a_pacemaker_node_in_standby_is_aborted(lab, tmp_path, machine):
+    before = lab.kind.configuration(lab)
+    node = leave_a_node_in_standby(lab)
+    first, colleague = Operator(lab, lab.state_home), Operator(lab, tmp_path / "colleague")
+
+    with lab.watch() as seen:
+        see_that_only_abort_is_offered(colleague, MASTERS, node)
+        (first if machine == "same" else colleague).run(colleague.next_command)
+        first.run(command("rolling-restart", MASTERS, "--resume"), exits=1 if machine == "same" else 2)
+
+    assert (seen.booted, lab.kind.configuration(lab), traces(lab)) == ([], before, {})
