@@ -143,6 +143,9 @@ def test_three_members_cannot_go_on_without_a_dead_one(lab):
 @pytest.mark.dirty
 def test_five_members_can(lab):
     dead, rest, before = paused_with_one_dead(lab, lab.masters)
+    for host in rest:  # While a member is dead, the former leader's etcd 3.4 may not stop until it is killed.
+        lab.write(host, "/etc/systemd/system/etcd.service.d/stop.conf", "[Service]\nTimeoutStopSec=3\n")
+        lab.on(host, "systemctl daemon-reload")
 
     with lab.writing() as writes:
         done = answer(lab.run(roll(lab.masters, "--resume", "--skip", dead)))
