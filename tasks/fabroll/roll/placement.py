@@ -12,9 +12,9 @@ from fabroll.model import events
 from fabroll.model.changes import WHOLE_RUN, Change
 from fabroll.model.cluster import Cluster
 from fabroll.model.commands import Output
-from fabroll.model.errors import FabrollError, Failed, Interrupted, Refused, checked
+from fabroll.model.errors import FabrollError, Failed, Interrupted, Refused, WaitExpired, checked
 from fabroll.model.events import Move, Placement, PlanEntry
-from fabroll.model.findings import Code, Finding, Rule
+from fabroll.model.findings import Code, Finding, Rule, errors_in
 from fabroll.roll.alerts import alert_checks
 from fabroll.roll.gate import Gate, LeavingTurn
 from fabroll.roll.request import StopSwitch
@@ -27,6 +27,7 @@ _NO_WAY_BACK = "fabroll knows no way to move it"
 class PlacementCode(Code):
     NOT_MOVED_BACK = Rule("If it has to run where it did, move it with the cluster's own tools.", "warning")
     MOVE_BACK_FAILED = Rule("See where it runs now, and why the cluster did not move it.", waivable=False)
+    RUNS_NOWHERE = Rule("Find out why the cluster has not started it or chosen a leader, and mend that.")
 
 
 def read_placement(topology: Topology) -> tuple[Placement, ...]:
@@ -70,11 +71,44 @@ def note_placement(changes: Changes) -> None:
 def finish_placement(changes: Changes, stop: StopSwitch) -> None:
     """After the last host, under the lock."""
     moves, unread = _tell_displaced(changes)
+    if _check_all_run(changes, moves):
+        moves, unread = _await_all_running(changes, stop)
     if changes.topology.settings.restore_placement:
         _move_all_back(changes, stop, moves, unread)
     else:
         for reason in unread:
             changes.recorder.emit(events.Noted(None, reason))
+
+
+def _check_all_run(changes: Changes, moves: Sequence[Move]) -> list[Finding]:
+    """What ran only on skipped hosts may have nowhere else to run."""
+    skip = set(changes.topology.settings.skip)
+    return errors_in(
+        changes.topology.waive(
+            PlacementCode.RUNS_NOWHERE.finding(
+                None, f"{it.thing} of {it.cluster} began on {listed(it.before)}, and is now on no host"
+            )
+            for it in moves
+            if not (it.after or skip.issuperset(it.before))
+        )
+    )
+
+
+def _await_all_running(changes: Changes, stop: StopSwitch) -> tuple[list[Move], list[str]]:
+    errors: list[Finding] = []
+
+    def look() -> str | None:
+        if stop.pressed:
+            raise Interrupted("stopped on request")
+        moves, unread = _displaced(changes)
+        errors[:] = _check_all_run(changes, moves)
+        return "; ".join((*map(str, errors), *unread)) or None
+
+    try:
+        HostTurn(WHOLE_RUN, changes).wait("everything to run somewhere", look)
+    except WaitExpired as expired:
+        raise Failed(str(expired), findings=errors) from None
+    return _tell_displaced(changes)
 
 
 def _move_all_back(changes: Changes, stop: StopSwitch, moves: Sequence[Move], unread: Sequence[str]) -> None:
@@ -124,26 +158,29 @@ def _move_back(changes: Changes, stop: StopSwitch, move: Move) -> str | None:
 
     moving, made_before = _MovingTurn(**vars(turn), gate=Gate(turn, [Check(judge)])), turn.made()
 
-    def undo_what_is_left() -> None:
-        for change in reversed(turn.made()):
-            if change not in made_before:
-                turn.undo(change)
-
     try:
         moving.gate.pass_()
         turn.note(f"moving {move.thing} back to {listed(move.before)}")
         cluster.move_back(moving, move.thing, move.before)
+        _undo_all_but(turn, made_before)
+        if moving.sent:  # No later gate would notice what the move has broken.
+            turn.wait("the cluster to be healthy", lambda: "; ".join(map(str, errors_in(judge()))) or None)
     except FabrollError as error:
         with suppress(FabrollError):  # The first error is the one to report, and what is left is listed.
-            undo_what_is_left()
+            _undo_all_but(turn, made_before)
         if isinstance(error, Interrupted):
             raise
         if moving.sent:
             raise _failure(move, str(error)) from error
         changes.confirm_lock(WHOLE_RUN)  # The gate also refuses a run that has lost its lock.
         return str(error)
-    undo_what_is_left()
     return None if moving.sent else f"{cluster.name} did not move it"
+
+
+def _undo_all_but(turn: HostTurn, kept: Collection[Change]) -> None:
+    for change in reversed(turn.made()):
+        if change not in kept:
+            turn.undo(change)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -197,6 +234,13 @@ def _can_move_back(cluster: Cluster) -> bool:
 
 
 def _tell_displaced(changes: Changes) -> tuple[list[Move], list[str]]:
+    moves, unread = _displaced(changes)
+    if changes.recorder.progress.placement:
+        changes.recorder.emit(events.Displaced(tuple(moves)))
+    return moves, unread
+
+
+def _displaced(changes: Changes) -> tuple[list[Move], list[str]]:
     """Look again. Returns what is elsewhere, and why any cluster cannot tell."""
     if not (at_first := changes.recorder.progress.placement):
         return [], []
@@ -210,19 +254,19 @@ def _tell_displaced(changes: Changes) -> tuple[list[Move], list[str]]:
         heirs = [one for one in renamed if isinstance(now := answers[one], Mapping) and it.thing in now]
         cluster = named.get(it.cluster) or (heirs[0] if len(heirs) == 1 else None)
         answer = answers[cluster] if cluster else None
-        if cluster is None or not isinstance(answer, Mapping):
-            reason = answer or "it is no longer found"
+        if cluster is None or not isinstance(answer, Mapping) or not (answer or cluster.has_leaders):
+            reason = answer or "this command has no way to ask"
             unread[it.cluster] = f"it is not known what has moved in {it.cluster}: {reason}"
         elif set(hosts := answer.get(it.thing, ())) != set(it.hosts):
             moves.append(Move(cluster.name, it.thing, it.hosts, tuple(sorted(hosts))))
-    changes.recorder.emit(events.Displaced(tuple(moves)))
     return moves, list(unread.values())
 
 
 def _look(clusters: Sequence[Cluster]) -> dict[Cluster, Mapping[str, Sequence[str]] | FabrollError]:
     def ask(cluster: Cluster) -> Mapping[str, Sequence[str]] | FabrollError:
         try:
-            return cluster.placement()
+            # An older type may have data of its own under this name.
+            return placement(cluster) if callable(placement := type(cluster).placement) else {}
         except FabrollError as error:
             return error
 

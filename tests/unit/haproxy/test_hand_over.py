@@ -71,6 +71,8 @@ def test_the_balancer_is_known_under_another_spelling(pool, differing, is_same):
         (1, {"servers": ["web/w1;disable"]}),
         (1, {"servers": ["web/w1\n"]}),
         (1, {"servers": []}),
+        (1, {"servers": ["web/w1", "web/w2"]}),
+        (1, {"to": "ready", "back_to": "maint"}),
         (1, {"back_to": "ready;disable"}),
         (1, {"most_downs": {"web/w1": "1 web/w2"}}),
         (1, {"balancer": []}),

@@ -192,3 +192,49 @@ def test_it_is_still_known_when_the_host_that_its_cluster_is_named_after_is_dead
     result = plain.roll(resume=True, skip=["m1"], **flags)
 
     assert [(it.before, it.after) for it in result.moved] == [(("m5",), ("m2",))]
+
+
+@pytest.mark.parametrize(("seconds", "status"), [(5, 0), (500, 3)])
+def test_a_run_is_not_done_while_something_runs_nowhere(plain, seconds, status):
+    ended = []
+    after_the_last_host(plain, lambda: ended.append(plain.clock.now))
+
+    def leads(host):
+        return host == "m3" and not (ended and plain.clock.now < ended[0] + seconds)
+
+    result = reboot(plain, leader_command=leads)
+
+    assert (result.exit_status, codes(result)) == (status, {"runs-nowhere"} if status else set())
+    if status:
+        assert plain.roll(resume=True, leader_command=leads, allow="runs-nowhere").outcome == "done"
+
+
+def test_a_take_over_without_the_leader_command_does_not_miss_the_leader(plain):
+    reboot(plain, stop_after=1, leader_command=lambda host: host == "m3")
+    plain.move_to_another_machine()
+
+    result = reboot(plain, resume=True, take_over=True, allow="flag-needed")
+
+    assert (result.outcome, result.moved) == ("done", [])
+
+
+def test_a_move_that_leaves_a_member_unwell_is_an_error(world, quorum):
+    after_the_last_host(world, lambda: world.when(events.Undone, world["m2"].fall_sick))
+
+    assert codes(restoring(world)) == {"move-back-failed"}
+
+
+def test_a_type_may_have_data_of_its_own_called_placement(world, monkeypatch):
+    monkeypatch.setattr(QuorumType, "placement", {"rack": 1}, raising=False)
+
+    assert reboot(world).outcome == "done"
+
+
+def test_a_dead_member_of_another_cluster_is_not_missed_among_the_loose_hosts(world):
+    world.quorums[0].members += ["m4", "m5"]
+    world.pools[0].members += ["m4", "m5"]
+    world.add_hosts(["m4", "m5", "alone"])
+    reboot(world, stop_after=1)
+    world["m2"].faults.unreachable = True
+
+    assert "alone" in world.roll(resume=True, skip=["m2"]).done

@@ -68,6 +68,7 @@ class _Health:
 class Etcd(ClusterType):
     own_codes = (EtcdCode,)
     layer = MEMBERSHIP
+    counts_who_stays = True
     probes: ClassVar = {"etcd": ETCD_PROBE}
 
     @classmethod

@@ -57,6 +57,7 @@ class SkipCode(Code):
 
 class Generic(ClusterType):
     own_codes = (LeaderCode, SkipCode)
+    counts_who_stays = True
     probes: ClassVar = {"generic.nginx": NGINX_PROBE}
 
     def __init__(self, survey: Survey, members: Sequence[str], others: Sequence[Cluster]) -> None:
@@ -68,6 +69,7 @@ class Generic(ClusterType):
         balanced = any(cluster.layer == BALANCER for cluster in others)
         self._asks_everyone = any(map(_is_described, settings)) and not balanced
         self._unchecked: set[str] = set()
+        self._elsewhere: set[str] = set()  # The hosts of clusters that have none of this group.
         self._answerers = Answerers(survey, members)
 
     @classmethod
@@ -76,7 +78,9 @@ class Generic(ClusterType):
             others = [cluster for cluster in found if not set(cluster.members).isdisjoint(group)]
             is_gated = any(type(cluster).may_leave is not Cluster.may_leave for cluster in others)
             if not is_gated or any(_is_described(survey.hosts[host].settings) for host in group):
-                yield cls(survey, group, others)
+                cluster = cls(survey, group, others)
+                cluster._elsewhere = _hosts_of(it for it in found if it not in others) - _hosts_of(others)
+                yield cluster
 
     def forecast(self, batches: Sequence[Sequence[str]]) -> Forecast:
         targets = [self._hosts[host] for batch in batches for host in batch]
@@ -143,6 +147,10 @@ class Generic(ClusterType):
             answers = zip(asked, each(ask_leader_command, asked), strict=True)
             if leaders := [host.name for host, answer in answers if answer.leads]:
                 return {"leadership": leaders}
+        unasked = [it for it in self.members if not self._hosts[it].settings.leader_command]
+        unasked += [it for it in self._survey.troubles if it not in self._survey.settings.skip]
+        if self.has_leaders and unasked:
+            raise HostError(unasked[0], "it was not asked, and may be the one that leads")
         return {}
 
     def _drain_of(self, host: str) -> Change | None:
@@ -157,7 +165,8 @@ class Generic(ClusterType):
     ) -> Iterator[Finding]:
         """Every other peer has to be well, but a skipped one need not be, so now they have to be counted."""
         survey = self._survey
-        skipped = [it for it in survey.settings.skip if it in self.members or it in survey.troubles]
+        dead = survey.troubles.keys() - self._elsewhere
+        skipped = [it for it in survey.settings.skip if it in self.members or it in dead]
         if not (skipped := [host for host in skipped if host not in leaving]):
             return
         total = len({*self.members, *skipped})
@@ -209,6 +218,10 @@ class Generic(ClusterType):
             yield PeerCode.NO_PEERS.finding(host, "--leader-command implies a cluster, but no peer is known")
         else:
             yield PeerCode.OUTAGE.finding(host, "it has no known peer, so its restart is an outage")
+
+
+def _hosts_of(clusters: Iterable[Cluster]) -> set[str]:
+    return {host for cluster in clusters for host in (*cluster.members, *cluster.quorum_members)}
 
 
 def _is_described(settings: Settings) -> bool:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from shlex import quote
 
 from fabroll.clusters.haproxy.records import SAFE_PATH, SwitchRecord, from_first_format, parse_record
-from fabroll.clusters.haproxy.servers import MAINT, SHOW_SERVERS, Config, Server, State, parse_servers
+from fabroll.clusters.haproxy.servers import MAINT, SHOW_SERVERS, Config, Out, Server, State, parse_servers
 from fabroll.extension import (
     Change,
     Code,
@@ -170,7 +170,7 @@ class Balancer:
         failing: Mapping[str, bool],
         *,
         was: tuple[State, ...],
-        to: State,
+        to: Out,
         back_to: State,
     ) -> Change:
         """It touches only servers in a state of `was`, and its undo only those still as it left them."""

@@ -49,7 +49,7 @@ class HAProxy(ClusterType):
     own_settings, own_codes = (SOCKET,), (HAProxyCode,)
     layer = BALANCER
     has_leaders = False
-    sees_its_drains = True
+    sees_its_drains = counts_who_stays = True
     probes: ClassVar = {"haproxy": CONFIG_PROBE, "haproxy-tool": TOOL_PROBE, "haproxy-aliases": ALIAS_PROBE}
 
     @classmethod
@@ -178,7 +178,8 @@ class HAProxy(ClusterType):
                 turn.note(f"a reload of HAProxy on {balancer} would put {turn.host} back in service")
 
     def rebuild(self, host: str, record: Mapping[str, Any]) -> Change | None:
-        return rebuild_change(self._survey, [one for one in self._at_first if one.is_admin], record)
+        of_others = {one: it.paths_of_others(host) for one, it in self._at_first.items() if one.is_admin}
+        return rebuild_change(self._survey, of_others, record)
 
     def out_of_service(self) -> Mapping[str, str]:
         # A balancer with a socket that can be read is among `_at_first`, whatever else is wrong with it.

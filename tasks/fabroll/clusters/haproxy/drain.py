@@ -9,7 +9,7 @@ from fabroll.clusters.haproxy.balancer import Balancer
 from fabroll.clusters.haproxy.gate import Owners
 from fabroll.clusters.haproxy.records import SwitchRecord
 from fabroll.clusters.haproxy.saved_state import correct_state_files
-from fabroll.clusters.haproxy.servers import DRAIN, MAINT, READY, Server, State
+from fabroll.clusters.haproxy.servers import DRAIN, MAINT, READY, Out, Server, State
 from fabroll.extension import Failed, Turn
 
 
@@ -159,7 +159,7 @@ class Drain:
         needed = self._needed(self._due(self._latest))
         return next((f"{one} on {self.balancer}" for one in needed if one.failing or one.on_probation), None)
 
-    def _switch(self, turn: Turn, servers: Iterable[Server], *, was: tuple[State, ...], to: State) -> None:
+    def _switch(self, turn: Turn, servers: Iterable[Server], *, was: tuple[State, ...], to: Out) -> None:
         groups = defaultdict(list)
         for server in servers:
             groups[self._own_state[server.path]].append(server)

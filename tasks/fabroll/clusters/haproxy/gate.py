@@ -117,6 +117,9 @@ class Backends:
                 going += self._trackers.get(server.path, ())
         return lost
 
+    def paths_of_others(self, host: str) -> set[str]:
+        return {one.path for owner, own in self._by_host.items() if owner != host for one in own}
+
     def others(self, backend: str, lost: Collection[Server]) -> Iterator[Server]:
         return (server for server in self._servers[backend] if server not in lost)
 

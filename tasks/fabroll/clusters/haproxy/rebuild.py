@@ -13,14 +13,17 @@ from fabroll.extension import Change, Survey, hosts_by_place, places_of
 _SAME_MARKS = 2  # Clones share a machine id, a stateless host has a new one at each boot, and DHCP renames.
 
 
-def rebuild_change(survey: Survey, balancers: Sequence[Balancer], data: Mapping[str, Any]) -> Change | None:
-    """Only with a socket and a file that the balancer's own configuration names."""
+def rebuild_change(
+    survey: Survey, of_others: Mapping[Balancer, set[str]], data: Mapping[str, Any]
+) -> Change | None:
+    """Only with a socket and a file that the balancer's configuration names, and no other host's server."""
+    balancers = list(of_others)
     record = parse_record(from_first_format(data, _marks_named(survey, balancers, data.get("via"))))
     if not (record and (balancer := _balancer_of(record, balancers))):
         return None
     record = replace(record, balancer=balancer.marks, socket=balancer.socket)
     if isinstance(record, SwitchRecord):
-        return balancer.switch_of(record)
+        return balancer.switch_of(record) if of_others[balancer].isdisjoint(record.servers) else None
     return watch_of(balancer, record) if record.file in balancer.config.state_files.values() else None
 
 

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import msgspec
 
-from fabroll.clusters.haproxy.servers import DRAIN, MAINT, READY, Server, State
+from fabroll.clusters.haproxy.servers import DRAIN, MAINT, READY, Out, Server, State
 
 # HAProxy is lax about servers' names, and a semicolon in one would start another command.
 SAFE_PATH = r"\A[0-9A-Za-z_.:-]+/[0-9A-Za-z_.:-]+\Z"
@@ -25,7 +25,7 @@ class Record(msgspec.Struct, frozen=True, omit_defaults=True, tag_field="kind"):
 
 class SwitchRecord(Record, frozen=True, tag="haproxy-switch"):
     was: tuple[State, ...]
-    to: State
+    to: Out
     back_to: State
     failing: dict[_Path, bool] = {}  # Before the turn, as far as that is known.
     most_downs: dict[_Path, Annotated[int, msgspec.Meta(ge=0)]] = {}  # With more, a maint is someone else's.

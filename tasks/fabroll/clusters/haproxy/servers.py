@@ -50,8 +50,9 @@ SHOW_SERVERS = "show stat -1 4 -1;show servers state"
 # The states that `set server` gives.
 State = Literal["ready", "drain", "maint"]
 READY: State = "ready"
-DRAIN: State = "drain"
-MAINT: State = "maint"
+Out = Literal["drain", "maint"]
+DRAIN: Out = "drain"
+MAINT: Out = "maint"
 _FORCED_MAINT, _CONFIGURED_MAINT, _FORCED_DRAIN = 0x01, 0x04, 0x08
 
 _PASSED = ("L4OK", "L6OK", "L7OK", "L7OKC", "PROCOK")
