@@ -24,6 +24,7 @@ from fabroll.model.events import Phase
 from fabroll.model.findings import Code, Finding, Rule, errors_in
 from fabroll.roll.alerts import Silence
 from fabroll.roll.gate import Drain, DrainedTurn, Gate, GatedTurn, LeavingTurn, host_checks
+from fabroll.roll.left_out import leave_out
 from fabroll.roll.local_hooks import run_local_hook
 from fabroll.roll.patching import await_abandoned_patch, catch_up_on_packages, patch_host, recording_packages
 from fabroll.roll.progress import HostProgress
@@ -143,6 +144,7 @@ class HostSequence:
             if self._name not in self._progress.left_out:
                 message = "fabroll knows no way to drain it, so clients can still reach it"
                 self._turn.emit(events.Found(TurnCode.NOT_DRAINED.finding(self._name, message)))
+            leave_out(self._turn.changes, self._name)
             self._turn.emit(events.TakenOut(self._name))
             self._turn.changes.confirm_lock(self._name)
             self._silence.keep()
@@ -374,7 +376,8 @@ class HostSequence:
             except OwnRebootScheduled:
                 raise
             except Exception as error:
-                is_anothers = self._past.has_left and self._turn.changes.has_lost_lock
+                is_changed = self._past.committed or self._name in self._progress.left_out
+                is_anothers = is_changed and self._turn.changes.has_lost_lock
                 if not (is_anothers or self._turn.changes.recorder.is_sealed):  # As by a second Ctrl-C.
                     self._give_up(error)
                 raise
