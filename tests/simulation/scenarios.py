@@ -38,7 +38,8 @@ class Scenario:
             if kill_at is not None:
                 kill_at = None if world.process.dead else kill_at - len(world.process.moments)
             ended = world.heard(events.RunEnded)
-            if ended and ended[-1].outcome in ("done", "aborted"):
+            endings = ("done", "aborted") if any(world[name].restarts for name in world.hosts) else ("done",)
+            if ended and ended[-1].outcome in endings:
                 return moments
             # A failure that was reported gets mended, even if the run was killed just afterwards.
             failed = any(turn.outcome == "failed" for turn in world.heard(events.HostEnded)[turns_before:])
