@@ -4,6 +4,7 @@ import re
 import shlex
 import string
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from urllib.parse import quote, unquote
 from xml.etree.ElementTree import Element, SubElement, tostring
@@ -21,6 +22,8 @@ STEER: Purpose = "steer"
 
 _LOCK_ID = "fabroll-lock"
 _LOCK_PATH = f"/cib/configuration/resources/template[@id='{_LOCK_ID}']"
+_PROPERTIES = "/cib/configuration/crm_config"
+_ONCE_JOINED = "[/cib/status/node_state[@join='member']]"  # The status is never written to disk.
 # Pacemaker 2.1.5 cuts a value short at some characters beyond ASCII, so those are percent-encoded.
 _KEPT_AS_IS = string.punctuation.replace("%", " ")
 
@@ -239,6 +242,9 @@ class CibLock:
         return tuple(self.client.hosts)
 
     def read(self) -> str | None:
+        """A node that has just booted answers from its own disk, which may have a lock that is long gone."""
+        with suppress(HostError):
+            return self.client.ask(lambda host: _read_lock(host, _ONCE_JOINED))
         return self.client.ask(_read_lock)
 
     def create(self, content: str) -> str:
@@ -275,9 +281,9 @@ def _change_if_held(host: Host, run_id: str, xml: str | None) -> bool:
     return output.ok
 
 
-def _read_lock(host: Host) -> str | None:
+def _read_lock(host: Host, condition: str = "") -> str | None:
     # With a section that is always there, so that "no lock" is not a failure like any other.
-    query = ("cibadmin", "--query", "--xpath", f"{_LOCK_PATH} | /cib/configuration/crm_config")
+    query = ("cibadmin", "--query", "--xpath", f"{_LOCK_PATH}{condition} | {_PROPERTIES}{condition}")
     try:
         lock = ElementTree.fromstring(host.read(query)).find("template")
     except ElementTree.ParseError as error:

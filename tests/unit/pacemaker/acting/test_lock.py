@@ -70,3 +70,18 @@ def test_a_swap_matches_the_start_of_the_content_exactly(cluster_of, ending):
         lock.remove(other)
 
     assert (lock.replace(start, "run-3"), lock.replace(start, "run-4"), lock.read()) == (True, False, "run-3")
+
+
+def test_a_node_that_has_not_joined_yet_is_believed_only_if_no_other_answers(cluster_of, tmp_path):
+    cluster = cluster_of(site())
+    lock, booted = lock_of(cluster), cluster.machines["A"]
+    lock.create(OURS)
+    on_disk = tmp_path / "on-disk.xml"
+    on_disk.write_text(cluster.sh("cibadmin --query").partition("<status")[0] + "<status/></cib>")
+    lock.remove("run-1")
+    run = booted.answer
+    booted.answer = lambda command: run(("env", f"CIB_file={on_disk}", *command))
+
+    assert lock.read() is None
+    cluster.machines["B"].reachable = cluster.machines["C"].reachable = False
+    assert lock.read() == OURS
