@@ -3,9 +3,10 @@
 import re
 import shlex
 import string
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import TypeVar
 from urllib.parse import quote, unquote
 from xml.etree.ElementTree import Element, SubElement, tostring
 
@@ -19,6 +20,8 @@ from fabroll.clusters.pacemaker.status import Node
 from fabroll.extension import Change, Command, Host, HostError, Output, script
 
 STEER: Purpose = "steer"
+
+T = TypeVar("T")
 
 _LOCK_ID = "fabroll-lock"
 _LOCK_PATH = f"/cib/configuration/resources/template[@id='{_LOCK_ID}']"
@@ -242,26 +245,31 @@ class CibLock:
         return tuple(self.client.hosts)
 
     def read(self) -> str | None:
-        """A node that has just booted answers from its own disk, which may have a lock that is long gone."""
-        with suppress(HostError):
-            return self.client.ask(lambda host: _read_lock(host, _ONCE_JOINED))
-        return self.client.ask(_read_lock)
+        return self._ask(_read_lock)
 
     def create(self, content: str) -> str:
-        def create_on(host: Host) -> str:
+        def create_on(host: Host, condition: str) -> str:
+            if condition and (held := _read_lock(host, condition)) is not None:
+                return held
             xml = _lock_xml(content)
             output = host.change(("cibadmin", "--create", "--scope", "resources", "--xml-text", xml))
             if (held := _read_lock(host)) is None:
                 raise _lock_error(host, output)
             return held
 
-        return self.client.ask(create_on)
+        return self._ask(create_on)
 
     def replace(self, run_id: str, content: str) -> bool:
-        return self.client.ask(lambda host: _change_if_held(host, run_id, _lock_xml(content)))
+        return self._ask(lambda host, condition: _change_if_held(host, condition, run_id, _lock_xml(content)))
 
     def remove(self, run_id: str) -> None:
-        self.client.ask(lambda host: _change_if_held(host, run_id, None))
+        self._ask(lambda host, condition: _change_if_held(host, condition, run_id, None))
+
+    def _ask(self, question: Callable[[Host, str], T]) -> T:
+        """A node that has just booted has only the CIB from its own disk, and loses that as it joins."""
+        with suppress(HostError):
+            return self.client.ask(lambda host: question(host, _ONCE_JOINED))
+        return self.client.ask(lambda host: question(host, ""))
 
 
 def _lock_xml(content: str) -> str:
@@ -270,13 +278,13 @@ def _lock_xml(content: str) -> str:
     return tostring(lock, encoding="unicode")
 
 
-def _change_if_held(host: Host, run_id: str, xml: str | None) -> bool:
+def _change_if_held(host: Host, condition: str, run_id: str, xml: str | None) -> bool:
     """None deletes the lock. A deletion is read back however it ends."""
     start = _xpath_string(quote(run_id, safe=_KEPT_AS_IS))
-    ours = ("--xpath", f"{_LOCK_PATH}[starts-with(@description,{start})]")
+    ours = ("--xpath", f"{_LOCK_PATH}{condition}[starts-with(@description,{start})]")
     arguments = ("--replace", *ours, "--xml-text", xml) if xml else ("--delete", *ours)
     output = host.change(("cibadmin", *arguments))
-    if not (xml and output.ok) and (_read_lock(host) or "").startswith(run_id):
+    if not (xml and output.ok) and (_read_lock(host, condition) or "").startswith(run_id):
         raise _lock_error(host, output)
     return output.ok
 
