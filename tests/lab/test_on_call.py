@@ -63,8 +63,9 @@ def assert_whole(lab, seen):
     assert (seen.failed_requests, lab.kind.server_states(lab), traces(lab)) == (0, ALL_UP, {})
 
 
-def assert_cannot_resume(operator):
-    assert "cannot-resume" in operator.run(RESUME, exits=2).saw
+def assert_cannot_resume(operator, *, had_changed=True):
+    refusal, status = ("cannot-resume", 2) if had_changed else ("nothing to resume", 1)
+    assert refusal in operator.run(RESUME, exits=status).saw
 
 
 def impatient(argv):
@@ -93,7 +94,7 @@ def test_a_killed_run_is_aborted_from_another_machine(lab, first, colleague, pha
     with lab.watch() as seen:
         first.killed(ROLL, at=moment(W1, phase))
         assert "put-back" not in colleague.run(ABORT).saw
-        assert_cannot_resume(first)
+        assert_cannot_resume(first, had_changed=phase != "gate")
 
     assert (patches(lab), seen.booted) == sent_by({W1: phase})
     assert_whole(lab, seen)

@@ -14,6 +14,7 @@ from fabroll.clusters.etcd import Etcd
 from fabroll.clusters.haproxy import HAProxy
 from fabroll.clusters.openshift import Masters
 from fabroll.clusters.pacemaker.cluster import Pacemaker
+from fabroll.model import events
 from fabroll.model.commands import command_name
 from fabroll.model.errors import UsageError
 from fabroll.roll.journal import Journal
@@ -200,7 +201,32 @@ def finish(world, case):
     assert (result.outcome, sorted(result.done)) == ("done", case.done), result.reason
 
 
-def check(case, programs, kill_at=None, seconds_later=0):
+def from_elsewhere(world, case):
+    world.move_to_another_machine()
+    if len(case.targets) == 1:  # The lock cannot be read while the only host is down.
+        world.clock.advance(30)
+
+
+def take_over(world, case):
+    from_elsewhere(world, case)
+    with suppress(UsageError):  # There is nothing to take over, which the caller checks.
+        result = world.roll(case.targets, resume=True, take_over=True, timeout=20, yes=True, **case.flags)
+        if " abort " not in (result.next_command or ""):
+            assert (result.outcome, sorted(result.done)) == ("done", case.done), result.reason
+            return
+        end_it(world, case)  # It was killed while it took its lock, or gave it back.
+    if not any(world[host].restarts for host in HOSTS):
+        case.start(world)
+
+
+def end_it(world, case):
+    from_elsewhere(world, case)
+    checks = {name: value for name, value in case.flags.items() if name in (*GENERIC, *BALANCED)}
+    result = world.abort(case.targets, **checks)
+    assert result.exit_status == 0, (result.reason, result.findings)
+
+
+def check(case, programs, kill_at=None, seconds_later=0, finish=finish):
     """Returns the moments of the first command."""
     with TemporaryDirectory() as state_home:
         world = SoftwareWorld(state_home, case, programs)
@@ -215,11 +241,10 @@ def check(case, programs, kill_at=None, seconds_later=0):
         world.clock.advance(5)  # For whatever a host has been told and has yet to do.
 
     assert world.observer.broken_promises == []
-    for host in HOSTS:
+    assert all(world[host].is_healthy and set(world[host].restarts.values()) <= {1} for host in HOSTS)
+    for host in HOSTS if finish is not end_it else ():
         assert world[host].restarts == Counter(case.restarted if host in case.done else ()), host
-        assert (world[host].patches, world[host].is_healthy) == (int("while_drained" in case.flags), True), (
-            host
-        )
+        assert world[host].patches == int("while_drained" in case.flags), host
     assert (world.locks(), world.out_of_service(), world.with_jobs()) == ({}, [], [])
     assert world.configuration() == before
     return moments
@@ -231,10 +256,10 @@ def kills(case, programs):
     return [(at, moment, later) for at, moment in wanted for later in _SECONDS_BEFORE_RESUMING]
 
 
-def check_each(case, programs, chosen):
+def check_each(case, programs, chosen, finish=finish):
     for at, moment, later in chosen:
         try:
-            check(case, programs, at, later)
+            check(case, programs, at, later, finish)
         except AssertionError as error:
             raise AssertionError(f"killed at {at}, {moment}, and resumed {later}s later: {error}") from error
 
@@ -243,6 +268,26 @@ def check_each(case, programs, chosen):
 def test_killed_at_some_moments(name, programs):
     chosen = random.Random(name).sample(kills(CASES[name], programs), _KILLS_UNLESS_SLOW)
     check_each(CASES[name], programs, chosen)
+
+
+@pytest.mark.parametrize("way", [take_over, end_it])
+@pytest.mark.parametrize("name", CASES)
+def test_killed_and_finished_from_another_machine(name, way, programs, pytestconfig):
+    count = 40 if pytestconfig.getoption("--slow") else 5
+    check_each(CASES[name], programs, random.Random(name).sample(kills(CASES[name], programs), count), way)
+
+
+def test_a_skip_does_not_leave_a_resource_disabled(tmp_path, programs):
+    case = CASES["active-passive masters, the resource"]
+    world = SoftwareWorld(tmp_path, case, programs)
+    world.when(events.StepStarted, lambda: setattr(world.process, "dead", True), step="prove")
+    with pytest.raises(Killed):
+        case.start(world)
+    world.clock.advance(30)
+
+    result = world.roll(resume=True, skip=["m1"])
+
+    assert [it.change.summary for it in result.left_changed] == ["master is being stopped and started"]
 
 
 @pytest.mark.slow

@@ -21,11 +21,14 @@ _MOST_COPIES = 8
 
 def leave_out(changes: Changes, host: str) -> None:
     """Let each cluster tidy up for a host that stays out of service."""
-    changed = {made.cluster for made in changes.recorder.progress.outstanding if made.host == host}
-    for cluster in (it for it in changes.topology.clusters if it.name in changed):
-        turn = HostTurn(host, changes, cluster.name, leaving=(host,))
+    of_the_restart = HostTurn(host, changes, leaving=(host,))  # What a type's own `Service` has changed.
+    for cluster in changes.topology.clusters:
+        turn = replace(of_the_restart, cluster=cluster.name)
         try:
-            cluster.leave_out(turn)
+            if turn.made():
+                cluster.leave_out(turn)
+            if any(it.record and cluster.rebuild(host, it.record) for it in of_the_restart.made()):
+                cluster.leave_out(of_the_restart)
         except (Failed, HostError) as error:
             turn.note(f"{cluster.name} could not be tidied up: {error}")
 

@@ -96,7 +96,8 @@ def _candidates(
             changes = [it for it in _would_make(cluster, host) if list(it.undo or ()) == [*record["undo"]]]
         else:
             continue
-        yield from (Outstanding(host, cluster.name, change) for change in changes if change and change.undo)
+        filed_under = OWN_CHANGES if was_in == OWN_CHANGES else cluster.name  # As a restart's changes are.
+        yield from (Outstanding(host, filed_under, change) for change in changes if change and change.undo)
 
 
 def _would_make(cluster: Cluster, host: str) -> list[Change]:
