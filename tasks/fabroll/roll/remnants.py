@@ -8,6 +8,7 @@ from fabroll.model.findings import Finding
 from fabroll.roll.found_runs import Found, FoundRun
 from fabroll.roll.left_out import remove_records, write_record
 from fabroll.roll.progress import OWN_CHANGES, PREPARATION
+from fabroll.roll.so_far import split_place
 from fabroll.roll.topology import Topology
 
 
@@ -25,6 +26,8 @@ def _hosts_maybe_changed(topology: Topology, remnant: FoundRun) -> Iterator[str]
     for cluster in (it for it in topology.clusters if it.sees_its_drains and remnant.what_it_says.changes):
         with suppress(FabrollError):
             seen[cluster.name] = cluster.out_of_service()
-    for made in remnant.what_it_says.changes:
-        if made.host and (made.cluster not in seen or made.host in seen[made.cluster]):
+    # A host's own copy had the latest word on it, and whoever removed that has dealt with the host.
+    dealt_with = {split_place(place)[0] for place in remnant.gone_from}
+    for made in (it for it in remnant.what_it_says.changes if it.host):
+        if made.host in seen[made.cluster] if made.cluster in seen else made.host not in dealt_with:
             yield made.host
