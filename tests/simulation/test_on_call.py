@@ -44,7 +44,8 @@ def take_over(seed, kill_at=None):
         moments = case.see_through(kill_at, in_turns=True)
         require_no_resume(case.world, first_machine)
         assert restarts(case.world) == expected
-        assert max(case.world[name].patches for name in case.world.hosts) <= 1 + (case.fault != "none")
+        patched_again = [name for name in case.world.hosts if case.world[name].patches > 1]
+        assert len(patched_again) <= (case.fault == "the patch fails")
     return len(moments)
 
 
