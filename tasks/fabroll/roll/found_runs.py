@@ -16,11 +16,11 @@ from fabroll.hosts.parallel import each
 from fabroll.inventory.values import listed
 from fabroll.model import events
 from fabroll.model.cluster import LockStore
-from fabroll.model.errors import FabrollError, UsageError, findings_of
+from fabroll.model.errors import FabrollError, Refused, UsageError, findings_of
 from fabroll.model.findings import Finding
 from fabroll.roll.journal import FORMAT, is_live, journal_path, read_journal
 from fabroll.roll.lock import lock_stores, stores_to_read
-from fabroll.roll.lock_record import LockCode, LockRecord
+from fabroll.roll.lock_record import STOP_IT_FIRST, LockCode, LockRecord
 from fabroll.roll.progress import Progress
 from fabroll.roll.request import ONE_HOST_OUT
 from fabroll.roll.so_far import RunSoFar, machines_of, split_place
@@ -101,6 +101,11 @@ class FoundRun:
         planned = events.Planned(so_far.mode, so_far.plan, ())
         ended = [events.RunEnded(so_far.outcome, so_far.reason)] if so_far.outcome else []
         return Progress([started, so_far.as_event(record.run_id, record.operator), planned, *ended])
+
+    def refuse_if_live(self) -> None:
+        if self.is_live:
+            message = f"{self.record}, is still live on this machine"
+            raise Refused.over([LockCode.LOCKED.finding(None, message, STOP_IT_FIRST)])
 
     def as_left_out(self, host: str, *, is_target: bool) -> Finding:
         code = LockCode.HOST_LEFT_OUT if is_target else LockCode.PEER_LEFT_OUT

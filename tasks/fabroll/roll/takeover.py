@@ -15,7 +15,7 @@ from fabroll.model.findings import Code, Finding, Rule
 from fabroll.roll.description import planned_checks, planned_settings, without_commands
 from fabroll.roll.found_runs import Found, FoundRun
 from fabroll.roll.journal import Journal, JournalError
-from fabroll.roll.lock_record import STOP_IT_FIRST, LockCode
+from fabroll.roll.lock_record import LockCode
 from fabroll.roll.next_command import from_anywhere, with_unnamed_hosts
 from fabroll.roll.progress import Progress
 from fabroll.roll.rebuilding import from_lock, rebuilt
@@ -41,9 +41,8 @@ def the_one_run(run: Run, found: Found) -> FoundRun | None:
         run.next_command = from_anywhere(run.typed, "status")
         message = f"these hosts have {len(runs)} unfinished runs: {listed([it.record.run_id for it in runs])}"
         raise Refused.over([LockCode.LOCKED.finding(None, message, "Name only the hosts of one of them.")])
-    if runs and runs[0].is_live:
-        message = f"{runs[0].record}, is still live on this machine"
-        raise Refused.over([LockCode.LOCKED.finding(None, message, STOP_IT_FIRST)])
+    if runs:
+        runs[0].refuse_if_live()
     return runs[0] if runs else None
 
 

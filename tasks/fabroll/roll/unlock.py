@@ -12,7 +12,7 @@ from fabroll.model.findings import Finding, errors_in
 from fabroll.roll.found_runs import FoundRun, find_runs
 from fabroll.roll.left_out import remove_records
 from fabroll.roll.lock import remove_from
-from fabroll.roll.lock_record import STOP_IT_FIRST, LockCode
+from fabroll.roll.lock_record import LockCode
 from fabroll.roll.so_far import split_place
 from fabroll.roll.topology import Topology
 
@@ -43,9 +43,7 @@ def remove_lock(topology: Topology, forget: Sequence[str] = ()) -> Unlocked:
             raise Stopped("a record could not be removed", findings=result.findings, result=result)
         return result
     for run in found.runs:
-        if run.is_live:
-            message = f"{run.record}, is still live on this machine"
-            raise Refused.over([LockCode.LOCKED.finding(None, message, STOP_IT_FIRST)])
+        run.refuse_if_live()
     copies = (
         [] if is_dry else [(store, [record.run_id]) for run in found.runs for store, record in run.copies]
     )
