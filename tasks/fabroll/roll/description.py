@@ -14,13 +14,13 @@ from fabroll.model.cluster import Cluster
 from fabroll.model.events import Phase, Planned, PlannedCheck, PlannedSetting
 from fabroll.roll.masking import masked
 from fabroll.roll.request import A_FUNCTION
+from fabroll.roll.so_far import HEALTH_CHECKS
 from fabroll.roll.topology import Topology
 
-_HEALTH_CHECKS = ("health_url", "health_port", "health_command")
 # In the order in which a run comes to them. A cluster type's own commands follow.
 _SHOWN = (
     *("leader_command", "prepare", "before_host", "drain_command", "while_drained"),
-    *(*_HEALTH_CHECKS, "stable_for", "ignore", "restore_command", "after_host"),
+    *(*HEALTH_CHECKS, "stable_for", "ignore", "restore_command", "after_host"),
     *("between", "alertmanager", "blocking_alerts", "notify", "restore_placement"),
 )
 
@@ -81,7 +81,7 @@ def _checks_of(topology: Topology, cluster: Cluster, host: str) -> Iterator[tupl
             yield "gate", "its peers"
         settings = topology.survey.hosts[host].settings
         is_late = any(other.stops_services for other in topology.clusters_of(host))
-        for name in ("units", *_HEALTH_CHECKS):
+        for name in ("units", *HEALTH_CHECKS):
             if getattr(settings, name):
                 yield "restore" if is_late else "ready", flag_for(name)
         return

@@ -144,8 +144,7 @@ def _move_back(changes: Changes, stop: StopSwitch, move: Move) -> str | None:
     if obstacle := _why_never(changes, cluster, move, arriving):
         return obstacle
     leaving = [host for host in move.after if host not in move.before]
-    done = [host for host in progress.having("done", "skipped") if host not in topology.settings.skip]
-    turn = HostTurn(WHOLE_RUN, changes, cluster.name, leaving=leaving, done=done, stop=stop)
+    turn = HostTurn(WHOLE_RUN, changes, cluster.name, leaving=leaving, done=progress.finished_with, stop=stop)
     asks = alert_checks(topology, ())
     asks.append(partial(_check_health, topology, [*arriving, *leaving]))
 

@@ -77,7 +77,6 @@ class HostProgress:
     outcome: events.HostOutcome | None = None  # None while the host is in hand.
     reason: str = ""
     seconds: float = 0.0
-    ended_at: float = 0.0
     kernel_before: str = ""
     kernel_after: str = ""
     phase: events.Phase = "gate"
@@ -227,7 +226,6 @@ class Progress:
             case events.HostEnded():
                 turn = self._heard_of(event.host, event.at)
                 turn.outcome, turn.reason, turn.kernel_after = event.outcome, event.reason, event.kernel
-                turn.ended_at = event.at
                 self._turns_ended.append(event)
             case _:
                 self._record_sighting(event)

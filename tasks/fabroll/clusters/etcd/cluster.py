@@ -180,9 +180,6 @@ class Etcd(ClusterType):
             goal = cache(lambda: self._membership.status(self._membership.leader()).committed)
             turn.wait(f"{member} to catch up", partial(self._why_behind, member, goal))
 
-    def out_of_service(self) -> Mapping[str, str]:
-        return self.standing(self.members).unhealthy
-
     def placement(self) -> Mapping[str, Sequence[str]]:
         if len(self._membership.voters) < 2:
             return {}
