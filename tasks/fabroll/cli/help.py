@@ -13,6 +13,7 @@ from typing import Any
 from invoke.parser.argument import Argument
 from invoke.tasks import Task
 
+from fabroll.cli.flag_texts import NOT_NEEDED
 from fabroll.clusters.registry import Registry
 from fabroll.inventory import values
 from fabroll.inventory.settings import ALERTING, Setting, flag_for
@@ -52,13 +53,14 @@ _FABRIC_FLAGS = {
     "--version": "Show fabroll's version.",
 }
 FLAGS = {
-    "Choose the hosts": "hosts inventory group limit peers",
-    "Say what to do": "mode units only_if_needed dry_run yes ticket allow",
-    "Say when a host is healthy": "health_url health_port health_command ca_file stable_for ignore timeout",
-    "Drain hosts and handle leaders": (
-        "load_balancer drain_timeout drain_command restore_command leader_command restore_placement"
+    "Choose the hosts": "hosts inventory group limit peers load_balancer",
+    "Control the task": "mode only_if_needed dry_run yes ticket allow timeout",
+    "Describe your service": "units health_url health_port health_command ca_file stable_for ignore",
+    "Say how drains and leaders work": (
+        "drain_timeout drain_command restore_command leader_command restore_placement"
     ),
-    "Patch, or run your own commands": "while_drained prepare while_drained_timeout before_host after_host",
+    "Patch the hosts": "while_drained prepare while_drained_timeout",
+    "Run your own commands": "before_host after_host",
     "Set the pace": "batch batch_by parallel between pause stop_after until",
     "Continue a run that has stopped": "resume skip take_over",
     "Silence alerts and send notifications": " ".join(ALERTING),
@@ -91,7 +93,9 @@ def general_help(tasks: Mapping[str, Task[Any]]) -> str:
 def task_help(name: str, task: Task[Any]) -> str:
     registry = Registry.with_types()
     known = registry.reader.known
-    unlisted = {str(argument.name): argument for argument in task.get_arguments()}
+    arguments = {str(argument.name): argument for argument in task.get_arguments()}
+    unlisted = {it: flag for it, flag in arguments.items() if flag.help != NOT_NEEDED}
+    not_needed = ", ".join(flag_for(it) for it in arguments if it not in unlisted)
 
     def section(names: Iterable[str]) -> dict[str, str]:
         flags = {it: unlisted.pop(it) for it in names if it in unlisted}
@@ -104,7 +108,9 @@ def task_help(name: str, task: Task[Any]) -> str:
     }
     last = {title: section(names.split()) for title, names in _LAST_FLAGS.items()}
     introduction = f"Usage: fabroll [-H HOSTS] {name} [FLAGS]\n\n{_description(task)}"
-    return _page(introduction, {f"Flags of {name}": section(list(unlisted)), **usual, **of_types, **last})
+    sections = {f"Flags of {name}": section(list(unlisted)), **usual, **of_types, **last}
+    ending = f"You do not need these flags of a roll here, but {name} accepts them: {not_needed}."
+    return _page(introduction, sections, ending if not_needed else "")
 
 
 def not_understood(word: str, typed: Iterable[str], tasks: Mapping[str, Task[Any]]) -> str:
@@ -132,12 +138,12 @@ def _spelling(name: str, flag: Argument, setting: Setting[Any] | None) -> str:
     return f"{flag_for(name)} {value}" if flag.takes_value else flag_for(name)
 
 
-def _page(introduction: str, sections: Mapping[str, Mapping[str, str]]) -> str:
+def _page(introduction: str, sections: Mapping[str, Mapping[str, str]], ending: str = "") -> str:
     width = max(min(shutil.get_terminal_size().columns, _WIDEST) - 1, 2 * _TEXT_COLUMN)
     # Examples stay as they are, so that they can be pasted.
     parts = [it if "  # " in it else _filled(it, width) for it in introduction.split("\n\n")]
     parts += ("\n".join((f"{title}:", *_rows(rows, width))) for title, rows in sections.items() if rows)
-    return "\n\n".join(parts) + "\n"
+    return "\n\n".join([*parts, _filled(ending, width)]).rstrip() + "\n"
 
 
 def _rows(rows: Mapping[str, str], width: int) -> Iterator[str]:

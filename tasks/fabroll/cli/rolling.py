@@ -33,7 +33,10 @@ _NO_RESTART = (*_AROUND_A_HOST, *CHANGING, "units")
 _RESUMING = ("resume", "skip", "take_over")
 
 _REPORT = {"report": "Write a report of the run to this HTML file, even if the run fails."}
-_FORGET = {"forget": "Forget this host, which a run left out of service and which is gone for good."}
+_FORGET = {
+    "forget": "Remove only the record that a run left this host out of service, and no lock. Use it for a "
+    "host that is gone for good, and name the remaining hosts with -H."
+}
 _NOTHING_DONE = {"outcome": "refused", "done": [], "failed": [], "skipped": [], "untouched": []}
 
 
@@ -90,11 +93,14 @@ def restart_services(request: Request) -> RollResult:
 def take_out(request: Request) -> RollResult:
     """Take one host out of service for as long as you need.
 
-    Nobody can start a rolling restart of its cluster until you run put-back.
+    Its cluster stays locked, so nobody can start a roll, until you run put-back.
 
     Examples:
       # Take m1 out to replace a disk.
       fabroll -H m1 take-out --peers m2,m3 --ticket 'new disk'
+
+      # Take out a host that is behind HAProxy.
+      fabroll -H w1 take-out --peers w2,w3 --load-balancer lb
     """
     request = _for_one_host(request, "system").with_flags(only_if_needed=False)
     return _roll_and_report(request, rolling.take_out)
@@ -109,6 +115,9 @@ def put_back(request: Request) -> RollResult:
     Examples:
       # Put m1 back after its repair.
       fabroll -H m1 put-back --peers m2,m3
+
+      # Put back a host that is behind HAProxy.
+      fabroll -H w1 put-back --peers w2,w3 --load-balancer lb
     """
     _for_one_host(request, "system")
     return _roll_and_report(request, ending.put_back)
@@ -119,11 +128,14 @@ def abort(request: Request) -> RollResult:
     """End an unfinished run, and restart no more hosts.
 
     fabroll puts back each host that is healthy, names any that is not, and releases the lock.
-    It works from any machine.
+    It works from any machine. An aborted run cannot be resumed.
 
     Examples:
       # End the run on these hosts.
       fabroll -H m1,m2,m3 abort
+
+      # End a run on hosts that are behind HAProxy.
+      fabroll -H w1,w2,w3 abort --load-balancer lb
     """
     return _roll_and_report(request, ending.abort)
 
@@ -182,9 +194,15 @@ def unlock(request: Request) -> Unlocked:
 
     unlock does not undo those changes. Try abort first, which does.
 
+    unlock cannot tell whether the run is still going on another machine, and it does not ask you
+    to confirm. Check with the operator whom `status` names before you use it.
+
     Examples:
       # Remove the lock from these hosts.
       fabroll -H m1,m2,m3 unlock
+
+      # Forget w2, which a run left out of service and which is gone for good.
+      fabroll -H w1,w3 unlock --forget w2 --load-balancer lb
     """
     forget = [login.address for login in parse_hosts(request.arguments["forget"])]
     return unlock_hosts(request, forget)

@@ -22,5 +22,8 @@ def status(request: Request) -> Status:
     Examples:
       # See where a colleague's run has got to.
       fabroll -H m1,m2,m3 status
+
+      # See also which hosts HAProxy has out of service.
+      fabroll -H w1,w2,w3 status --load-balancer lb
     """
     return take_status(request)

@@ -23,6 +23,7 @@ from invoke.exceptions import Exit
 from invoke.parser.argument import Argument
 from invoke.tasks import Task
 
+from fabroll.cli.flag_texts import BY_TASK
 from fabroll.cli.signature import TASK_NAMES, Signature, Target
 from fabroll.clusters.registry import registry_for_flags
 from fabroll.inventory.roster import parse_hosts
@@ -93,8 +94,9 @@ class ClusterTask(Task[Any], Generic[R]):
             if any(word.rpartition(".")[2] == self._signature.name for word in sys.argv[1:]):
                 self._refuse(error)
             return []
+        texts = {name: it.help for name, it in settings.items()} | dict(BY_TASK.get(self._signature.name, {}))
         return [
-            *(_flag(name, it.help, is_switch=it.default is False) for name, it in settings.items()),
+            *(_flag(name, texts[name], is_switch=it.default is False) for name, it in settings.items()),
             *(_flag(name, help) for name, help in self._signature.arguments.items()),
             _flag("hosts", _HOSTS_HELP),
             _flag("json", _JSON_HELP, is_switch=True),

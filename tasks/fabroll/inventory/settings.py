@@ -83,22 +83,23 @@ class Settings:
 
     # fmt: off
     inventory: str | None = _setting(None, values.text, "flag",
-        "Read the hosts and their settings from this Ansible inventory. If you also name hosts, only those "
-        "are restarted, and the others count as peers.")
+        "Read the hosts and their settings from this Ansible inventory. If you also name hosts, the task is "
+        "for only those, and the others count as peers.")
     group: str | None = _setting(None, _groups, "run",
-        "Use the hosts of this inventory group. If you give several groups, as in web,db, a roll restarts "
-        "them in that order. The default is masters or kube_control_plane.")
+        "Use the hosts of this inventory group, or of several, as in web,db. A roll takes the groups in that "
+        "order. The default is masters or kube_control_plane.")
     limit: str | None = _setting(None, values.text, "flag",
         "Use only the hosts that match this Ansible pattern. The others count as peers.")
     peers: tuple[str, ...] = _setting((), values.some_names, "run",
-        "Name the other members of the cluster, as in m2,m3. fabroll checks them but never restarts them.")
+        "Name the other members of the cluster, as in m2,m3. fabroll logs in to them too, but never takes "
+        "them out of service.")
     load_balancer: tuple[str, ...] = _setting((), values.some_names, "run",
         "Name the host whose HAProxy sends clients to these hosts, so that fabroll can drain them and "
         "see their state. You can repeat the flag. The default is the inventory's lb group.")
 
     mode: str = _setting("services", values.mode, "run",
-        "With `services`, which is the default, fabroll restarts services. With `reboot`, it reboots "
-        "the hosts. `system` means the same as `reboot`.")
+        "With `services`, which is the default, fabroll restarts the --units, or else the cluster software "
+        "that it finds. With `reboot`, it reboots the hosts. `system` means the same as `reboot`.")
     units: tuple[str, ...] = _setting((), values.units, "host",
         "Name the systemd units of your service, as in nginx,app. A host is healthy only while they "
         "run. In services mode, a roll restarts them in this order.")
@@ -116,13 +117,13 @@ class Settings:
     ca_file: str | None = _setting(None, values.text, "host",
         "Check the certificate of the health URL or the API against this CA file, which is on the host.")
     stable_for: float = _setting(0.0, values.duration, "host",
-        "Keep a restarted host out of service until it has stayed healthy for this long, such as 30s.")
+        "Count a host as ready only once it has stayed healthy for this long, such as 30s.")
     ignore: tuple[str, ...] = _setting((), values.some_names, "host",
-        "Accept that this service, port, mount point or address does not come back after the restart. You "
-        "can repeat the flag.", "changeable")
+        "Accept that this service, port, mount point or address is missing when the host comes back. You can "
+        "repeat the flag.", "changeable")
     leader_command: Hook | None = _setting(None, values.hook, "host",
-        "Find the leader with this command, which must succeed on the leader and fail on the other hosts. "
-        "The leader is restarted last.")
+        "Find the leader with this command, which must succeed on the leader and fail on the other hosts. A "
+        "roll takes the leader last.")
     drain_command: Hook | None = _setting(None, values.hook, "host",
         "Run this command on a host to take it out of service. It must be safe to run twice, and it needs "
         "--restore-command too.")
@@ -175,7 +176,7 @@ class Settings:
 
     ticket: str | None = _setting(None, values.short_line, "flag",
         "Say why you are doing this, for instance with a change number. Colleagues see it in `status`, in "
-        "the silences and in the report.")
+        "the report, and in any silence that fabroll makes in Alertmanager.")
     alertmanager: str | None = _setting(None, values.alertmanager_url, "run",
         "Silence each host's alerts in the Alertmanager at this URL while the host is out of service.",
         "changeable")
@@ -204,8 +205,9 @@ class Settings:
         "With --resume, continue without this host and leave it as it is. You can repeat the flag.",
         "forgotten")
     take_over: bool = _setting(False, values.boolean, "flag",
-        "With --resume, continue a run that was started on another machine. Give that run's flags again, "
-        "because fabroll does not copy them.", "forgotten")
+        "With --resume, continue a run that was started on another machine. Give that run's flags again, as "
+        "`status` shows them. fabroll copies only --health-url, --health-port, --ca-file and --stable-for.",
+        "forgotten")
     yes: bool = _setting(False, values.boolean, "flag",
         "Do not ask before starting. Without a terminal, fabroll starts at once even without --yes, "
         "unless it has to reboot the machine that it runs on.", "forgotten")

@@ -6,11 +6,13 @@ import pytest
 from invoke.parser import Parser
 
 import fabroll
+from fabroll.cli.flag_texts import BY_TASK, NOT_NEEDED
 from fabroll.cli.help import FLAGS, general_help, task_help
 from fabroll.inventory.settings import CORE_SETTINGS
 from tests.unit.stand_ins import REGISTRY
 
 TASKS = fabroll.ns.tasks
+RESTARTING = {"rolling-restart", "reboot", "restart-services", "validate"}
 
 
 def examples_in(text):
@@ -37,9 +39,33 @@ def test_flags_are_grouped_by_purpose(command, words):
 
 @pytest.mark.parametrize("name", TASKS)
 def test_a_tasks_help_has_each_of_its_flags_once(name):
-    listed = re.findall(r"^  --([a-z-]+)", task_help(name, TASKS[name]), re.MULTILINE)
+    explained, _, accepted = task_help(name, TASKS[name]).partition("You do not need these flags")
+    listed = re.findall(r"^  --([a-z-]+)", explained, re.MULTILINE) + re.findall(r"--([a-z-]+)", accepted)
 
     assert sorted(listed) == sorted(argument.names[0] for argument in TASKS[name].get_arguments())
+
+
+@pytest.mark.parametrize("name", sorted(set(TASKS) - RESTARTING))
+def test_the_flags_of_a_task_that_restarts_nothing_do_not_say_that_it_does(name):
+    texts = [argument.help for argument in TASKS[name].get_arguments()]
+
+    assert [it for it in texts if re.search("restart|reboots|to reboot", it, re.IGNORECASE)] == []
+
+
+@pytest.mark.parametrize("name", ["status", "unlock"])
+def test_a_task_that_takes_no_host_out_does_not_speak_of_it(name):
+    shown = task_help(name, TASKS[name])
+
+    assert re.findall("drain|switch|taint|boot|the plan", shown, re.IGNORECASE) == []
+
+
+def test_a_tasks_own_texts_are_for_real_flags_and_reach_fab(command):
+    shown = " ".join(command("fab", "--help", "abort").stdout.split())
+
+    assert set(BY_TASK) <= set(TASKS)
+    assert {flag for texts in BY_TASK.values() for flag in texts} <= set(REGISTRY.reader.known)
+    assert "The default is 1m" in shown
+    assert f"--no-steering {NOT_NEEDED}" in shown
 
 
 def test_every_task_and_every_setting_has_a_purpose():

@@ -67,7 +67,7 @@ DEFAULT_RESOURCE = "master"
 RESOURCE = Setting[str | None](
     "resource",
     values.text,
-    "Name the Pacemaker resource to restart, move or look for. The default is the resource called master.",
+    "Name the Pacemaker resource that the task is for. The default is the resource called master.",
     default=None,
     scope="run",
     tasks=("rolling-restart", "restart-services", "validate", "pcs-move", "detect-active"),
