@@ -46,3 +46,15 @@ def test_a_host_that_does_not_come_back_is_skipped_and_later_put_back(lab):
     typed(lab, put_back)
 
     assert (lab.kind.server_states(lab), traces(lab)) == (ALL_UP, {})
+
+
+@pytest.mark.dirty
+def test_the_rehearsed_failure_stops_at_w2_which_is_not_rebooted_again_once_repaired(lab):
+    rehearse, repair = examples("Rehearse a failure", "first-roll.md")
+    resume, *_ = commands("When a host does not come back")
+
+    assert typed(lab, rehearse, 3).booted == [W1, W2]
+    typed(lab, repair)
+
+    assert typed(lab, resume).booted == [W3]
+    assert (lab.kind.server_states(lab), traces(lab)) == (ALL_UP, {})
