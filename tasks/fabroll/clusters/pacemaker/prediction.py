@@ -6,7 +6,6 @@ import shlex
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
-from functools import partial
 from itertools import count
 
 import msgspec
@@ -21,9 +20,7 @@ from fabroll.clusters.pacemaker.reading.simulation import Action, read_actions, 
 from fabroll.clusters.pacemaker.records import Ban
 from fabroll.clusters.pacemaker.replicas import check_successors, electing_clones, elections, replicas
 from fabroll.clusters.pacemaker.status import Node, Status
-from fabroll.extension import Change, Command, Finding, Forecast, Host, HostError, each, script
-
-_AT_ONCE = 3  # Simulations, which share a node that is in service.
+from fabroll.extension import Change, Command, Finding, Forecast, Host, HostError, script
 
 # A killed run cannot clean up, so the next one does. /run is in memory and the folder is root's alone.
 _OPEN = f"""\
@@ -134,16 +131,12 @@ class Simulator:
                 finding = PacemakerCode.MOVES_AGAIN.finding(leaving[0], message)
                 findings.append(with_preferences(finding, self._cib.constraint_ids, before, name))
 
-        def drain_batch(state: SimulatedState, index: int) -> PredictedDrain:
-            return self.drain(
-                state, batches[index], [it.name for later in batches[index + 1 :] for it in later]
-            )
-
         state = self.start
-        from_the_start = each(partial(drain_batch, state), range(self._count_alike(batches)), _AT_ONCE)
         for index, batch in enumerate(batches):
-            is_known = state is self.start and index < len(from_the_start)
-            drain = from_the_start[index] if is_known else drain_batch(state, index)
+            if not state.status.active_on([node.name for node in batch], self._clone):
+                findings += self._judge(state.status, state.status, batch)  # Nothing has to make way.
+                continue
+            drain = self.drain(state, batch, [it.name for later in batches[index + 1 :] for it in later])
             findings += drain.findings
             if drain.after.actions or drain.steering:  # Otherwise its return changes nothing either.
                 back = self.after_undoing(self._taking_off(batch), state.status, drain.after)
@@ -151,11 +144,6 @@ class Simulator:
                 record(batch, drain.after.status, back.status, f" once {batch[0].name} is back")
                 state = back
         return Forecast(findings, moves)
-
-    def _count_alike(self, batches: Sequence[Sequence[Node]]) -> int:
-        """How many are likely to find the cluster as it is now: up to the first that runs something."""
-        running = (self.start.status.active_on([it.name for it in batch], self._clone) for batch in batches)
-        return next((number for number, active in enumerate(running, 1) if active), len(batches))
 
     def _taking_off(self, nodes: Sequence[Node]) -> list[Change]:
         return [edits.take_off(self._cib, node, self._via, self._clone) for node in nodes]

@@ -1,7 +1,5 @@
 """What is asked side by side, or not at all, and that no answer is lost by it."""
 
-import threading
-
 import pytest
 
 from fabroll.clusters.pacemaker import plan_move
@@ -13,18 +11,19 @@ def simulations(cluster):
     return sum("fabroll-crm_simulate" in it for node in cluster.machines.values() for it in node.commands)
 
 
-def test_drains_that_begin_from_the_same_state_are_simulated_side_by_side(cluster_of):
-    cluster, all_begun = cluster_of(site()), threading.Barrier(3, timeout=30)
-
-    def answer(command, run):
-        if "fabroll-crm_simulate" in command and command[5] == "0":
-            all_begun.wait()
-        return run(command)
-
-    cluster.intercept(answer)
+def test_only_a_node_that_runs_something_has_its_drain_simulated(cluster_of):
+    cluster = cluster_of(site())
 
     assert cluster.discover().forecast([["B"], ["C"], ["A"]]).moves == {"A": ["site to b"]}
-    assert simulations(cluster) == 4  # Each node's drain, and the return of the one that ran something.
+    assert simulations(cluster) == 2  # Its drain and its return.
+
+
+def test_a_node_that_runs_something_only_by_its_turn_is_simulated_too(cluster_of):
+    cluster = cluster_of(site(), constraints=[location("site", "c", "-INFINITY")])
+
+    moves = cluster.discover().forecast([["A"], ["B"], ["C"]]).moves
+
+    assert moves == {"A": ["site to b"], "B": ["site to a (move 2)"]}
 
 
 @pytest.mark.parametrize(("purpose", "count", "returns"), [("hand-over", 1, False), ("move", 2, True)])
