@@ -217,12 +217,15 @@ class ActivePassiveMasters(Cluster):
     @one_look()
     def may_leave(self, hosts: Sequence[str]) -> Sequence[Finding]:
         client = self._client.without(hosts)
-        node = client.status().active_node(self.resource)
-        if (active := client.host_of(node)) in hosts:
+
+        def active_node() -> str:
+            return self._pacemaker.snapshot_without(hosts).status.active_node(self.resource)
+
+        if (active := client.host_of(node := active_node())) in hosts:
             return []
         silent, moved = gather_fresh(
             lambda: [glance(partial(self.why_silent, node))],
-            lambda: [None if client.status().active_node(self.resource) == node else "it has just moved"],
+            lambda: [None if active_node() == node else "it has just moved"],
         )
         if not (why := silent or moved):
             return []
@@ -233,10 +236,11 @@ class ActivePassiveMasters(Cluster):
         ]
 
     def hand_over(self, turn: Turn) -> None:
+        if not self._reboots:
+            return
         client = self._client.without(turn.leaving)
         status = client.status()
-        must_move = self._reboots and len(status.nodes) > 1
-        if must_move and status.active_node(self.resource) == client.nodes[turn.host]:
+        if len(status.nodes) > 1 and status.active_node(self.resource) == client.nodes[turn.host]:
             others = rank_successors(turn, [node.name for node in status.nodes], client.host_of)
             choices = [others.lasting, others.best_first]
             if unwanted := {node.name for node in client.skipped_nodes(status)}:

@@ -300,6 +300,10 @@ class Pacemaker(ClusterType):
         moving_back.move_back(turn, client, thing, wanted, check, self.why_silent(thing))
         self.await_demoted(turn, before)
 
+    def snapshot_without(self, hosts: Sequence[str]) -> Snapshot:
+        """The gate's own reading, which costs nothing more within the same look."""
+        return self.client.without(hosts).snapshot(votes=self._drains)
+
     def await_demoted(self, turn: Turn, before: Snapshot) -> None:
         settling.await_demoted(turn, self.client, before, self._scores)
 

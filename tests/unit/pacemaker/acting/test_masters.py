@@ -3,6 +3,7 @@
 import pytest
 
 from fabroll.clusters.openshift import Masters
+from fabroll.extension import one_look
 from fabroll.model.commands import Output
 from fabroll.model.errors import WaitExpired
 from tests.lab.rig.software.cib import primitive
@@ -56,3 +57,12 @@ def test_the_master_is_moved_back_only_to_where_its_api_answers(cluster):
 
     with pytest.raises(WaitExpired, match="master is back on a"):
         pacemaker.move_back(cluster.turn(""), "master", ["C"])
+
+
+def test_the_masters_and_pacemaker_share_one_reading_in_a_gate(cluster):
+    pacemaker, masters = discover(cluster, mode="system")
+
+    with one_look():
+        assert (pacemaker.may_leave(["B"]), masters.may_leave(["B"])) == ([], [])
+
+    assert sum("fabroll-crm_mon" in it for node in cluster.machines.values() for it in node.commands) == 1
