@@ -44,6 +44,7 @@ from fabroll.model.cluster import (
     LockStore,
     Look,
     Service,
+    SlowService,
     Standing,
     Turn,
     independent_groups,
@@ -67,6 +68,7 @@ __all__ = [  # noqa: RUF022 (by topic)
     "BALANCER", "SERVICE", "MEMBERSHIP", "Cluster", "ClusterType", "Forecast", "Standing", "Service", "Turn",
     "Change", "Job", "SECONDS_TO_DIE", "LockFile", "LockStore", "Successors", "rank_successors",
     "ClientPort", "Record", "read_record", "SharedLock", "LeftoverLock", "Replicated", "Member", "MemberCode",
+    "SlowService",
     # Settings, findings and errors
     "ROLLING_TASKS", "Roster", "Setting", "Settings", "values", "without_credentials",
     "Code", "Finding", "Rule", "PeerCode", "ToolCode", "errors_in", "FabrollError", "Failed", "HostError",

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from types import MappingProxyType
-from typing import Any, Protocol
+from typing import Any, Protocol, runtime_checkable
 
 from fabroll.model.changes import Change
 from fabroll.model.commands import Output
@@ -99,6 +99,14 @@ class Service(Protocol):
 
     def prove(self, turn: Turn, before: str) -> None:
         """Wait until a new instance has replaced `before`."""
+
+
+@runtime_checkable
+class SlowService(Protocol):
+    """A `Service` that the next one relies on, and that cannot be used as soon as it has started."""
+
+    def await_usable(self, turn: Turn) -> None:
+        """Called after `prove`. It only waits, since the gate for the next restart is asked meanwhile."""
 
 
 class LockStore(Protocol):

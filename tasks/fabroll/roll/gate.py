@@ -22,6 +22,7 @@ from fabroll.steps.reboot import check_inhibitors
 
 _GRACE = 5.0  # Any finding gets this long to clear, since a peer can stumble over an election.
 _MOST_DRAINS = 5
+_RENEW_AFTER = 0.5  # Seconds. That is half of an answer's life, so one that is kept fresh is always usable.
 
 
 class GateCode(Code):
@@ -94,6 +95,7 @@ class Gate:
 
     def __init__(self, turn: HostTurn, checks: Sequence[Check]) -> None:
         self._turn, self._checks = turn, checks
+        self._renewed_at = now()
 
     def pass_(self, also: Sequence[Check] = ()) -> None:
         """Return once every check has a fresh answer with no error in it, or raise `Refused`."""
@@ -135,8 +137,16 @@ class Gate:
         self.pass_(also)  # It asks again only if the journal was slow to write.
         return turn.changes.send(made, check=check)
 
+    def keep_fresh(self) -> None:
+        """Ask ahead, during a wait that the gate follows. Only `pass_` judges the answers."""
+        if now() - self._renewed_at > _RENEW_AFTER:
+            self.expire()
+            fresh_findings(self._checks)
+            self._renewed_at = now()
+
     def expire(self) -> None:
         """For when the run itself has done something that may have changed the cluster."""
+        self._renewed_at = now()
         for check in self._checks:
             check.expire()
 
@@ -218,3 +228,14 @@ class GatedTurn(DrainedTurn):
 
     def apply(self, change: Change, *, check: bool = True) -> Output:
         return self.gate.send(self, change, check, self.drain.checks())
+
+
+@dataclass(frozen=True, kw_only=True)
+class TurnBeforeGate(DrainedTurn):
+    """For a wait between two restarts, when the first is over. It spares the second a wait at the gate."""
+
+    gate: Gate
+
+    def _between_looks(self) -> None:
+        super()._between_looks()
+        self.gate.keep_fresh()

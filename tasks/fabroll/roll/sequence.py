@@ -20,13 +20,13 @@ from fabroll.hosts.facts import read_boot
 from fabroll.hosts.next_boot import read_next_boot
 from fabroll.hosts.parallel import Check, each
 from fabroll.model import events
-from fabroll.model.cluster import BALANCER, Cluster, Service
+from fabroll.model.cluster import BALANCER, Cluster, Service, SlowService
 from fabroll.model.errors import FabrollError, Failed, Interrupted, Refused, WaitExpired
 from fabroll.model.events import Phase
 from fabroll.model.findings import Code, Finding, Rule, errors_in
 from fabroll.model.sentences import run_together
 from fabroll.roll.alerts import Silence
-from fabroll.roll.gate import Drain, DrainedTurn, Gate, GatedTurn, LeavingTurn, host_checks
+from fabroll.roll.gate import Drain, DrainedTurn, Gate, GatedTurn, LeavingTurn, TurnBeforeGate, host_checks
 from fabroll.roll.left_out import leave_out
 from fabroll.roll.local_hooks import run_local_hook
 from fabroll.roll.patching import await_abandoned_patch, catch_up_on_packages, patch_host, recording_packages
@@ -338,9 +338,11 @@ class HostSequence:
             away.add(self._name)
         service.prove(self._drained_turn, before)
         away.discard(self._name)
-        self._turn.emit(events.Restarted(self._name, service.name))
         if not is_last:
             self._gate.expire()
+        if isinstance(service, SlowService):
+            service.await_usable(self._drained_turn if is_last else TurnBeforeGate(**vars(self._gated_turn)))
+        self._turn.emit(events.Restarted(self._name, service.name))
 
     def _await_ready(self) -> None:
         if self._topology.restarts_nothing or self._progress.is_ending:  # Someone may have rebooted it.

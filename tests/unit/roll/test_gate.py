@@ -6,7 +6,7 @@ from functools import partial
 
 import pytest
 
-from fabroll.extension import Change, ClusterType, Code, Rule
+from fabroll.extension import Change, ClusterType, Code, Rule, UnitRestart
 from fabroll.hosts.parallel import Check, fresh_findings
 from fabroll.model import events
 from fabroll.model.cluster import BALANCER
@@ -164,6 +164,48 @@ def test_each_unit_passes_the_gate_however_quickly_the_one_before_restarted(worl
     world["m2"].mend()
     assert world.roll(resume=True).outcome == "done"
     assert world.restarts("app") == world.restarts("sidecar") == ONCE_EACH
+
+
+def make_app_slow(world, monkeypatch, seconds):
+    """As a master's API: the next unit is restarted only once this one can be used."""
+
+    def await_usable(unit, turn):
+        usable_at = world.clock.now + seconds * (unit.name == "app")
+        turn.wait("the app", lambda: None if world.clock.now >= usable_at else "it is starting")
+
+    monkeypatch.setattr(UnitRestart, "await_usable", await_usable, raising=False)
+
+
+@pytest.mark.parametrize(("seconds", "asked_after"), [(0.3, 1), (2, 0)])
+def test_the_gate_is_asked_during_a_long_wait_for_a_unit_and_otherwise_after_it(
+    world, monkeypatch, seconds, asked_after
+):
+    make_app_slow(world, monkeypatch, seconds)
+    marks = []
+    world.when(events.Restarted, lambda: marks.append(len(world.commands)), service="app")
+    world.when(events.Restarted, lambda: marks.append(len(world.commands)), service="sidecar")
+
+    assert world.roll(units="app,sidecar", stop_after=1).done == ["m1"]
+    assert world.commands[marks[0] : marks[1]].count(("m2", "system")) == asked_after
+
+
+@pytest.mark.parametrize("seconds", [0.3, 0.8, 2, 30])
+def test_a_peer_that_fails_during_the_wait_for_a_unit_stops_the_next(world, monkeypatch, seconds):
+    make_app_slow(world, monkeypatch, seconds)
+    fails_after = max(0, seconds - 1)  # No answer may be older than a second.
+    world.when(events.Waiting, lambda: world.clock.after(fails_after, world["m2"].fall_sick), what="the app")
+
+    result = world.roll(units="app,sidecar")
+
+    assert (result.exit_status, world.restarts("sidecar"), world.out_of_service()) == (3, NEVER, [])
+
+
+def test_a_peer_that_is_unhealthy_only_during_the_wait_for_a_unit_stops_nothing(world, monkeypatch):
+    make_app_slow(world, monkeypatch, 30)
+    world.when(events.Waiting, world["m2"].fall_sick, what="the app")
+    world.when(events.Restarted, world["m2"].mend, service="app")
+
+    assert (world.roll(units="app,sidecar").outcome, world.restarts("sidecar")) == ("done", ONCE_EACH)
 
 
 def test_a_peer_that_fails_while_the_balancer_drains_keeps_the_host_in_the_quorum(world):

@@ -109,8 +109,7 @@ class _ApiUnitRestart(UnitRestart):
         super().__init__(master.host, unit)
         self._master = master
 
-    def prove(self, turn: Turn, before: str) -> None:
-        super().prove(turn, before)
+    def await_usable(self, turn: Turn) -> None:
         turn.wait(f"the API on {turn.host} to be ready", self._master.why_api_not_ready)
 
 
@@ -150,5 +149,7 @@ class PodRestart:
             return None if running else f"no {self.name} process is running"
 
         turn.wait(f"a new {self.name} process", look)
+
+    def await_usable(self, turn: Turn) -> None:
         if self.name == "api":  # As for its unit.
             turn.wait(f"the API on {turn.host} to be ready", self.master.why_api_not_ready)
