@@ -22,7 +22,7 @@ from fabroll.steps.reboot import check_inhibitors
 
 _GRACE = 5.0  # Any finding gets this long to clear, since a peer can stumble over an election.
 _MOST_DRAINS = 5
-_RENEW_AFTER = 0.5  # Seconds. That is half of an answer's life, so one that is kept fresh is always usable.
+_RENEW_AFTER = 0.5  # Seconds. That is half of an answer's life, so the last one will usually still do.
 
 
 class GateCode(Code):
@@ -238,4 +238,4 @@ class TurnBeforeGate(DrainedTurn):
 
     def _between_looks(self) -> None:
         super()._between_looks()
-        self.gate.keep_fresh()
+        self.gate.keep_fresh()  # A slow peer delays the next look, but it would delay the restart anyway.

@@ -50,11 +50,14 @@ def test_stable_for_is_never_met(monkeypatch):
         cluster.masters.await_ready(cluster.turn("m1"))
 
 
-def test_the_next_masters_controllers_are_not_restarted(monkeypatch):
+@pytest.mark.parametrize("does_gate_look_first", [False, True])
+def test_the_next_masters_controllers_are_not_restarted(monkeypatch, does_gate_look_first):
     cluster = Cluster(monkeypatch, life=2)
     cluster.masters.await_ready(cluster.turn("m1"))
     cluster.masters.hold(cluster.turn("m2", done=["m1"]))
     cluster.sleep(3)
+    if does_gate_look_first:
+        assert [it.code for it in cluster.masters.may_leave(["m2"])] == ["master-unsteady"]
     with pytest.raises(Failed, match="m1 has not stayed up"):
         cluster.masters.hold(cluster.turn("m2", done=["m1"]))
 

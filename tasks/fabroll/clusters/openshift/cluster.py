@@ -92,6 +92,8 @@ class NativeMasters(Cluster):
         self.members, self._masters, self._settings = list(masters), masters, survey.settings
         self._instances: dict[str, Mapping[str, str]] = {}  # What last ran on the hosts that we restarted.
         self._replaced_at: dict[str, float] = {}
+        # By host in progress: what ran on the one before it. The gate, which can wait, never changes this.
+        self._relied_on: dict[str, Mapping[str, str]] = {}
         first = masters[self.members[0]]
         if name := first.facts.cluster_hostname or (first.facts.hostname if len(masters) == 1 else None):
             self.address = first.ready_url(name)
@@ -142,8 +144,9 @@ class NativeMasters(Cluster):
         """Controllers with a bad configuration start and then die, perhaps only after the gate has looked."""
         last = next((host for host in reversed(turn.done) if host in self._instances), None)
         if last and not self._settings.reboots:
+            before = self._relied_on.setdefault(turn.host, self._instances[last])
             running = self._masters[last].running()
-            if why := running.why_no_controllers or why_replaced(self._instances[last], running.instances):
+            if why := running.why_no_controllers or why_replaced(before, running.instances):
                 raise Failed(f"{last} has not stayed up since its restart: {why}")
 
     def await_ready(self, turn: Turn) -> None:
