@@ -36,6 +36,12 @@ class PlanEntry:
     lane: str = ""  # Its cluster, where --parallel rolls several of its tier at the same time.
     seconds: float | None = None  # How long the same took on it in this machine's earlier runs.
 
+    @property
+    def services(self) -> list[str]:
+        """Those that `action` names. A reboot names none."""
+        verb, _, names = (self.action or "").removesuffix(" if needed").partition(" ")
+        return names.split(", ") if verb == "restart" and names else []
+
 
 @dataclass(frozen=True)
 class Schedule:

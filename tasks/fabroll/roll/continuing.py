@@ -65,10 +65,9 @@ def take_over(run: Run) -> bool:
     topology, found = _look(run, progress, lambda *seen: None, topology if is_same else None)
     held, so_far = _run_to_take_over(run, topology, found)
     run.recorder.emit(takeover.as_event(topology, so_far, held))
-    plan, findings = replanned(
-        topology, so_far.plan, resume.hosts_to_come(topology, takeover.progress_of(topology, so_far, held))
-    )
-    findings += unnamed
+    to_come = resume.hosts_to_come(topology, takeover.progress_of(topology, so_far, held))
+    plan, findings = replanned(topology, so_far.plan, to_come)
+    findings += [*unnamed, *takeover.check_same_services(topology, so_far, set(to_come))]
     in_the_run = {topology.tier_of(entry.host) for entry in so_far.plan}
     for tier in filter(in_the_run.__contains__, topology.tiers):
         findings += tier.waive(takeover.check_flags(tier, so_far.of_tier(tier.name), so_far.given))

@@ -13,6 +13,7 @@ from fabroll.inventory.values import listed
 from fabroll.model import events
 from fabroll.model.errors import Failed, Refused, UsageError
 from fabroll.model.findings import Code, Finding, Rule
+from fabroll.model.sentences import and_list
 from fabroll.roll.description import planned_checks, planned_settings, planned_tiers, without_commands
 from fabroll.roll.found_runs import Found, FoundRun
 from fabroll.roll.journal import Journal, JournalError
@@ -91,6 +92,22 @@ def check_flags(topology: Topology, so_far: RunSoFar, names: Collection[str]) ->
     for name, was in so_far.checked_values(names).items():
         if is_set(topology.settings, name) and getattr(topology.settings, name) != was:
             yield TakeOverCode.FLAG_DIFFERS.finding(None, f"{run} had another value for {flag_for(name)}")
+
+
+def check_same_services(topology: Topology, so_far: RunSoFar, to_come: Collection[str]) -> Iterator[Finding]:
+    """Told of no services, fabroll restarts those that it finds, and that may be a database."""
+    for entry in (it for it in so_far.plan if it.host in to_come):
+        tier = topology.tier_of(entry.host)
+        if tier.settings.reboots or tier.survey.hosts[entry.host].settings.units:
+            continue
+        found = [service.name for service in tier.services_of(entry.host)]
+        if found and not set(entry.services) <= set(found):
+            message = (
+                f"the run was to restart {and_list(entry.services)} on {entry.host}, "
+                f"but this command would restart {and_list(found)}"
+            )
+            remedy = "Name the same services as the run did, as with --units."
+            yield from tier.waive([TakeOverCode.FLAG_NEEDED.finding(entry.host, message, remedy)])
 
 
 def _for_one_tier(tier: str, name: str) -> str:

@@ -7,6 +7,7 @@ from dataclasses import replace
 import pytest
 from msgspec.structs import replace as changed
 
+from fabroll.extension import ClusterType, UnitRestart
 from fabroll.model import events
 from fabroll.model.errors import Refused, UsageError
 from fabroll.roll.lock import Lock
@@ -237,6 +238,33 @@ def test_other_units_and_further_hosts_are_warned_of(plain):
         "the run had another value for --units",
         "the run's plan does not include m3, and a take-over adds no hosts",
     ]
+
+
+@pytest.mark.parametrize(
+    ("first", "status", "restarts"), [({"units": "sidecar"}, 2, NEVER), ({}, 0, ONCE_EACH)], ids=str
+)
+def test_a_command_without_the_runs_units_restarts_nothing_else_instead(plain, first, status, restarts):
+    class Database(ClusterType):
+        name, members = "database", plain.hosts
+
+        @classmethod
+        def discover(cls, survey, found):
+            cls.survey = survey
+            return [cls()]
+
+        def services(self, host):
+            host = self.survey.hosts[host]
+            return [] if host.settings.units else [UnitRestart(host, "app")]
+
+    plain.roll(cluster_types=[Database], stop_after=1, **first)
+    plain.move_to_another_machine()
+
+    result = plain.roll(cluster_types=[Database], resume=True, take_over=True)
+
+    assert (result.exit_status, plain.restarts("app")) == (status, restarts)
+    assert ("was to restart sidecar on m2, but this command would restart app" in result.reason) == bool(
+        first
+    )
 
 
 def test_the_lock_names_the_commands_that_a_take_over_must_be_given(plain):
