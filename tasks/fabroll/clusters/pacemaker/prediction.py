@@ -134,8 +134,8 @@ class Simulator:
         state = self.start
         for index, batch in enumerate(batches):
             if not state.status.active_on([node.name for node in batch], self._clone):
-                findings += self._judge(state.status, state.status, batch)  # Nothing has to make way.
-                continue
+                findings += (it for node in batch for it in self._check_emptied(state.status, node.name))
+                continue  # Nothing has to move, so there is nothing to simulate.
             drain = self.drain(state, batch, [it.name for later in batches[index + 1 :] for it in later])
             findings += drain.findings
             if drain.after.actions or drain.steering:  # Otherwise its return changes nothing either.
