@@ -63,7 +63,9 @@ def test_a_tasks_own_texts_are_for_real_flags_and_reach_fab(command):
     shown = " ".join(command("fab", "--help", "abort").stdout.split())
 
     assert set(BY_TASK) <= set(TASKS)
-    assert {flag for texts in BY_TASK.values() for flag in texts} <= set(REGISTRY.reader.known)
+    flags = {name: {it.name for it in TASKS[name].get_arguments()} for name in BY_TASK}
+    used = {flag for name, texts in BY_TASK.items() for flag in texts if flag in flags[name]}
+    assert used == {flag for texts in BY_TASK.values() for flag in texts}
     assert "The default is 1m" in shown
     assert f"--no-steering {NOT_NEEDED}" in shown
 
