@@ -222,7 +222,7 @@ class ActivePassiveMasters(Cluster):
         client = self._client.without(hosts)
 
         def active_node() -> str:
-            return self._pacemaker.snapshot_without(hosts).status.active_node(self.resource)
+            return self._pacemaker.shared_snapshot(client).status.active_node(self.resource)
 
         if (active := client.host_of(node := active_node())) in hosts:
             return []

@@ -137,7 +137,7 @@ class Pacemaker(ClusterType):
                 yield PacemakerCode.REMOTE_NODE.finding(host, f"{host} is a Pacemaker remote node")
 
     def forecast(self, batches: Sequence[Sequence[str]]) -> Forecast:
-        client, snapshot = self.client, self.client.snapshot(votes=self._drains)
+        client, snapshot = self.client, self.shared_snapshot(self.client)
         status, names = snapshot.status, [client.nodes_of(batch) for batch in batches]
         findings = list(_check_health_in_turn(status, names))
         findings += self._check_request(snapshot, [host for batch in batches for host in batch])
@@ -176,7 +176,7 @@ class Pacemaker(ClusterType):
         own = (partial(check, client, names) for check in (self._check_without, self._check_drain))
         findings = gather_fresh(*(partial(check_peers, [host]) for host in staying), *own)
         if client.skipped and findings:
-            snapshot = client.snapshot(votes=self._drains)
+            snapshot = self.shared_snapshot(client)
             findings += list(skipped.check_needed(client, snapshot, names, findings, self._survey.settings))
         return findings
 
@@ -277,7 +277,7 @@ class Pacemaker(ClusterType):
         return {self.client.host_of(node) or node: why for node, why in reasons.items() if why}
 
     def placement(self) -> Mapping[str, Sequence[str]]:
-        status = self.client.snapshot(votes=self._drains).status  # The very question that `forecast` asks.
+        status = self.shared_snapshot(self.client).status
         host_of = self.client.host_of
         return {name: sorted(host_of(it) or it for it in nodes) for name, nodes in status.primaries.items()}
 
@@ -300,9 +300,9 @@ class Pacemaker(ClusterType):
         moving_back.move_back(turn, client, thing, wanted, check, self.why_silent(thing))
         self.await_demoted(turn, before)
 
-    def snapshot_without(self, hosts: Sequence[str]) -> Snapshot:
-        """The gate's own reading, which costs nothing more within the same look."""
-        return self.client.without(hosts).snapshot(votes=self._drains)
+    def shared_snapshot(self, client: Client) -> Snapshot:
+        """Every check asks this same question, so that one look reads the cluster once."""
+        return client.snapshot(votes=self._drains)
 
     def await_demoted(self, turn: Turn, before: Snapshot) -> None:
         settling.await_demoted(turn, self.client, before, self._scores)
@@ -356,7 +356,7 @@ class Pacemaker(ClusterType):
         return status.clone_around(self._resource) if self._resource else None
 
     def _check_without(self, client: Client, names: Sequence[str]) -> list[Finding]:
-        snapshot = client.snapshot(votes=self._drains)
+        snapshot = self.shared_snapshot(client)
         status, clone = snapshot.status, self._restarted_clone(snapshot.status)
         excused = (
             replace(it, disabled=True) if any(map(it.belongs_to, snapshot.cib.expected_stops)) else it
@@ -389,7 +389,7 @@ class Pacemaker(ClusterType):
         return [*awaited, *(it for it in findings if it.code not in follow)]
 
     def _check_drain(self, client: Client, names: Sequence[str]) -> Iterator[Finding]:
-        snapshot = client.snapshot(votes=self._drains)  # The same reading, unless this is asked again.
+        snapshot = self.shared_snapshot(client)  # The same reading, unless this is asked again.
         status, clone = snapshot.status, self._restarted_clone(snapshot.status)
         nodes = self._to_empty(status, names)
         if nodes and status.active_on(names, clone) and not status.maintenance_mode:
